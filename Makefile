@@ -1,0 +1,67 @@
+# make             the tools, in build/bin; installs nothing
+# make demo        the main job on a small sample
+# make test        all tests that need no network
+# make lint        formatting and static checks; make format mends the first
+# make test-peers  comparisons with the Python originals
+# make bench       speed beside the peers
+#
+# All but the first install the Debian packages that they miss; see tests/need.
+
+BUILD ?= build
+CFLAGS ?= -O3 -g
+ARCH := $(firstword $(subst -, ,$(shell $(CC) -dumpmachine 2>/dev/null)))
+
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes \
+            -Wmissing-prototypes -Wno-missing-field-initializers
+LANGUAGE := -std=c11 -D_GNU_SOURCE -Ilib
+COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fno-math-errno -ffunction-sections \
+          $(CPPFLAGS) $(CFLAGS) -MMD -MP
+LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,--as-needed $(LDFLAGS)
+LDLIBS := -lcjson -ldeflate -lzstd -lz -lm
+
+# lib/kernel/vector.c is compiled once for each level, and only it gets these flags.
+LEVELS_x86_64 := avx2 avx512
+LEVELS_aarch64 := neon
+FLAGS_avx2 := -mavx2 -mfma -mf16c -mbmi -mbmi2
+FLAGS_avx512 := $(FLAGS_avx2) -mavx512f -mavx512bw -mavx512dq -mavx512vl
+LEVELS := $(LEVELS_$(ARCH))
+
+SOURCES := $(filter-out lib/kernel/vector.c,$(wildcard lib/*/*.c))
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(LEVELS:%=$(BUILD)/lib/kernel/vector-%.o)
+LIBRARY := $(BUILD)/libtrainpipe.a
+TOOLS := $(patsubst cmd/%.c,$(BUILD)/bin/%,$(wildcard cmd/*.c))
+JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+.PHONY: all clean demo
+.SECONDARY:
+.DELETE_ON_ERROR:
+
+all: $(TOOLS)
+
+$(BUILD)/%.o: %.c Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+$(LEVELS:%=$(BUILD)/lib/kernel/vector-%.o): $(BUILD)/lib/kernel/vector-%.o: lib/kernel/vector.c Makefile
+	@mkdir -p $(@D)
+	$(COMPILE) -DTRP_ISA_$* $(FLAGS_$*) -ffp-contract=fast -c -o $@ $<
+
+$(LIBRARY): $(OBJECTS)
+	@rm -f $@
+	@$(AR) qcsP $@ $^
+
+$(BUILD)/bin/%: $(BUILD)/cmd/%.o $(LIBRARY)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(LDLIBS)
+
+demo:
+	@tests/need build demo
+	@$(MAKE) -s $(JOBS) all
+	@PATH="$(abspath $(BUILD))/bin:$$PATH" man/examples/demo $(BUILD)/demo
+
+clean:
+	rm -rf $(BUILD)
+
+include tests/rules.mk
+
+-include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

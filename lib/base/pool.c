@@ -1,0 +1,149 @@
+#include "base/pool.h"
+
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/util.h"
+
+/* A number that threads wait on. Each has a cache line to itself. */
+typedef struct {
+    _Alignas(64) atomic_uint value;
+    atomic_int sleepers;
+} signal_t;
+
+static struct {
+    int threads, started;
+    trp_task *work;
+    trp_turn *turn;
+    void *context;
+    size_t count;
+    atomic_size_t next;
+    atomic_bool failed;
+    atomic_int free_seats; /* a worker joins the job by taking one */
+    signal_t jobs, turns, left;
+} pool;
+
+/* Most waits are shorter than a sleep and a wake-up. Yielding, not spinning, through them leaves
+ * the CPU to the other tools of a pipeline when they need it. */
+static void wait_while(signal_t *signal, unsigned value)
+{
+    for (int i = 0; i < 200 && signal->value == value; i++)
+        sched_yield();
+    while (signal->value == value) {
+        signal->sleepers++;
+        syscall(SYS_futex, &signal->value, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
+        signal->sleepers--;
+    }
+}
+
+static void wait_for(signal_t *signal, unsigned value)
+{
+    for (unsigned now; (now = signal->value) != value;)
+        wait_while(signal, now);
+}
+
+static void advance(signal_t *signal, int wake)
+{
+    signal->value++;
+    if (signal->sleepers)
+        syscall(SYS_futex, &signal->value, FUTEX_WAKE_PRIVATE, wake, NULL, NULL, 0);
+}
+
+static void take_tasks(int seat)
+{
+    for (size_t task; !pool.failed && (task = pool.next++) < pool.count;) {
+        pool.work(pool.context, task, seat);
+        if (pool.turn) {
+            wait_for(&pool.turns, (unsigned)task);
+            if (!pool.failed && pool.turn(pool.context, task, seat) < 0)
+                pool.failed = true;
+            advance(&pool.turns, INT_MAX);
+        }
+    }
+}
+
+static void *serve(void *unused)
+{
+    for (;;) {
+        unsigned job = pool.jobs.value;
+        int seat = pool.free_seats;
+        if (!seat) {
+            wait_while(&pool.jobs, job);
+        } else if (atomic_compare_exchange_weak(&pool.free_seats, &seat, seat - 1)) {
+            take_tasks(seat);
+            advance(&pool.left, 1);
+        }
+    }
+    return unused;
+}
+
+/* The affinity mask, capped by a container's CPU quota. */
+static int usable_cpus(void)
+{
+    cpu_set_t set[8];
+    long cpus = sched_getaffinity(0, sizeof set, set) == 0 ? CPU_COUNT_S(sizeof set, set) : 1;
+    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
+    char line[64], *rest;
+    if (file && fgets(line, sizeof line, file)) {
+        long quota = strtol(line, &rest, 10), period = strtol(rest, NULL, 10);
+        if (quota > 0 && period > 0)
+            cpus = TRP_MIN(cpus, (quota + period - 1) / period);
+    }
+    if (file)
+        fclose(file);
+    return (int)TRP_MIN(cpus, TRP_MAX_THREADS);
+}
+
+void trp_pool_set_threads(int threads)
+{
+    pool.threads = threads;
+}
+
+int trp_pool_threads(void)
+{
+    if (!pool.threads)
+        pool.threads = usable_cpus();
+    return pool.threads;
+}
+
+static int run(size_t count, trp_task *work, trp_turn *turn, void *context)
+{
+    if (!count)
+        return 0;
+    int helpers = (int)TRP_MIN(count, (size_t)trp_pool_threads()) - 1;
+    /* A thread that cannot start only makes the work slower. */
+    for (pthread_t thread; pool.started < helpers && !pthread_create(&thread, NULL, serve, NULL);) {
+        pthread_detach(thread);
+        pool.started++;
+    }
+    pool.work = work;
+    pool.turn = turn;
+    pool.context = context;
+    pool.count = count;
+    pool.next = 0;
+    pool.failed = false;
+    pool.turns.value = pool.left.value = 0;
+    pool.free_seats = helpers;
+    if (helpers)
+        advance(&pool.jobs, helpers);
+    take_tasks(0);
+    wait_for(&pool.left, (unsigned)(helpers - atomic_exchange(&pool.free_seats, 0)));
+    return pool.failed ? -1 : 0;
+}
+
+void trp_pool_run(size_t count, trp_task *work, void *context)
+{
+    run(count, work, NULL, context);
+}
+
+int trp_pool_ordered(size_t count, trp_task *work, trp_turn *turn, void *context)
+{
+    return run(count, work, turn, context);
+}

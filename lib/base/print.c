@@ -1,0 +1,123 @@
+#include "base/print.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/utf8.h"
+#include "base/util.h"
+
+void trp_print_string(trp_buf *out, const char *text, size_t size)
+{
+    static const char values[5] = "\"\\\n\r\t", names[5] = "\"\\nrt";
+    const char *end = text + size, *plain = text;
+    trp_buf_puts(out, "\"");
+    for (const char *p = text; p < end;) {
+        uint32_t code;
+        int n = trp_utf8_get(p, end, &code);
+        if (n && code >= ' ' && code != '"' && code != '\\') {
+            p += n;
+            continue;
+        }
+        trp_buf_add(out, plain, (size_t)(p - plain));
+        const char *named = memchr(values, *p, sizeof values);
+        if (named)
+            trp_buf_add(out, (char[]){'\\', names[named - values]}, 2);
+        else
+            trp_buf_printf(out, "\\u%04x", n ? code : 0xfffd);
+        plain = ++p;
+    }
+    trp_buf_add(out, plain, (size_t)(end - plain));
+    trp_buf_puts(out, "\"");
+}
+
+void trp_print_text(trp_buf *out, const char *text)
+{
+    if (text)
+        trp_print_string(out, text, strlen(text));
+    else
+        trp_buf_puts(out, "null");
+}
+
+void trp_print_int(trp_buf *out, int64_t value)
+{
+    uint64_t n = value < 0 ? -(uint64_t)value : (uint64_t)value;
+    if (n >= 100000000) {
+        trp_buf_printf(out, "%" PRId64, value);
+        return;
+    }
+    /* Without a branch on the length: two halves, four pairs, then eight digits in one word. */
+    uint64_t halves = n / 10000 | n % 10000 << 32;
+    uint64_t hundreds = (halves * 10486 >> 20) & 0x0000007f0000007f;
+    uint64_t pairs = hundreds | (halves - 100 * hundreds) << 16;
+    uint64_t tens = (pairs * 103 >> 10) & 0x000f000f000f000f;
+    uint64_t word = tens | (pairs - 10 * tens) << 8;
+    size_t zeros = (size_t)__builtin_ctzll(word | 1ull << 56) / 8;
+    word = (word | 0x3030303030303030) >> 8 * zeros;
+    char *at = trp_buf_room(out, 9);
+    *at = '-';
+    memcpy(at + (value < 0), &word, 8);
+    out->size += (size_t)(value < 0) + 8 - zeros;
+}
+
+void trp_print_ints(trp_buf *out, const int64_t *values, size_t count)
+{
+    trp_buf_puts(out, "[");
+    for (size_t i = 0; i < count; i++) {
+        if (i)
+            trp_buf_puts(out, ",");
+        trp_print_int(out, values[i]);
+    }
+    trp_buf_puts(out, "]");
+}
+
+void trp_print_real(trp_buf *out, double value, bool single)
+{
+    if (!isfinite(value)) {
+        trp_buf_puts(out, isnan(value) ? "NaN" : value < 0 ? "-Infinity" : "Infinity");
+        return;
+    }
+    char text[32];
+    for (int digits = single ? 7 : 15; digits <= 17; digits++) {
+        snprintf(text, sizeof text, "%.*g", digits, value);
+        double back = strtod(text, NULL);
+        if (single ? (float)back == (float)value : back == value)
+            break;
+    }
+    trp_buf_puts(out, text);
+    if (!strpbrk(text, ".e"))
+        trp_buf_puts(out, ".0");
+}
+
+void trp_print_key(trp_buf *out, const char *key)
+{
+    if (out->data[out->size - 1] != '{')
+        trp_buf_puts(out, ",");
+    trp_print_text(out, key);
+    trp_buf_puts(out, ":");
+}
+
+void trp_member_text(trp_buf *out, const char *key, const char *text)
+{
+    trp_print_key(out, key);
+    trp_print_text(out, text);
+}
+
+void trp_member_count(trp_buf *out, const char *key, int64_t count)
+{
+    trp_print_key(out, key);
+    if (count == TRP_UNSET)
+        trp_buf_puts(out, "null");
+    else
+        trp_print_int(out, count);
+}
+
+void trp_member_real(trp_buf *out, const char *key, double value)
+{
+    trp_print_key(out, key);
+    if (isfinite(value))
+        trp_print_real(out, value, false);
+    else
+        trp_buf_puts(out, "null");
+}

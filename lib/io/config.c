@@ -1,0 +1,35 @@
+#include "io/config.h"
+
+#include "base/json.h"
+#include "base/utf8.h"
+#include "base/util.h"
+#include "io/source.h"
+
+static int parse(trp_source *source, cJSON **object, trp_error *err)
+{
+    int rc = trp_source_need(source, TRP_MAX_HEADER + 1, err);
+    if (rc != 0)
+        return rc < 0 ? -1 : trp_fail(err, "it is over the limit of 100 MB");
+    const char *end = source->data + source->size, *text = trp_utf8_skip_mark(source->data, end);
+    /* The cursor says what is wrong and where, which cJSON does not. */
+    trp_json json = trp_json_over(text, (size_t)(end - text));
+    if (trp_json_peek(&json) != '{')
+        return trp_fail(err, "it is not a JSON object");
+    if (!trp_json_skip(&json, 0) || !trp_json_finish(&json))
+        return trp_fail(err, "bad JSON at byte %td: %s", json.p - source->data, json.fault);
+    *object = cJSON_ParseWithLength(text, (size_t)(end - text));
+    return *object ? 0 : trp_fail(err, "it holds NaN, Infinity or half of a surrogate pair");
+}
+
+int trp_json_load(const char *path, cJSON **object, trp_error *err)
+{
+    trp_source source;
+    int rc = trp_source_open(&source, path, err) < 0 ? -1 : parse(&source, object, err);
+    trp_source_close(&source);
+    return rc < 0 ? trp_fail_at(err, "%s", path) : 0;
+}
+
+const char *trp_path_join(const char *folder, const char *name, trp_arena *arena)
+{
+    return trp_arena_printf(arena, "%s%s%s", folder, trp_ends_with(folder, "/") ? "" : "/", name);
+}

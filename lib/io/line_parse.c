@@ -1,0 +1,223 @@
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "io/line.h"
+
+void trp_line_begin(trp_line_parser *parser, const char *text, size_t size)
+{
+    for (size_t i = 0; i < TRP_MAX_FIELDS; i++) {
+        parser->arrays[i].floor = text;
+        parser->arrays[i].ceiling = text + size;
+    }
+    parser->meta_text = NULL;
+}
+
+void trp_line_free(trp_line_parser *parser)
+{
+    for (size_t i = 0; i < TRP_MAX_FIELDS; i++)
+        trp_buf_free(&parser->arrays[i].values);
+    trp_buf_free(&parser->key);
+}
+
+/* JSON keeps values, not types: a tensor gets the type that models expect under its name. */
+static trp_tensor typed(const trp_tensor *read, const char *name, trp_arena *arena)
+{
+    trp_tensor tensor = *read;
+    bool narrow = !strncmp(name, "cu_seq_lens", 11) || trp_same(name, "seq_idx");
+    if (read->dtype == TRP_F64)
+        tensor.dtype = TRP_F32;
+    else if (read->dtype == TRP_I32 && !narrow)
+        tensor.dtype = TRP_I64;
+    tensor.name = trp_arena_text(arena, name);
+    trp_convert(trp_tensor_alloc(&tensor, arena), tensor.dtype, read->data, read->dtype,
+                trp_tensor_count(read));
+    return tensor;
+}
+
+static int parse_tensors(trp_line_parser *parser, trp_json *json, trp_record *record,
+                         trp_arena *arena, trp_error *err)
+{
+    *record = (trp_record){0};
+    bool good = true;
+    for (size_t i = 0; good && trp_json_member(json, i, &parser->key); i++) {
+        const char *key = parser->key.data;
+        if (trp_json_word(json, "null"))
+            continue;
+        if (trp_same(key, "meta")) {
+            good = trp_meta_parse(&record->meta, json, arena);
+        } else if (trp_array_depth(*json) < 0 || trp_same(key, "__metadata__")) {
+            good = trp_json_skip(json, 1);
+            if (good && !trp_same(key, "text"))
+                trp_notice_once("left out \"%s\" and any other key that holds no numbers; keys "
+                                "under \"meta\" are passed on",
+                                key);
+        } else if ((good = trp_array_read(&parser->arrays[0], json))) {
+            trp_record_append(record, typed(&parser->arrays[0].tensor, key, arena), arena);
+        }
+    }
+    if (!trp_json_finish(json))
+        return -1;
+    if (!record->count)
+        return trp_fail(err, "it holds no tensors; tok-encode turns text into documents");
+    return trp_record_sort(record, err);
+}
+
+/* The index of the parser's array for this key of a document, or -1. */
+static int slot_of(const char *key, const trp_read_options *options)
+{
+    if (trp_same(key, options->field ? options->field : "input_ids"))
+        return TRP_INPUT_IDS;
+    int known = trp_choice(trp_field_names, key);
+    if (known >= 0)
+        return known == TRP_INPUT_IDS ? -1 : known;
+    for (size_t i = 0; i < options->keep.count; i++)
+        if (trp_same(key, options->keep.at[i]))
+            return TRP_KNOWN_FIELDS + (int)i;
+    return -1;
+}
+
+static bool read_meta(trp_line_parser *parser, trp_json *json, trp_arena *arena)
+{
+    const char *start = json->p;
+    size_t size = parser->meta_size;
+    if (parser->meta_text && (size_t)(json->end - start) >= size &&
+        !memcmp(start, parser->meta_text, size)) {
+        json->p += size;
+        return true;
+    }
+    bool good = trp_meta_parse(&parser->meta, json, arena);
+    parser->meta_text = good ? start : NULL;
+    parser->meta_size = (size_t)(json->p - start);
+    return good;
+}
+
+/* Many corpora have a doc_id or bytes of their own that means something else. */
+static const int64_t *read_count(trp_json *json, const char *key, int64_t *value)
+{
+    trp_json start = *json;
+    trp_number number;
+    if (trp_json_number(json, &number) && trp_number_whole(&number) && number.integer >= 0) {
+        *value = number.integer;
+        return value;
+    }
+    *json = start;
+    if (trp_json_skip(json, 1))
+        trp_notice_once("\"%s\" is not a whole number from 0 up, and is ignored", key);
+    return NULL;
+}
+
+typedef struct {
+    uint32_t present; /* a bit for each slot */
+    int misshapen;    /* a slot that is not a flat list of numbers, or -1 */
+    bool has_text;
+} found_fields;
+
+static int assemble(trp_line_parser *parser, uint32_t present, const trp_read_options *options,
+                    trp_record *record, trp_arena *arena, trp_error *err)
+{
+    int64_t length = parser->offsets[1] = parser->arrays[0].tensor.shape[0];
+    for (size_t slot = 0; slot < TRP_MAX_FIELDS && present >> slot; slot++) {
+        if (!(present >> slot & 1))
+            continue;
+        bool known = slot < TRP_KNOWN_FIELDS;
+        const char *name =
+            known ? trp_field_names[slot] : options->keep.at[slot - TRP_KNOWN_FIELDS];
+        trp_tensor field = parser->arrays[slot].tensor;
+        if (field.shape[0] != length)
+            return trp_fail(err, "%s has %" PRId64 " values for %" PRId64 " tokens", name,
+                            field.shape[0], length);
+        field.name = name;
+        record->tensors[record->count++] = known ? field : typed(&field, name, arena);
+    }
+    return 1;
+}
+
+/* Reads the members of an object that may be a document. Stops early if its ids are no flat list.
+ */
+static found_fields read_members(trp_line_parser *parser, trp_json *json,
+                                 const trp_read_options *options, trp_record *record,
+                                 bool *has_meta, trp_arena *arena)
+{
+    found_fields found = {.misshapen = -1};
+    bool good = true;
+    for (size_t i = 0; good && trp_json_member(json, i, &parser->key); i++) {
+        const char *key = parser->key.data;
+        int slot = slot_of(key, options);
+        if (trp_json_word(json, "null"))
+            continue;
+        if (slot >= 0 && trp_array_depth(*json) != 1) {
+            found.misshapen = slot;
+            good = slot != TRP_INPUT_IDS && trp_json_skip(json, 1);
+        } else if (slot >= 0) {
+            good = found.present >> slot & 1 ? trp_json_fault(json, "a key appears twice")
+                                             : trp_array_read(&parser->arrays[slot], json);
+            found.present |= 1u << slot;
+        } else if (trp_same(key, "meta") && trp_json_peek(json) == '{') {
+            good = *has_meta = read_meta(parser, json, arena);
+            record->meta = parser->meta;
+        } else if (trp_same(key, "bytes")) {
+            record->docs.bytes = read_count(json, key, &parser->bytes);
+        } else if (trp_same(key, "doc_id")) {
+            record->docs.doc_id = read_count(json, key, &parser->doc_id);
+        } else {
+            found.has_text |= trp_json_peek(json) == '"';
+            good = trp_json_skip(json, 1);
+        }
+    }
+    return found;
+}
+
+/* Returns 0 if the line is no document and the caller can use another kind of record. */
+static int parse_document(trp_line_parser *parser, trp_json *json, const trp_read_options *options,
+                          trp_record *record, bool *has_meta, trp_arena *arena, trp_error *err)
+{
+    *record = (trp_record){.tensors = parser->fields, .docs = {1, parser->offsets}};
+    const char *field = options->field ? options->field : "input_ids";
+    found_fields found = {.present = 1, .misshapen = -1};
+    if (trp_json_peek(json) != '[')
+        found = read_members(parser, json, options, record, has_meta, arena);
+    else if (trp_array_depth(*json) != 1)
+        return trp_fail(err, "a bare array must be a flat list of ids; each document needs a line "
+                             "of its own, which jq -c '.[]' gives it");
+    else if (!trp_array_read(&parser->arrays[0], json))
+        return -1;
+    if (found.misshapen != TRP_INPUT_IDS && !trp_json_finish(json))
+        return -1;
+    if (!(found.present & 1) && options->kind != TRP_DOCUMENTS)
+        return 0;
+    if (found.misshapen == TRP_INPUT_IDS && trp_json_peek(json) == '"')
+        return trp_fail(err, "\"%s\" is text; tok-encode turns text into ids", field);
+    if (found.misshapen == TRP_INPUT_IDS)
+        return trp_fail(err, "\"%s\" is not a flat list of ids; is this a batch already?", field);
+    if (!(found.present & 1))
+        return trp_fail(err, "there is no \"%s\"; %s--field names another key", field,
+                        found.has_text ? "tok-encode turns text into ids, and " : "");
+    if (found.misshapen >= 0)
+        return trp_fail(err, "%s is not a flat list with a number for each token",
+                        found.misshapen < TRP_KNOWN_FIELDS
+                            ? trp_field_names[found.misshapen]
+                            : options->keep.at[found.misshapen - TRP_KNOWN_FIELDS]);
+    return assemble(parser, found.present, options, record, arena, err);
+}
+
+int trp_line_parse(trp_line_parser *parser, const char *line, size_t size,
+                   const trp_read_options *options, trp_record *record, bool *has_meta,
+                   trp_arena *arena, trp_error *err)
+{
+    trp_json json = trp_json_over(line, size);
+    int first = trp_json_peek(&json), rc = 0;
+    *has_meta = false;
+    if (first != '{' && first != '[')
+        return trp_fail(err, "expected a JSON object or array; tok-encode turns text, FASTA and "
+                             "FASTQ into documents");
+    if (options->kind != TRP_TENSORS || first == '[')
+        rc = parse_document(parser, &json, options, record, has_meta, arena, err);
+    if (rc == 0) {
+        json = trp_json_over(line, size);
+        rc = parse_tensors(parser, &json, record, arena, err);
+    }
+    if (json.fault && json.p == json.end)
+        return trp_fail(err, "the JSON is cut short; each record must be whole on one line, as "
+                             "jq -c prints it");
+    return json.fault ? trp_json_error(&json, line, err) : TRP_MIN(rc, 0);
+}

@@ -1,0 +1,219 @@
+#include "io/sink.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/notice.h"
+#include "base/util.h"
+#include "io/source.h"
+
+/* A temporary name. The list only grows, so a signal handler can walk it at any time. */
+typedef struct draft {
+    struct draft *next;
+    atomic_bool exists;
+    char path[];
+} draft;
+
+static draft *_Atomic drafts;
+
+struct trp_sink {
+    const char *name;
+    int fd;
+    bool terminal, finished;
+    char *target; /* where the draft goes; NULL when writing in place */
+    draft *draft;
+    trp_codec *codec;
+    trp_arena arena;
+};
+
+void trp_sink_abandon_all(void)
+{
+    for (draft *d = drafts; d; d = d->next)
+        if (d->exists)
+            unlink(d->path);
+}
+
+static int failed(const trp_sink *sink, trp_error *err)
+{
+    return trp_fail(err, "%s: %s", sink->name, strerror(errno));
+}
+
+static const char *folder_of(const char *path, trp_arena *arena)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? trp_arena_copy(arena, path, (size_t)(slash - path) + 1) : "./";
+}
+
+/* Renaming onto a symbolic link would replace the link, not the file that it names. */
+static char *follow_links(const char *path, trp_arena *arena)
+{
+    char *end = trp_arena_text(arena, path), link[PATH_MAX];
+    ssize_t n;
+    for (int i = 0; i < 40 && (n = readlink(end, link, sizeof link)) > 0; i++)
+        end = trp_arena_printf(arena, "%s%.*s", *link == '/' ? "" : folder_of(end, arena), (int)n,
+                               link);
+    return end;
+}
+
+/* A file without a name leaves nothing behind even after SIGKILL. Network file systems do not have
+ * those, so there it gets its temporary name at once. */
+static void open_draft(trp_sink *sink, const char *path)
+{
+    sink->target = follow_links(path, &sink->arena);
+    const char *folder = folder_of(sink->target, &sink->arena);
+    uint64_t unique = (uint64_t)getpid();
+    if (getentropy(&unique, sizeof unique) < 0)
+        unique ^= (uintptr_t)sink;
+    const char *name =
+        trp_arena_printf(&sink->arena, "%s.trainpipe-%016llx", folder, (unsigned long long)unique);
+    draft *d = sink->draft = trp_alloc(1, sizeof *d + strlen(name) + 1);
+    memcpy(d->path, name, strlen(name) + 1);
+    for (d->next = drafts; !atomic_compare_exchange_weak(&drafts, &d->next, d);)
+        ;
+    if (access("/proc/self/fd", F_OK) == 0)
+        sink->fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    if (sink->fd < 0) {
+        d->exists = true;
+        sink->fd = open(d->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+    }
+}
+
+/* Such a name stands for a file that the shell has opened, perhaps to append to it. */
+static bool names_descriptor(const char *path)
+{
+    return !strncmp(path, "/dev/std", 8) || !strncmp(path, "/dev/fd/", 8) ||
+           !strncmp(path, "/proc/", 6);
+}
+
+int trp_sink_open(trp_sink **out, const char *path, trp_error *err)
+{
+    trp_sink *sink = *out = trp_alloc(1, sizeof *sink);
+    bool named = path && !trp_same(path, "-");
+    sink->name = trp_arena_text(&sink->arena, named ? path : "stdout");
+    sink->fd = -1;
+    struct stat status;
+    bool exists = named && stat(path, &status) == 0;
+    if (!named) {
+        sink->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
+    } else if (names_descriptor(path) || (exists && !S_ISREG(status.st_mode))) {
+        sink->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
+    } else if (exists ? access(path, W_OK) == 0 : errno == ENOENT && *path) {
+        open_draft(sink, path);
+        if (exists && sink->fd >= 0)
+            fchmod(sink->fd, status.st_mode & 0777);
+    }
+    if (sink->fd < 0)
+        return failed(sink, err);
+    trp_widen_pipe(sink->fd);
+    sink->terminal = isatty(sink->fd);
+    sink->codec = named ? trp_encoder_for(path) : NULL;
+    return 0;
+}
+
+bool trp_sink_is_terminal(const trp_sink *sink)
+{
+    return sink->terminal;
+}
+
+static int write_all(trp_sink *sink, struct iovec *parts, size_t count, trp_error *err)
+{
+    for (size_t done = 0;;) {
+        for (; count && done >= parts->iov_len; parts++, count--)
+            done -= parts->iov_len;
+        if (!count)
+            return 0;
+        parts->iov_base = (char *)parts->iov_base + done;
+        parts->iov_len -= done;
+        ssize_t n = writev(sink->fd, parts, (int)TRP_MIN(count, IOV_MAX));
+        if (n < 0 && errno != EINTR)
+            return failed(sink, err);
+        done = n < 0 ? 0 : (size_t)n;
+    }
+}
+
+static int compress(trp_sink *sink, const char *data, size_t size, trp_codec_goal goal,
+                    trp_error *err)
+{
+    char packed[1 << 16];
+    trp_codec_io io = {data, data + size, NULL, packed + sizeof packed};
+    for (int reached = 0; goal == TRP_MORE ? io.in < io.in_end : !reached;) {
+        io.out = packed;
+        if ((reached = trp_codec_step(sink->codec, &io, goal, err)) < 0)
+            return trp_fail_at(err, "%s", sink->name);
+        if (write_all(sink, &(struct iovec){packed, (size_t)(io.out - packed)}, 1, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int trp_sink_writev(trp_sink *sink, struct iovec *parts, size_t count, trp_error *err)
+{
+    if (sink->terminal)
+        trp_progress(0, 0, NULL);
+    if (!sink->codec)
+        return write_all(sink, parts, count, err);
+    for (size_t i = 0; i < count; i++)
+        if (parts[i].iov_len &&
+            compress(sink, parts[i].iov_base, parts[i].iov_len, TRP_MORE, err) < 0)
+            return -1;
+    return sink->target ? 0 : compress(sink, "", 0, TRP_FLUSH, err);
+}
+
+int trp_sink_write(trp_sink *sink, const trp_buf *bytes, trp_error *err)
+{
+    return trp_sink_writev(sink, &(struct iovec){bytes->data, bytes->size}, 1, err);
+}
+
+int trp_sink_finish(trp_sink *sink, trp_error *err)
+{
+    if (sink->finished)
+        return 0;
+    if (sink->codec && compress(sink, "", 0, TRP_FINISH, err) < 0)
+        return -1;
+    if (sink->draft && !sink->draft->exists) {
+        sink->draft->exists = true;
+        const char *self = trp_arena_printf(&sink->arena, "/proc/self/fd/%d", sink->fd);
+        if (linkat(AT_FDCWD, self, AT_FDCWD, sink->draft->path, AT_SYMLINK_FOLLOW) < 0)
+            return failed(sink, err);
+    }
+    /* NFS reports a full disk here. */
+    int fd = sink->fd;
+    sink->fd = -1;
+    if (close(fd) < 0)
+        return failed(sink, err);
+    sink->finished = true;
+    return 0;
+}
+
+int trp_sink_commit(trp_sink *sink, trp_error *err)
+{
+    if (trp_sink_finish(sink, err) < 0)
+        return -1;
+    if (!sink->draft)
+        return 0;
+    if (rename(sink->draft->path, sink->target) < 0)
+        return failed(sink, err);
+    sink->draft->exists = false;
+    return 0;
+}
+
+void trp_sink_free(trp_sink *sink)
+{
+    if (!sink)
+        return;
+    if (sink->fd >= 0)
+        close(sink->fd);
+    if (sink->draft && sink->draft->exists) {
+        unlink(sink->draft->path);
+        sink->draft->exists = false;
+    }
+    trp_codec_free(sink->codec);
+    trp_arena_free(&sink->arena);
+    free(sink);
+}

@@ -1,0 +1,212 @@
+#include "io/source.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/notice.h"
+#include "base/util.h"
+
+trp_limits trp_max = {.line = (size_t)1 << 30, .frame = (size_t)16 << 30};
+
+enum { MEBIBYTE = 1 << 20, RELEASE_STEP = 4 << 20 };
+
+void trp_widen_pipe(int fd)
+{
+    for (int size = MEBIBYTE; size > fcntl(fd, F_GETPIPE_SZ) && size > 65536; size /= 2)
+        if (fcntl(fd, F_SETPIPE_SZ, size) < 0 && errno != EPERM)
+            break;
+}
+
+static int fill(trp_source *source, size_t wanted, trp_error *err);
+
+/* These two return how many bytes they wrote, and 0 only at the end of the input. */
+static ssize_t read_some(trp_source *source, char *to, size_t room, trp_error *err)
+{
+    ssize_t n;
+    while ((n = read(source->fd, to, room)) < 0)
+        if (errno != EINTR)
+            return trp_fail(err, "%s", strerror(errno));
+    return n;
+}
+
+static ssize_t decode_some(trp_source *source, char *to, size_t room, trp_error *err)
+{
+    for (trp_source *packed = source->packed;;) {
+        trp_codec_io io = {packed->data, packed->data + packed->size, to, to + room};
+        int whole = trp_codec_step(source->codec, &io, TRP_MORE, err);
+        trp_source_skip(packed, (size_t)(io.in - packed->data));
+        if (whole < 0 || io.out > to)
+            return whole < 0 ? -1 : io.out - to;
+        if (!packed->size && packed->ended)
+            return whole ? 0 : trp_fail(err, "the compressed data is cut short");
+        if (!packed->size && fill(packed, MEBIBYTE / 4, err) < 0)
+            return -1;
+    }
+}
+
+/* One read of at most wanted bytes. */
+static int fill(trp_source *source, size_t wanted, trp_error *err)
+{
+    trp_buf *buffer = &source->buffer;
+    trp_buf_shift(buffer, buffer->size - source->size);
+    char *to = trp_buf_room(buffer, wanted);
+    source->data = buffer->data;
+    ssize_t n = (source->codec ? decode_some : read_some)(source, to, wanted, err);
+    if (n < 0)
+        return -1;
+    source->size = buffer->size += (size_t)n;
+    source->ended = n == 0;
+    return 0;
+}
+
+int trp_source_need(trp_source *source, size_t size, trp_error *err)
+{
+    /* Little more than is needed, so that little has to move when the window does. */
+    while (source->size < size && !source->ended)
+        if (fill(source, TRP_MIN(size - source->size, MEBIBYTE) + 16384, err) < 0)
+            return -1;
+    return source->size >= size;
+}
+
+int trp_source_line(trp_source *source, size_t from, bool wait, size_t *stop, trp_error *err)
+{
+    for (size_t searched = from;;) {
+        size_t end = TRP_MIN(source->size, from + trp_max.line + 1);
+        const char *newline = memchr(source->data + searched, '\n', end - searched);
+        *stop = newline ? (size_t)(newline - source->data) + 1 : end;
+        if (!newline && end - from > trp_max.line)
+            return trp_fail(err,
+                            "the line is longer than the limit of %zu bytes, which "
+                            "TRAINPIPE_MAX_RECORD raises",
+                            trp_max.line);
+        if (newline || source->ended || !wait)
+            return newline || (source->ended && end > from);
+        searched = end;
+        if (fill(source, MEBIBYTE, err) < 0)
+            return -1;
+    }
+}
+
+void trp_source_skip(trp_source *source, size_t size)
+{
+    /* Pages behind the window would count as this process's memory. If they are read after all,
+     * they come back from the page cache. */
+    size_t behind = source->map ? (size_t)(source->data - source->map) & -(size_t)RELEASE_STEP : 0;
+    if (behind > source->released) {
+        madvise(source->map + source->released, behind - source->released, MADV_DONTNEED);
+        source->released = behind;
+    }
+    if (!source->codec)
+        trp_progress(source->passed, source->map ? source->passed + (int64_t)source->size : 0,
+                     "bytes");
+    source->data += size;
+    source->size -= size;
+    source->passed += (int64_t)size;
+}
+
+/* A frame begins with a 64-bit length within the limit, then '{'. Text shows itself by its fourth
+ * or fifth byte, so a short line on a slow pipe is not held up. */
+static int look_for_frames(trp_source *source, trp_error *err)
+{
+    for (;;) {
+        uint64_t length = 0;
+        memcpy(&length, source->data, TRP_MIN(source->size, sizeof length));
+        if (length > TRP_MAX_HEADER || source->size > 8 || source->ended) {
+            source->is_frames =
+                length <= TRP_MAX_HEADER && source->size > 8 && source->data[8] == '{';
+            return 0;
+        }
+        if (trp_source_need(source, source->size + 1, err) < 0)
+            return -1;
+    }
+}
+
+static int refuse_binary(const trp_source *source, trp_error *err)
+{
+    static const struct {
+        const char *magic, *what;
+    } others[] = {
+        {"\xff\xfe", "UTF-16 text; convert it with iconv -f UTF-16 -t UTF-8"},
+        {"\xfe\xff", "UTF-16 text; convert it with iconv -f UTF-16 -t UTF-8"},
+        {"\x1f\x8b", "compressed twice; unpack it once with zcat"},
+        {"\x28\xb5\x2f\xfd", "compressed twice; unpack it once with zstdcat"},
+        {"\3757zXZ", "compressed with xz; pipe it through xzcat"},
+        {"BZh91AY", "compressed with bzip2; pipe it through bzcat"},
+        {"PK\3\4", "a zip archive or a PyTorch file, which this tool does not read"},
+        {"PAR1\x15", "a Parquet file; convert it to JSON lines"},
+        {"version https://git-lfs", "a Git LFS pointer; fetch the file with git lfs pull"},
+    };
+    for (size_t i = 0; i < TRP_COUNT(others); i++) {
+        size_t n = strlen(others[i].magic);
+        if (source->size >= n && !memcmp(source->data, others[i].magic, n))
+            return trp_fail(err, "this is %s", others[i].what);
+    }
+    if (memchr(source->data, 0, TRP_MIN(source->size, 4)))
+        return trp_fail(err, "this is not UTF-8 text, and not a tensor stream or safetensors file "
+                             "(or its start is damaged, or its header is over 100 MB)");
+    return 0;
+}
+
+static void try_to_map(trp_source *source, size_t size)
+{
+    /* Standard input may have been read in part already. */
+    off_t start = lseek(source->fd, 0, SEEK_CUR);
+    if (start < 0 || (size_t)start >= size)
+        return;
+    char *map = mmap(NULL, size, PROT_READ, MAP_SHARED, source->fd, 0);
+    if (map == MAP_FAILED)
+        return;
+    lseek(source->fd, 0, SEEK_END);
+    source->map = map;
+    source->map_size = size;
+    source->data = map + start;
+    source->size = size - (size_t)start;
+    source->ended = source->mapped = true;
+}
+
+int trp_source_open(trp_source *source, const char *path, trp_error *err)
+{
+    bool named = !trp_same(path, "-");
+    *source = (trp_source){.name = named ? path : "stdin", .data = ""};
+    source->fd = named ? open(path, O_RDONLY | O_CLOEXEC) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3);
+    struct stat status;
+    if (source->fd < 0 || fstat(source->fd, &status) < 0)
+        return trp_fail(err, "%s", strerror(errno));
+    if (S_ISREG(status.st_mode))
+        try_to_map(source, (size_t)status.st_size);
+    else if (S_ISFIFO(status.st_mode))
+        trp_widen_pipe(source->fd);
+    if (look_for_frames(source, err) < 0)
+        return -1;
+    trp_codec *codec = source->is_frames ? NULL : trp_decoder_for(source->data, source->size);
+    if (codec) {
+        trp_source *packed = trp_alloc(1, sizeof *packed);
+        *packed = *source;
+        *source = (trp_source){packed->name, "", .fd = -1, .codec = codec, .packed = packed};
+        if (look_for_frames(source, err) < 0)
+            return -1;
+    }
+    size_t stem = trp_codec_stem(path);
+    bool named_stream = stem >= 4 && !memcmp(path + stem - 4, ".tps", 4);
+    if (!source->size && (!named || !S_ISREG(status.st_mode) || named_stream))
+        return trp_fail(err, "the input is empty; did the command that writes it fail?");
+    return source->is_frames ? 0 : refuse_binary(source, err);
+}
+
+void trp_source_close(trp_source *source)
+{
+    if (source->packed)
+        trp_source_close(source->packed);
+    free(source->packed);
+    trp_codec_free(source->codec);
+    trp_buf_free(&source->buffer);
+    if (source->map)
+        munmap(source->map, source->map_size);
+    if (source->name && source->fd >= 0)
+        close(source->fd);
+    *source = (trp_source){0};
+}

@@ -1,0 +1,56 @@
+/* One input as a window of bytes. A regular file is mapped whole; anything else, and whatever is
+ * compressed, is read into a buffer that grows as bytes arrive. Errors here do not name the file.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/memory.h"
+#include "io/codec.h"
+
+/* In bytes. A mapped frame has no limit. */
+typedef struct {
+    size_t line, frame;
+} trp_limits;
+
+extern trp_limits trp_max;
+
+enum { TRP_MAX_HEADER = 100000000 };
+
+typedef struct trp_source {
+    const char *name; /* for messages */
+    const char *data; /* the bytes at hand; they may move whenever more are asked for */
+    size_t size;
+    bool ended;     /* no more will come */
+    bool mapped;    /* bytes stay where they are until the source is closed */
+    bool is_frames; /* it begins as a safetensors file does; else it is text */
+
+    /* Private. */
+    int fd;
+    trp_buf buffer;
+    char *map;
+    size_t map_size, released;
+    int64_t passed;
+    trp_codec *codec;
+    struct trp_source *packed;
+} trp_source;
+
+/* "-" is standard input. Looks through gzip and zstd, and refuses what is neither frames nor text.
+ * path is borrowed. Close the source even if this fails. */
+TRP_CHECKED int trp_source_open(trp_source *source, const char *path, trp_error *err);
+void trp_source_close(trp_source *source);
+
+/* Waits until size bytes are at hand. Returns 1, or 0 if the input ends first. */
+TRP_CHECKED int trp_source_need(trp_source *source, size_t size, trp_error *err);
+
+/* Finds where the line that starts at data[from] stops, after its newline if it has one. Returns 1,
+ * or 0 if there is no such line, or if it is not all at hand and wait is false. */
+TRP_CHECKED int trp_source_line(trp_source *source, size_t from, bool wait, size_t *stop,
+                                trp_error *err);
+
+/* Takes bytes off the window. They stay readable until more are asked for. */
+void trp_source_skip(trp_source *source, size_t size);
+
+/* Gives a pipe the largest buffer it can have: at 64 KiB, both ends spend their time switching. */
+void trp_widen_pipe(int fd);

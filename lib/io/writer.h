@@ -1,0 +1,31 @@
+/* Writes records as a tensor stream or as JSON lines. */
+#pragma once
+
+#include "record/record.h"
+
+typedef struct trp_writer trp_writer;
+
+typedef struct {
+    const char *path; /* NULL for standard output */
+    bool json;        /* also implied by a terminal or a name that ends in .jsonl */
+    size_t backlog;   /* if not 0, write from a thread, and let this many bytes wait for it */
+} trp_write_options;
+
+/* Free *writer even if this fails. */
+TRP_CHECKED int trp_writer_open(trp_writer **writer, trp_write_options options, trp_error *err);
+
+/* Documents may be held until their frame is full; any other record is passed on at once. */
+TRP_CHECKED int trp_writer_put(trp_writer *writer, const trp_record *record, trp_error *err);
+
+/* Makes tensors record i, in memory from the arena. Runs on any of the pool's threads. */
+typedef void trp_record_maker(void *context, size_t i, trp_record *record, trp_arena *arena);
+
+/* Makes and encodes count records in parallel, each while it is in one core's cache, and writes
+ * them in order. */
+TRP_CHECKED int trp_writer_put_many(trp_writer *writer, size_t count, trp_record_maker *make,
+                                    void *context, trp_error *err);
+
+/* Ends the streams of count writers; only if all succeed do their files appear. */
+TRP_CHECKED int trp_writers_finish(trp_writer *const *writers, size_t count, trp_error *err);
+/* Leaves an unfinished stream without its end frame, and an unfinished file unwritten. */
+void trp_writer_free(trp_writer *writer);

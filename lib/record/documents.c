@@ -1,0 +1,197 @@
+#include "record/documents.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+const char *const trp_field_names[] = {
+    "input_ids",       "labels",          "loss_mask",
+    "completion_mask", "assistant_masks", "special_tokens_mask",
+    "attention_mask",  "token_type_ids",  NULL,
+};
+
+typedef struct {
+    trp_dtype dtype;
+    int32_t max, also; /* values are whole and from 0 to max, or also */
+    const char *wanted;
+} rule;
+
+static const rule id_rule = {TRP_I32, INT32_MAX, 0, "a whole number from 0 to 2147483647"};
+static const rule label_rule = {TRP_I32, INT32_MAX, TRP_NO_LOSS, "a token id or -100"};
+static const rule mask_rule = {TRP_BOOL, 1, 0, "0 or 1"};
+
+/* Nearly all input is I32 and good, which one vector pass shows. */
+static bool all_good(const trp_tensor *field, const rule *wanted)
+{
+    if (field->dtype != TRP_I32)
+        return field->dtype == TRP_U16 && wanted->max == INT32_MAX;
+    uint32_t seen = 0, also = (uint32_t)wanted->also;
+    for (size_t i = 0, n = trp_tensor_count(field); i < n; i++) {
+        uint32_t value;
+        memcpy(&value, (const char *)field->data + 4 * i, 4);
+        seen |= value == also ? 0 : value;
+    }
+    return seen <= (uint32_t)wanted->max;
+}
+
+/* The place of the first value that breaks the rule, else the count. */
+static size_t first_bad(const trp_tensor *field, const rule *wanted)
+{
+    size_t n = trp_tensor_count(field), size = trp_dtype_size(field->dtype);
+    if (field->dtype == TRP_BOOL)
+        return wanted->dtype == TRP_BOOL ? n : 0;
+    if (all_good(field, wanted))
+        return n;
+    double x[256];
+    for (size_t at = 0; at < n; at += TRP_COUNT(x)) {
+        size_t m = TRP_MIN(TRP_COUNT(x), n - at);
+        trp_convert(x, TRP_F64, (const char *)field->data + at * size, field->dtype, m);
+        for (size_t i = 0; i < m; i++)
+            if (!(x[i] >= 0 && x[i] <= wanted->max && x[i] == (int32_t)x[i]) &&
+                x[i] != wanted->also)
+                return at + i;
+    }
+    return n;
+}
+
+static void remove_padding(trp_record *docs, const uint8_t *real, trp_arena *arena)
+{
+    const int64_t *old = docs->docs.offsets;
+    int64_t *offsets = trp_arena_alloc(arena, docs->docs.count + 1, sizeof *offsets), kept = 0;
+    for (size_t d = 0; d < docs->docs.count; d++) {
+        offsets[d] = kept;
+        for (int64_t t = old[d]; t < old[d + 1]; t++)
+            kept += real[t] != 0;
+    }
+    offsets[docs->docs.count] = kept;
+    docs->docs.offsets = offsets;
+    for (size_t f = 0; f < docs->count; f++) {
+        trp_tensor *field = &docs->tensors[f];
+        const char *from = field->data;
+        size_t size = trp_dtype_size(field->dtype), n = trp_tensor_count(field);
+        field->shape[0] = kept;
+        char *to = trp_tensor_alloc(field, arena);
+        for (size_t t = 0; t < n; t++)
+            if (real[t])
+                to = mempcpy(to, from + t * size, size);
+    }
+}
+
+int trp_documents_settle(trp_record *docs, size_t *culprit, trp_arena *arena, trp_error *err)
+{
+    const int64_t *offsets = docs->docs.offsets;
+    for (size_t f = 0; f < docs->count; f++) {
+        trp_tensor *field = &docs->tensors[f];
+        int known = trp_choice(trp_field_names, field->name);
+        if (known < 0)
+            continue;
+        const rule *wanted = known == TRP_LABELS                                     ? &label_rule
+                             : known == TRP_INPUT_IDS || known == TRP_TOKEN_TYPE_IDS ? &id_rule
+                                                                                     : &mask_rule;
+        int64_t bad = (int64_t)first_bad(field, wanted);
+        if (bad < field->shape[0]) {
+            for (*culprit = 0; offsets[*culprit + 1] <= bad;)
+                ++*culprit;
+            int64_t at = bad - offsets[*culprit];
+            if (field->dtype == TRP_BOOL)
+                return trp_fail(err, "%s holds true or false, not numbers", field->name);
+            return trp_fail(err, "%s[%" PRId64 "] is %.15g, but must be %s", field->name, at,
+                            trp_real_at(field->data, field->dtype, (size_t)bad), wanted->wanted);
+        }
+        field->data = trp_tensor_as(field, wanted->dtype, arena);
+        field->dtype = wanted->dtype;
+    }
+    trp_tensor *mask = trp_record_find(docs, "attention_mask");
+    if (mask) {
+        const uint8_t *real = mask->data;
+        bool padded = memchr(real, 0, trp_tensor_count(mask));
+        memmove(mask, mask + 1, (size_t)(&docs->tensors[--docs->count] - mask) * sizeof *mask);
+        if (padded)
+            remove_padding(docs, real, arena);
+    }
+    return 0;
+}
+
+/* An optional list of count whole numbers, none negative. */
+static int index_list(const trp_record *record, const char *name, int64_t count,
+                      const int64_t **list, trp_arena *arena, trp_error *err)
+{
+    const trp_tensor *tensor = trp_record_find(record, name);
+    if (!tensor)
+        return 0;
+    if (!trp_dtype_is_int(tensor->dtype) || tensor->ndim != 1 || tensor->shape[0] != count)
+        return trp_fail(err, "%s must be a list of %" PRId64 " integers", name, count);
+    *list = trp_tensor_as(tensor, TRP_I64, arena);
+    for (int64_t i = 0; i < count; i++)
+        if ((*list)[i] < 0)
+            return trp_fail(err, "%s[%" PRId64 "] is negative", name, i);
+    return 0;
+}
+
+int trp_documents_from_tensors(trp_record *record, trp_arena *arena, trp_error *err)
+{
+    static const char *const not_fields[] = {"input_ids", "offsets", "bytes", "doc_id", NULL};
+    const trp_tensor *ids = trp_record_find(record, "input_ids");
+    const trp_tensor *offsets = trp_record_find(record, "offsets");
+    if (!ids || ids->ndim != 1 || !offsets || offsets->ndim != 1 || !offsets->shape[0])
+        return trp_fail(err, "a documents frame needs 1-D input_ids and offsets");
+    int64_t n = offsets->shape[0] - 1;
+    trp_record docs = {.meta = record->meta, .docs.count = (size_t)n};
+    if (index_list(record, "offsets", n + 1, &docs.docs.offsets, arena, err) < 0 ||
+        index_list(record, "bytes", n, &docs.docs.bytes, arena, err) < 0 ||
+        index_list(record, "doc_id", n, &docs.docs.doc_id, arena, err) < 0)
+        return -1;
+    const int64_t *at = docs.docs.offsets;
+    bool rising = at && at[0] == 0 && at[n] == ids->shape[0];
+    for (int64_t d = 0; rising && d < n; d++)
+        rising = at[d] <= at[d + 1];
+    if (!rising)
+        return trp_fail(err, "offsets must rise from 0 to the length of input_ids");
+    trp_record_append(&docs, *ids, arena);
+    for (size_t i = 0; i < record->count; i++) {
+        const trp_tensor *field = &record->tensors[i];
+        if (trp_choice(not_fields, field->name) >= 0)
+            continue;
+        if (trp_tensor_same_shape(field, ids) && field->dtype != TRP_OPAQUE)
+            trp_record_append(&docs, *field, arena);
+        else if (trp_choice(trp_field_names, field->name) >= 0)
+            return trp_fail(err, "%s must be numbers, as many as input_ids", field->name);
+    }
+    if (docs.count > TRP_MAX_FIELDS)
+        return trp_fail(err, "more per-token fields than the limit of %d", TRP_MAX_FIELDS);
+    *record = docs;
+    return 0;
+}
+
+trp_record trp_documents_to_tensors(const trp_record *docs, trp_arena *arena)
+{
+    trp_record record = trp_record_view(docs, arena);
+    const trp_index *index = &docs->docs;
+    int64_t n = (int64_t)index->count;
+    const trp_tensor lists[] = {{"offsets", TRP_I64, 1, {n + 1}, index->offsets},
+                                {"bytes", TRP_I64, 1, {n}, index->bytes},
+                                {"doc_id", TRP_I64, 1, {n}, index->doc_id}};
+    for (size_t i = 0; i < TRP_COUNT(lists); i++)
+        if (lists[i].data)
+            trp_record_append(&record, lists[i], arena);
+    record.docs = (trp_index){0};
+    return record;
+}
+
+trp_record trp_documents_slice(const trp_record *docs, size_t first, size_t count, trp_arena *arena)
+{
+    trp_record slice = trp_record_view(docs, arena);
+    const trp_index *old = &docs->docs;
+    int64_t *offsets = trp_arena_alloc(arena, count + 1, sizeof *offsets);
+    for (size_t d = 0; d <= count; d++)
+        offsets[d] = old->offsets[first + d] - old->offsets[first];
+    for (size_t f = 0; f < slice.count; f++) {
+        trp_tensor *field = &slice.tensors[f];
+        field->data =
+            (const char *)field->data + (size_t)old->offsets[first] * trp_dtype_size(field->dtype);
+        field->shape[0] = offsets[count];
+    }
+    slice.docs =
+        (trp_index){count, offsets, old->bytes ? old->bytes + first : NULL,
+                    old->doc_id ? old->doc_id + first : NULL, old->line ? old->line + first : NULL};
+    return slice;
+}

@@ -1,0 +1,51 @@
+/* Records of documents: their fields, their checks, and gathering many into one. */
+#pragma once
+
+#include "record/record.h"
+
+/* The per-token fields with a meaning. */
+typedef enum {
+    TRP_INPUT_IDS,
+    TRP_LABELS,
+    TRP_LOSS_MASK,
+    TRP_COMPLETION_MASK,
+    TRP_ASSISTANT_MASKS,
+    TRP_SPECIAL_TOKENS_MASK,
+    TRP_ATTENTION_MASK,
+    TRP_TOKEN_TYPE_IDS,
+    TRP_KNOWN_FIELDS,
+} trp_field;
+
+enum { TRP_MAX_KEPT = 24, TRP_MAX_FIELDS = TRP_KNOWN_FIELDS + TRP_MAX_KEPT };
+
+/* By trp_field; ends with NULL. */
+extern const char *const trp_field_names[];
+
+/* Checks every value and brings the record to the form that all later code relies on: input_ids
+ * and labels are aligned I32, masks are BOOL, and attention_mask is gone with the padding that it
+ * marked. On failure, *culprit is the document at fault. */
+TRP_CHECKED int trp_documents_settle(trp_record *docs, size_t *culprit, trp_arena *arena,
+                                     trp_error *err);
+
+/* Makes documents, yet to be settled, of the tensors of a documents frame, which are sorted. */
+TRP_CHECKED int trp_documents_from_tensors(trp_record *record, trp_arena *arena, trp_error *err);
+/* The reverse. */
+trp_record trp_documents_to_tensors(const trp_record *docs, trp_arena *arena);
+
+/* Documents first to first + count - 1, borrowed. */
+trp_record trp_documents_slice(const trp_record *docs, size_t first, size_t count,
+                               trp_arena *arena);
+
+/* Gathers copies of documents that have the same fields and meta. A zeroed struct is empty. */
+typedef struct {
+    trp_record all; /* what it holds, until the next add or clear */
+    trp_buf columns[TRP_MAX_FIELDS], offsets, bytes, doc_id, line;
+    trp_arena arena;
+} trp_collector;
+
+bool trp_collector_accepts(const trp_collector *collector, const trp_record *docs);
+/* Adds documents first to first + count - 1 of a record that it accepts. */
+void trp_collector_add(trp_collector *collector, const trp_record *docs, size_t first,
+                       size_t count);
+void trp_collector_clear(trp_collector *collector);
+void trp_collector_free(trp_collector *collector);
