@@ -1,0 +1,235 @@
+#include "batch/collate.h"
+
+#include "batch/labels.h"
+
+typedef struct {
+    const trp_pack_options *options;
+    const trp_plan *plan;
+    trp_layout layout;
+    int64_t *cell; /* where each piece starts in the batch */
+    int64_t tokens;
+    trp_dtype ints;
+    trp_record batch;
+    trp_arena *arena;
+} builder;
+
+static void lay_out(builder *b)
+{
+    const trp_pack_options *o = b->options;
+    const trp_plan *plan = b->plan;
+    trp_layout *layout = &b->layout;
+    *layout = (trp_layout){.packed = o->layout == TRP_THD,
+                           .pad_id = TRP_MAX(plan->pieces[0].from->vocab.pad_id, 0),
+                           .pad_each = o->pad_sequences_to,
+                           .pad_whole = o->pad_to_multiple_of};
+    b->cell = trp_arena_alloc(b->arena, plan->count, sizeof *b->cell);
+    for (size_t i = 0; i < plan->count; i++) {
+        int64_t length = plan->pieces[i].length;
+        b->cell[i] = b->tokens;
+        b->tokens += length;
+        if (o->layout != TRP_FIXED)
+            trp_layout_add(layout, (trp_sequence){length, length, .copied = length}, b->arena);
+    }
+    if (o->layout == TRP_FIXED) {
+        for (int64_t at = 0; at < b->tokens; at += o->max_length) {
+            int64_t length = TRP_MIN(o->max_length, b->tokens - at);
+            trp_layout_add(layout, (trp_sequence){length, o->max_length, .copied = length},
+                           b->arena);
+            layout->filler = o->max_length - length;
+        }
+        return;
+    }
+    trp_layout_pad(layout, b->arena);
+    for (size_t i = 1; i < plan->count; i++)
+        b->cell[i] = b->cell[i - 1] + layout->sequences[i - 1].span;
+}
+
+/* A padded tensor of one field of the pieces. Those that lack the field give zeros. */
+static trp_tensor gather(builder *b, const char *name, size_t field, trp_dtype dtype)
+{
+    trp_tensor tensor = trp_layout_tensor(&b->layout, name, dtype, b->arena);
+    for (size_t i = 0; i < b->plan->count; i++)
+        trp_piece_read(&b->plan->pieces[i], field,
+                       (char *)tensor.data + (size_t)b->cell[i] * trp_dtype_size(dtype), dtype);
+    trp_layout_fill(&b->layout, &tensor);
+    return tensor;
+}
+
+/* What each token of the piece would be labelled with: its label or id, less the loss masks. */
+static void read_targets(const trp_piece *piece, int32_t *targets)
+{
+    const struct trp_column *columns = piece->from->columns;
+    trp_piece_read(piece, columns[TRP_LABELS].data ? TRP_LABELS : TRP_INPUT_IDS, targets, TRP_I32);
+    for (int field = TRP_LOSS_MASK; field <= TRP_ASSISTANT_MASKS; field++) {
+        const uint8_t *mask = columns[field].data;
+        int32_t last = piece->length - 1;
+        for (int32_t t = 0; mask && t < last; t++)
+            targets[t] = mask[piece->at + t] ? targets[t] : TRP_NO_LOSS;
+        if (mask && !mask[piece->last])
+            targets[last] = TRP_NO_LOSS;
+    }
+}
+
+static void mask(builder *b, int32_t *ids, int32_t *labels, trp_torch_rng *rng)
+{
+    const trp_plan *plan = b->plan;
+    trp_mask_row *rows = trp_arena_alloc(b->arena, plan->count, sizeof *rows);
+    int32_t *targets = trp_arena_alloc(b->arena, (size_t)b->tokens, sizeof *targets);
+    for (size_t i = 0; i < plan->count; targets += plan->pieces[i++].length) {
+        rows[i] = (trp_mask_row){ids + b->cell[i], labels + b->cell[i], targets, &plan->pieces[i]};
+        read_targets(&plan->pieces[i], targets);
+        for (int32_t t = 0, n = plan->pieces[i].length; t < n; t++)
+            rows[i].labels[t] = TRP_NO_LOSS;
+        if (b->options->rng == TRP_COUNTER)
+            trp_mask_counter(b->options, &rows[i]);
+    }
+    if (b->options->rng == TRP_TORCH)
+        trp_mask_torch(b->options, rng, plan, rows, b->arena);
+}
+
+static void put_as_ints(builder *b, trp_tensor tensor)
+{
+    tensor.data = trp_tensor_as(&tensor, b->ints, b->arena);
+    tensor.dtype = b->ints;
+    trp_record_append(&b->batch, tensor, b->arena);
+}
+
+/* Returns the number of labels that take a loss. */
+static int64_t put_ids_and_labels(builder *b, trp_torch_rng *rng)
+{
+    const trp_plan *plan = b->plan;
+    bool causal = b->options->objective == TRP_CAUSAL;
+    trp_tensor ids = gather(b, "input_ids", TRP_INPUT_IDS, causal ? b->ints : TRP_I32);
+    trp_tensor labels = trp_layout_tensor(&b->layout, "labels", TRP_I32, b->arena);
+    int32_t *label = (int32_t *)labels.data;
+    if (!causal)
+        mask(b, (int32_t *)ids.data, label, rng);
+    for (size_t i = 0; i < plan->count; i++) {
+        if (causal)
+            read_targets(&plan->pieces[i], label + b->cell[i]);
+        for (int32_t t = 0; t < plan->pieces[i].overlap; t++)
+            label[b->cell[i] + t] = TRP_NO_LOSS;
+    }
+    trp_layout_fill(&b->layout, &labels);
+    for (size_t s = 0; causal && s < b->layout.count; label += b->layout.sequences[s++].span)
+        *label = TRP_NO_LOSS;
+    if (b->options->shift_labels)
+        labels = trp_labels_shift(&labels, &b->layout, b->arena);
+    put_as_ints(b, ids);
+    put_as_ints(b, labels);
+    return trp_count_other_than(&labels, TRP_NO_LOSS);
+}
+
+/* JSON lines may give one field as integers in one document and as floats in the next. */
+static void put_field(builder *b, const char *name, size_t field)
+{
+    bool found = false, all_bool = true;
+    trp_dtype dtype = b->ints;
+    for (size_t i = 0; i < b->plan->count; i++) {
+        const struct trp_column *column = &b->plan->pieces[i].from->columns[field];
+        if (!column->data)
+            continue;
+        found = true;
+        all_bool &= column->dtype == TRP_BOOL;
+        if (!trp_dtype_is_int(column->dtype))
+            dtype = TRP_MAX(dtype, column->dtype == TRP_F64 ? TRP_F64 : TRP_F32);
+        else if (trp_dtype_size(column->dtype) >= 4 && column->dtype != TRP_I32)
+            dtype = TRP_MAX(dtype, TRP_I64);
+    }
+    /* The known masks are BOOL only inside; they came as numbers. */
+    if (all_bool && trp_choice(trp_field_names, name) < 0)
+        dtype = TRP_BOOL;
+    if (found && !trp_record_find(&b->batch, name))
+        trp_record_append(&b->batch, gather(b, name, field, dtype), b->arena);
+}
+
+/* Each sequence's cells get 0, 1, 2, ... if counting, else its number. */
+static void put_numbers(builder *b, const char *name, trp_dtype dtype, bool counting)
+{
+    trp_tensor tensor = trp_layout_tensor(&b->layout, name, dtype, b->arena);
+    char *to = (char *)tensor.data;
+    for (size_t s = 0; s < b->layout.count; s++) {
+        size_t span = (size_t)b->layout.sequences[s].span;
+        trp_fill(to, dtype, counting ? 0 : (int64_t)s, counting, span);
+        to += span * trp_dtype_size(dtype);
+    }
+    trp_record_append(&b->batch, tensor, b->arena);
+}
+
+static void put_doc_ids(builder *b)
+{
+    size_t count = b->plan->count;
+    trp_tensor tensor = {"doc_ids", TRP_I64, 1, {(int64_t)count + (b->layout.filler > 0)}, NULL};
+    int64_t *ids = trp_tensor_alloc(&tensor, b->arena);
+    for (size_t i = 0; i < (size_t)tensor.shape[0]; i++)
+        ids[i] = i < count ? b->plan->pieces[i].doc_id : -1;
+    trp_record_append(&b->batch, tensor, b->arena);
+}
+
+/* Whether each token of the piece's text takes a loss, here or in an earlier piece. */
+static bool wholly_scored(const builder *b, size_t i)
+{
+    const trp_piece *piece = &b->plan->pieces[i];
+    const struct trp_column *columns = piece->from->columns;
+    for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS; field++)
+        if (columns[field].data)
+            return false;
+    bool opens = b->options->layout != TRP_FIXED || b->cell[i] % b->options->max_length == 0;
+    int32_t first = ((const int32_t *)columns[TRP_INPUT_IDS].data)[piece->at];
+    return b->options->objective == TRP_CAUSAL && !piece->truncated &&
+           (!opens || piece->overlap || trp_vocab_is_special(&piece->from->vocab, first));
+}
+
+static void put_meta(builder *b, int64_t loss_tokens)
+{
+    const trp_pack_options *o = b->options;
+    trp_meta *meta = &b->batch.meta;
+    trp_meta_set_text(meta, "objective", trp_objective_names[o->objective], b->arena);
+    trp_meta_set_text(meta, "dataset", b->plan->pieces[0].from->vocab.dataset, b->arena);
+    trp_meta_set_int(meta, "step", b->plan->step, b->arena);
+    trp_meta_set_int(meta, "loss_tokens", loss_tokens, b->arena);
+    trp_meta_set_int(meta, "pad_id", b->layout.pad_id, b->arena);
+    trp_meta_set(meta, "repeated", b->plan->repeated ? "true" : NULL, b->arena);
+    int64_t longest = o->max_length != TRP_UNSET ? o->max_length : o->max_tokens;
+    if (longest != TRP_UNSET)
+        trp_meta_set_int(meta, "max_length", longest, b->arena);
+    if (o->pad_to_multiple_of > 1)
+        trp_meta_set_int(meta, "pad_to_multiple_of", o->pad_to_multiple_of, b->arena);
+    if (o->pad_sequences_to > 1)
+        trp_meta_set_int(meta, "pad_sequences_to", o->pad_sequences_to, b->arena);
+
+    int64_t bytes = 0;
+    bool scored = true;
+    for (size_t i = 0; i < b->plan->count; i++) {
+        int64_t more = b->plan->pieces[i].bytes;
+        if (more == TRP_UNSET || __builtin_add_overflow(bytes, more, &bytes))
+            return;
+        scored = scored && wholly_scored(b, i);
+    }
+    trp_meta_set_int(meta, "bytes", bytes, b->arena);
+    trp_meta_set(meta, "partly_scored", scored ? NULL : "true", b->arena);
+}
+
+trp_record trp_collate(const trp_pack_options *o, const trp_plan *plan, trp_torch_rng *rng,
+                       trp_tally *tally, trp_arena *arena)
+{
+    builder b = {o, plan, .ints = o->int32 ? TRP_I32 : TRP_I64, .arena = arena};
+    lay_out(&b);
+    int64_t loss_tokens = put_ids_and_labels(&b, rng);
+    put_field(&b, trp_field_names[TRP_TOKEN_TYPE_IDS], TRP_TOKEN_TYPE_IDS);
+    for (size_t k = 0; k < o->keep.count; k++)
+        put_field(&b, o->keep.at[k], TRP_KNOWN_FIELDS + k);
+    if (o->layout == TRP_THD && !o->no_position_ids)
+        put_numbers(&b, "position_ids", b.ints, true);
+    if (o->seq_idx)
+        put_numbers(&b, "seq_idx", TRP_I32, false);
+    if (o->attention_mask || o->layout == TRP_PADDED)
+        put_as_ints(&b, trp_layout_real(&b.layout, NULL, arena));
+    if (o->doc_ids)
+        put_doc_ids(&b);
+    trp_layout_describe(&b.layout, &b.batch, arena);
+    put_meta(&b, loss_tokens);
+    tally->loss_tokens += loss_tokens;
+    tally->padding += trp_layout_cells(&b.layout) - b.tokens;
+    return b.batch;
+}

@@ -1,0 +1,9 @@
+/* Builds the tensors of a planned batch. */
+#pragma once
+
+#include "batch/mask.h"
+
+/* The batch lives in the arena. Adds to the tally's padding and loss_tokens. Safe on several
+ * threads at once, except under --rng torch, the only case that uses rng. */
+trp_record trp_collate(const trp_pack_options *options, const trp_plan *plan, trp_torch_rng *rng,
+                       trp_tally *tally, trp_arena *arena);

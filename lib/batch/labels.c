@@ -1,0 +1,84 @@
+#include "batch/labels.h"
+
+int trp_objective_read(const trp_meta *meta, int *objective, trp_error *err)
+{
+    if (*objective == TRP_UNSET &&
+        trp_meta_choice(meta, "objective", trp_objective_names, objective, err) < 0)
+        return trp_fail_at(err, "meta");
+    return 0;
+}
+
+int trp_labels_need_shift(const trp_record *batch, int objective, bool *needed, trp_error *err)
+{
+    *needed = trp_record_find(batch, "labels") && !trp_record_find(batch, "shift_labels");
+    if (!*needed)
+        return 0;
+    if (trp_objective_read(&batch->meta, &objective, err) < 0)
+        return -1;
+    if (objective == TRP_UNSET)
+        return trp_misuse(err, "there are labels but no meta.objective; say --objective causal "
+                               "(to shift them) or --objective mlm (to leave them)");
+    *needed = objective == TRP_CAUSAL;
+    return 0;
+}
+
+trp_tensor trp_labels_shift(const trp_tensor *labels, const trp_layout *layout, trp_arena *arena)
+{
+    trp_tensor shifted = *labels;
+    shifted.name = "shift_labels";
+    size_t size = trp_dtype_size(labels->dtype), at = 0;
+    char *to = trp_tensor_alloc(&shifted, arena);
+    for (const trp_sequence *s = layout->sequences; s < layout->sequences + layout->count; s++) {
+        size_t moved = s->length ? (size_t)s->length - 1 : 0;
+        if (moved)
+            memcpy(to + at * size, (const char *)labels->data + (at + 1) * size, moved * size);
+        trp_fill(to + (at + moved) * size, labels->dtype, TRP_NO_LOSS, 0, (size_t)s->span - moved);
+        at += (size_t)s->span;
+    }
+    return shifted;
+}
+
+const trp_tensor *trp_batch_labels(const trp_record *batch)
+{
+    const trp_tensor *shifted = trp_record_find(batch, "shift_labels");
+    return shifted ? shifted : trp_record_find(batch, "labels");
+}
+
+int64_t trp_batch_loss_tokens(const trp_record *batch)
+{
+    const trp_tensor *labels = trp_batch_labels(batch);
+    return labels ? trp_count_other_than(labels, TRP_NO_LOSS) : 0;
+}
+
+/* Compares 32-bit words, which every vector unit can. An element of words words is the value if
+ * its first word is low and its last is high. */
+static inline int64_t count_words(const char *data, size_t n, size_t words, uint32_t low,
+                                  uint32_t high)
+{
+    uint32_t count = 0;
+    for (size_t i = 0; i < n; i++) {
+        uint32_t first, last;
+        memcpy(&first, data + 4 * words * i, 4);
+        memcpy(&last, data + 4 * (words * i + words - 1), 4);
+        count += ((first ^ low) | (last ^ high)) != 0;
+    }
+    return count;
+}
+
+int64_t trp_count_other_than(const trp_tensor *tensor, int64_t value)
+{
+    size_t n = trp_tensor_count(tensor), size = trp_dtype_size(tensor->dtype);
+    uint32_t low = (uint32_t)value, high = (uint32_t)((uint64_t)value >> 32);
+    int64_t count = 0, wide[1024];
+    for (size_t at = 0; at < n; at += TRP_COUNT(wide)) {
+        size_t m = TRP_MIN(TRP_COUNT(wide), n - at);
+        const void *data = (const char *)tensor->data + at * size;
+        if (tensor->dtype != TRP_I32 && tensor->dtype != TRP_I64) {
+            trp_convert(wide, TRP_I64, data, tensor->dtype, m);
+            data = wide;
+        }
+        count += tensor->dtype == TRP_I32 ? count_words(data, m, 1, low, low)
+                                          : count_words(data, m, 2, low, high);
+    }
+    return count;
+}

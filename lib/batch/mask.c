@@ -1,0 +1,141 @@
+#include "batch/mask.h"
+
+#include <inttypes.h>
+
+#include "kernel/kernel.h"
+
+static bool draws_random_ids(const trp_pack_options *o)
+{
+    return o->mask_replace_prob < 1 && o->random_replace_prob > 0;
+}
+
+int trp_mask_check(const trp_pack_options *options, const trp_vocab *vocab, trp_error *err)
+{
+    if (vocab->mask_id == TRP_UNSET)
+        return trp_misuse(err, "--objective mlm needs --mask-id, which the documents' meta lacks");
+    if (vocab->size == TRP_UNSET && draws_random_ids(options))
+        return trp_misuse(err,
+                          "--objective mlm needs --vocab-size, which the documents' meta lacks");
+    if (vocab->size != TRP_UNSET && vocab->mask_id >= vocab->size)
+        return trp_misuse(err, "--mask-id %" PRId64 " is not below --vocab-size %" PRId64,
+                          vocab->mask_id, vocab->size);
+    return 0;
+}
+
+static bool can_mask(const trp_mask_row *row, int64_t t)
+{
+    const trp_piece *piece = row->piece;
+    const uint8_t *special = piece->from->columns[TRP_SPECIAL_TOKENS_MASK].data;
+    return row->targets[t] != TRP_NO_LOSS &&
+           !trp_vocab_is_special(&piece->from->vocab, row->ids[t]) &&
+           !(special && special[t + 1 == piece->length ? piece->last : piece->at + t]);
+}
+
+void trp_mask_counter(const trp_pack_options *o, const trp_mask_row *row)
+{
+    const trp_piece *piece = row->piece;
+    const trp_vocab *vocab = &piece->from->vocab;
+    uint64_t key = trp_splitmix(trp_splitmix((uint64_t)o->seed, 0), (uint64_t)piece->place);
+    /* Draws have 31 bits, so that a probability of 1 has a threshold too. */
+    double chance = o->mlm_probability * 0x1p31;
+    uint32_t chosen_below = (uint32_t)chance;
+    uint32_t masked_below = (uint32_t)(chance * o->mask_replace_prob);
+    uint32_t random_below = masked_below;
+    if (draws_random_ids(o))
+        random_below = (uint32_t)(chance * (o->mask_replace_prob + o->random_replace_prob));
+    uint32_t chosen[1024];
+    for (int64_t at = 0; at < piece->length; at += (int64_t)TRP_COUNT(chosen)) {
+        uint32_t first = (uint32_t)(piece->position + at);
+        size_t n = TRP_MIN(TRP_COUNT(chosen), (size_t)(piece->length - at));
+        size_t count = trp_kernel->choose(key, first, n, chosen_below, chosen);
+        for (size_t i = 0; i < count; i++) {
+            int64_t t = at + chosen[i];
+            if (!can_mask(row, t))
+                continue;
+            uint32_t position = first + chosen[i], draw = trp_token_draw(key, position);
+            row->labels[t] = row->targets[t];
+            row->ids[t] = draw < masked_below ? (int32_t)vocab->mask_id : row->ids[t];
+            if (draw - masked_below < random_below - masked_below)
+                row->ids[t] = (int32_t)(trp_splitmix(key, position) % (uint64_t)vocab->size);
+        }
+    }
+}
+
+static int64_t torch_width(const trp_pack_options *o, int64_t longest)
+{
+    int64_t width = longest;
+    if (o->layout == TRP_PADDED)
+        width = trp_round_up(width, trp_lcm(o->pad_to_multiple_of, o->pad_sequences_to));
+    return o->layout == TRP_FIXED ? o->max_length : trp_round_up(width, o->rng_pad);
+}
+
+int64_t trp_mask_draws(const trp_pack_options *options, size_t rows, int64_t longest)
+{
+    return (int64_t)rows * torch_width(options, longest) * (draws_random_ids(options) ? 4 : 2);
+}
+
+static void seek(trp_torch_rng *rng, const trp_plan *plan, uint64_t seed)
+{
+    if (!rng->seeded) {
+        trp_twister_seed(&rng->now, seed);
+        rng->at_step = rng->now;
+        rng->seeded = true;
+    }
+    if (rng->at_step.drawn != plan->step_draws) {
+        trp_twister_draw(&rng->now, NULL, plan->step_draws - rng->now.drawn);
+        rng->at_step = rng->now;
+    }
+    if (rng->now.drawn > plan->draws)
+        rng->now = rng->at_step;
+    trp_twister_draw(&rng->now, NULL, plan->draws - rng->now.drawn);
+}
+
+enum { CHOOSE, MASK, RANDOMIZE, PICK, SETTLED };
+
+/* One pass over one row. waits[t] is the pass that token t waits for. */
+static void torch_pass(const trp_pack_options *o, const trp_mask_row *row, int pass,
+                       const uint32_t *draws, uint8_t *waits)
+{
+    const trp_vocab *vocab = &row->piece->from->vocab;
+    float chance = (float)(pass == CHOOSE ? o->mlm_probability
+                           : pass == MASK ? o->mask_replace_prob
+                                          : o->random_replace_prob / (1 - o->mask_replace_prob));
+    for (int64_t t = 0; t < row->piece->length; t++) {
+        if (waits[t] != pass)
+            continue;
+        bool hit = (float)(draws[t] & 0xffffff) * 0x1p-24f < chance;
+        if (pass == CHOOSE && (hit = hit && can_mask(row, t)))
+            row->labels[t] = row->targets[t];
+        else if (pass == MASK && hit)
+            row->ids[t] = (int32_t)vocab->mask_id;
+        else if (pass == PICK)
+            row->ids[t] = (int32_t)(draws[t] % (uint64_t)vocab->size);
+        waits[t] = (uint8_t)(hit == (pass == MASK) ? SETTLED : pass + 1);
+    }
+}
+
+void trp_mask_torch(const trp_pack_options *o, trp_torch_rng *rng, const trp_plan *plan,
+                    const trp_mask_row *rows, trp_arena *arena)
+{
+    int64_t longest = 0, tokens = 0;
+    for (size_t i = 0; i < plan->count; i++) {
+        longest = TRP_MAX(longest, plan->pieces[i].length);
+        tokens += plan->pieces[i].length;
+    }
+    int64_t width = torch_width(o, longest);
+    uint32_t *draws = trp_arena_alloc(arena, (size_t)longest, sizeof *draws);
+    uint8_t *waits = trp_arena_zeroed(arena, (size_t)tokens, 1);
+    seek(rng, plan, (uint64_t)o->seed);
+    for (int pass = CHOOSE; pass <= (draws_random_ids(o) ? PICK : MASK); pass++) {
+        for (int64_t i = 0, done = 0; i < (int64_t)plan->count; i++) {
+            int64_t length = plan->pieces[i].length;
+            trp_twister_draw(&rng->now, draws, length);
+            torch_pass(o, &rows[i], pass, draws, waits + done);
+            done += length;
+            /* The row's padding has draws too. Fixed rows hold several pieces. */
+            if (o->layout != TRP_FIXED || done == tokens)
+                trp_twister_draw(&rng->now, NULL,
+                                 (width - (rng->now.drawn - plan->draws) % width) % width);
+        }
+    }
+}

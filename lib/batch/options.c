@@ -1,0 +1,117 @@
+#include <inttypes.h>
+
+#include "batch/pack.h"
+
+trp_pack_options trp_pack_defaults(void)
+{
+    return (trp_pack_options){
+        .overlong = TRP_UNSET,
+        .max_tokens = TRP_UNSET,
+        .batch_size = TRP_UNSET,
+        .max_length = TRP_UNSET,
+        .stride = TRP_UNSET,
+        .buffer_tokens = 1 << 25,
+        .pad_to_multiple_of = 1,
+        .pad_sequences_to = 1,
+        .seed = 42,
+        .rng_pad = 1,
+        .mlm_probability = 0.15,
+        .mask_replace_prob = 0.8,
+        .random_replace_prob = 0.1,
+        .dp_size = 1,
+        .dp_rank = TRP_UNSET,
+        .batches_per_step = 1,
+        .vocab = TRP_NO_VOCAB,
+    };
+}
+
+static int settle_fixed(trp_pack_options *o, int64_t multiple, trp_error *err)
+{
+    if (o->max_length == TRP_UNSET)
+        return trp_misuse(err, "--layout fixed needs --max-length, the width of its rows");
+    if (o->max_length % multiple)
+        return trp_misuse(err,
+                          "--layout fixed pads nothing, so --max-length %" PRId64 " must itself "
+                          "be a multiple of %" PRId64,
+                          o->max_length, multiple);
+    if (o->strategy == TRP_BEST_FIT || o->stride != TRP_UNSET)
+        return trp_misuse(err, "--layout fixed joins the documents in order, so it takes neither "
+                               "--strategy best-fit nor --stride");
+    return 0;
+}
+
+static int settle_lengths(trp_pack_options *o, trp_error *err)
+{
+    if (o->max_tokens == TRP_UNSET && o->batch_size == TRP_UNSET)
+        return trp_misuse(err, "give --max-tokens or --batch-size");
+    int64_t multiple = trp_lcm(o->pad_to_multiple_of, o->pad_sequences_to);
+    int64_t given = o->max_tokens == TRP_UNSET ? TRP_MAX_BATCH : o->max_tokens;
+    int64_t budget = given - given % multiple;
+    if (!budget)
+        return trp_misuse(err,
+                          "--max-tokens %" PRId64 " is less than the padding multiple, %" PRId64,
+                          given, multiple);
+    bool flows = o->strategy == TRP_FILL && o->layout != TRP_FIXED;
+    if (o->max_length > budget && !flows)
+        return trp_misuse(err,
+                          "--max-length %" PRId64 " is more than the %" PRId64 " tokens that "
+                          "--max-tokens leaves a batch%s",
+                          o->max_length, budget,
+                          budget < given ? ", once rounded down to the padding multiple" : "");
+    if (o->max_tokens != TRP_UNSET) {
+        o->max_tokens = budget;
+        if (o->max_length == TRP_UNSET && !flows)
+            o->max_length = budget;
+    }
+    if (o->layout == TRP_FIXED)
+        return settle_fixed(o, multiple, err);
+    if (o->stride != TRP_UNSET && o->stride > o->max_length)
+        return trp_misuse(err, "--stride needs a --max-length of at least as much");
+    if (o->stride != TRP_UNSET && o->overlong != TRP_UNSET && o->overlong != TRP_SPLIT)
+        return trp_misuse(err, "--stride goes with --overlong split");
+    return 0;
+}
+
+static int settle_keep(trp_pack_options *o, trp_error *err)
+{
+    static const char *const written[] = {"shift_labels",
+                                          "position_ids",
+                                          "seq_idx",
+                                          "doc_ids",
+                                          "max_length_q",
+                                          "max_length_k",
+                                          "offsets",
+                                          "pad_between_seqs",
+                                          "bytes",
+                                          "doc_id",
+                                          "meta",
+                                          "__metadata__",
+                                          NULL};
+    for (size_t i = 0; i < o->keep.count; i++) {
+        const char *name = o->keep.at[i];
+        int known = trp_choice(trp_field_names, name);
+        if (trp_choice(written, name) >= 0 || !strncmp(name, "cu_seq_lens", 11) ||
+            known == TRP_INPUT_IDS || known == TRP_LABELS || known == TRP_ATTENTION_MASK)
+            return trp_misuse(err, "--keep %s: that name has a meaning of its own in a batch",
+                              name);
+    }
+    return 0;
+}
+
+int trp_pack_settle(trp_pack_options *o, trp_error *err)
+{
+    if (o->dp_rank == TRP_UNSET && o->dp_size > 1)
+        return trp_misuse(err, "--dp-size needs --dp-rank");
+    o->dp_rank = TRP_MAX(o->dp_rank, 0);
+    if (o->dp_rank >= o->dp_size)
+        return trp_misuse(err, "--dp-rank %" PRId64 " must be below --dp-size %" PRId64, o->dp_rank,
+                          o->dp_size);
+    if (o->objective == TRP_MLM && o->shift_labels)
+        return trp_misuse(err, "--shift-labels is for --objective causal");
+    if (o->mask_replace_prob + o->random_replace_prob > 1 + 1e-9)
+        return trp_misuse(err,
+                          "--mask-replace-prob %g and --random-replace-prob %g add up to more "
+                          "than 1",
+                          o->mask_replace_prob, o->random_replace_prob);
+    return settle_lengths(o, err) < 0 ? -1 : settle_keep(o, err);
+}

@@ -1,0 +1,209 @@
+#include "batch/pack.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/notice.h"
+#include "batch/group.h"
+#include "batch/mask.h"
+
+struct trp_packer {
+    const trp_pack_options *options;
+    trp_grouper grouper;
+    int64_t documents, empty, split, truncated, dropped;
+    trp_meta meta; /* of the last documents, and what follows from it: */
+    trp_vocab vocab;
+    trp_arena meta_arena, columns_arena;
+};
+
+trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_taker *take, void *context)
+{
+    trp_packer *packer = trp_alloc(1, sizeof *packer);
+    packer->options = options;
+    packer->grouper.queue = (trp_queue){.options = options, .take = take, .context = context};
+    packer->grouper.budget = trp_pack_budget(options);
+    return packer;
+}
+
+/* A batch has one dataset and one vocabulary, so a change of either ends the open one. */
+static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
+{
+    if (packer->documents && trp_meta_equal(&packer->meta, meta))
+        return 0;
+    trp_arena arena = {0};
+    trp_vocab vocab = packer->options->vocab;
+    int rc = trp_vocab_complete(&vocab, meta, &arena, err);
+    if (rc == 0 && packer->options->objective == TRP_MLM)
+        rc = trp_mask_check(packer->options, &vocab, err);
+    if (rc == 0 && trp_queue_ungrouped(&packer->grouper.queue) &&
+        !trp_vocab_equal(&vocab, &packer->vocab)) {
+        trp_notice_once("a batch ends wherever the documents' meta changes its dataset or special "
+                        "tokens; --dataset and the like override that meta");
+        trp_grouper_flush(&packer->grouper, false);
+    }
+    packer->meta = trp_meta_copy(meta, &arena);
+    packer->vocab = vocab;
+    trp_arena_free(&packer->meta_arena);
+    packer->meta_arena = arena;
+    return rc;
+}
+
+static int find_columns(trp_packer *packer, const trp_record *docs, const trp_columns **found,
+                        trp_error *err)
+{
+    trp_strings keep = packer->options->keep;
+    size_t fields = TRP_KNOWN_FIELDS + keep.count;
+    trp_arena_reset(&packer->columns_arena);
+    trp_columns *from =
+        trp_arena_zeroed(&packer->columns_arena, 1, sizeof *from + fields * sizeof *from->columns);
+    from->vocab = packer->vocab;
+    for (size_t f = 0; f < fields; f++) {
+        const char *name =
+            f < TRP_KNOWN_FIELDS ? trp_field_names[f] : keep.at[f - TRP_KNOWN_FIELDS];
+        const trp_tensor *field = trp_record_find(docs, name);
+        if (field)
+            from->columns[f] = (struct trp_column){field->data, field->dtype};
+        else if (f >= TRP_KNOWN_FIELDS && docs->tensors[0].shape[0])
+            return trp_fail(err, "--keep %s: the document has no such field", name);
+    }
+    *found = from;
+    return 0;
+}
+
+static int overlong_policy(const trp_pack_options *o, const trp_columns *from)
+{
+    if (o->overlong != TRP_UNSET)
+        return o->overlong;
+    for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS && o->layout != TRP_FIXED; field++)
+        if (from->columns[field].data)
+            return TRP_REFUSE;
+    return TRP_SPLIT;
+}
+
+static bool is_special(const trp_columns *from, int64_t token)
+{
+    const uint8_t *marks = from->columns[TRP_SPECIAL_TOKENS_MASK].data;
+    const int32_t *ids = from->columns[TRP_INPUT_IDS].data;
+    return (marks && marks[token]) || trp_vocab_is_special(&from->vocab, ids[token]);
+}
+
+/* piece has all but its length and last token. Returns -2 if the document itself is at fault. */
+static int add_document(trp_packer *packer, trp_piece piece, int64_t length, trp_error *err)
+{
+    const trp_pack_options *o = packer->options;
+    trp_tally *tally = &packer->grouper.queue.tally;
+    bool flows = o->strategy == TRP_FILL && o->layout != TRP_FIXED;
+    int64_t limit = o->max_length != TRP_UNSET ? o->max_length
+                    : flows                    ? INT32_MAX
+                                               : packer->grouper.budget;
+    int policy = length > limit ? overlong_policy(o, piece.from) : TRP_SPLIT;
+    tally->tokens_in += length;
+    if (policy == TRP_REFUSE) {
+        trp_error_set(err, TRP_BAD_DATA,
+                      "the document has %" PRId64 " tokens, more than the %" PRId64
+                      " of a sequence%s; raise --max-length, or say --overlong truncate, drop or "
+                      "split",
+                      length, limit,
+                      o->overlong == TRP_UNSET ? ", and splitting it would part its labels from "
+                                                 "their prompt"
+                                               : "");
+        return -2;
+    }
+    if (policy == TRP_DROP) {
+        packer->dropped++;
+        tally->tokens_dropped += length;
+        return 0;
+    }
+    if (policy == TRP_TRUNCATE) {
+        packer->truncated++;
+        tally->tokens_dropped += length - limit;
+        piece.length = (int32_t)limit;
+        piece.truncated = true;
+        bool closes = limit > 1 && is_special(piece.from, piece.at + length - 1);
+        piece.last = piece.at + (closes ? length : limit) - 1;
+        return trp_grouper_add(&packer->grouper, piece, err);
+    }
+    packer->split += length > limit && o->layout != TRP_FIXED;
+    for (int64_t stride = o->stride == TRP_UNSET ? limit : o->stride;; piece.position += stride) {
+        piece.length = (int32_t)TRP_MIN(limit, length - piece.position);
+        piece.last = piece.at + piece.length - 1;
+        tally->tokens_repeated += piece.overlap;
+        if (trp_grouper_add(&packer->grouper, piece, err) < 0)
+            return -1;
+        if (piece.position + piece.length == length)
+            return 0;
+        piece.at += stride;
+        piece.overlap = (int32_t)(limit - stride);
+        piece.bytes = TRP_MIN(piece.bytes, 0);
+    }
+}
+
+int trp_packer_add(trp_packer *packer, const trp_record *record, size_t *culprit, trp_error *err)
+{
+    const trp_index *docs = &record->docs;
+    const trp_columns *from;
+    *culprit = 0;
+    if (!docs->count)
+        return 0;
+    if (follow_meta(packer, &record->meta, err) < 0 || find_columns(packer, record, &from, err) < 0)
+        return -1;
+    for (size_t d = 0; d < docs->count; d++, packer->documents++) {
+        int64_t length = docs->offsets[d + 1] - docs->offsets[d];
+        trp_piece piece = {.from = from,
+                           .at = docs->offsets[d],
+                           .place = packer->documents,
+                           .doc_id = docs->doc_id ? docs->doc_id[d] : packer->documents,
+                           .bytes = docs->bytes ? docs->bytes[d] : TRP_UNSET};
+        int rc = length ? add_document(packer, piece, length, err) : 0;
+        packer->empty += !length;
+        *culprit = rc == -2 ? d : SIZE_MAX;
+        if (rc < 0)
+            return -1;
+    }
+    if (trp_queue_deal(&packer->grouper.queue, err) < 0)
+        return -1;
+    trp_queue_hold(&packer->grouper.queue);
+    return 0;
+}
+
+static void give_notice(const trp_packer *p)
+{
+    const trp_queue *queue = &p->grouper.queue;
+    int64_t cut = queue->tally.tokens_dropped - queue->dropped_at_end,
+            limit = p->options->max_length;
+    if (p->split)
+        trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " split",
+                   limit == TRP_UNSET ? p->grouper.budget : limit, p->split);
+    if (p->truncated || p->dropped)
+        trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " %s, losing %" PRId64
+                   " of %" PRId64 " tokens",
+                   limit, p->truncated + p->dropped, p->dropped ? "dropped" : "truncated", cut,
+                   queue->tally.tokens_in);
+    if (p->grouper.fill_cuts)
+        trp_notice("cuts in sequences, to fill %s: %" PRId64,
+                   p->options->layout == TRP_FIXED ? "rows" : "batches", p->grouper.fill_cuts);
+    if (queue->dropped_at_end)
+        trp_notice("tokens dropped by --drop-last: %" PRId64, queue->dropped_at_end);
+    if (p->empty)
+        trp_notice("empty documents skipped: %" PRId64, p->empty);
+}
+
+int trp_packer_finish(trp_packer *packer, trp_tally *tally, trp_error *err)
+{
+    trp_grouper_flush(&packer->grouper, true);
+    if (trp_queue_finish(&packer->grouper.queue, err) < 0)
+        return -1;
+    give_notice(packer);
+    *tally = packer->grouper.queue.tally;
+    return 0;
+}
+
+void trp_packer_free(trp_packer *packer)
+{
+    if (!packer)
+        return;
+    trp_queue_free(&packer->grouper.queue);
+    trp_arena_free(&packer->meta_arena);
+    trp_arena_free(&packer->columns_arena);
+    free(packer);
+}

@@ -1,0 +1,82 @@
+/* Documents to batches, in two steps. The packer plans batches from the documents' lengths: it
+ * cuts, groups and deals. trp_collate then builds a planned batch, on any thread. */
+#pragma once
+
+#include "batch/layout.h"
+#include "batch/tally.h"
+#include "record/documents.h"
+#include "record/vocab.h"
+
+typedef enum { TRP_THD, TRP_PADDED, TRP_FIXED } trp_layout_kind;
+typedef enum { TRP_GREEDY, TRP_FILL, TRP_BEST_FIT } trp_strategy;
+typedef enum { TRP_SPLIT, TRP_TRUNCATE, TRP_DROP, TRP_REFUSE } trp_overlong;
+typedef enum { TRP_COUNTER, TRP_TORCH } trp_rng;
+
+/* The flags of pack-collate(1). */
+typedef struct {
+    int layout, strategy, overlong, objective, rng;
+    int64_t max_tokens, batch_size, max_length, stride, buffer_tokens;
+    int64_t pad_to_multiple_of, pad_sequences_to;
+    int64_t seed, rng_pad;
+    double mlm_probability, mask_replace_prob, random_replace_prob;
+    int64_t dp_size, dp_rank, batches_per_step, skip_steps;
+    int int32; /* ids leave as I32, not I64 */
+    bool drop_last, shift_labels, attention_mask, seq_idx, doc_ids, no_position_ids;
+    trp_vocab vocab; /* what it lacks comes from the documents' meta */
+    trp_strings keep;
+} trp_pack_options;
+
+trp_pack_options trp_pack_defaults(void);
+/* Checks the options and rounds the budget. The packer takes only settled options. */
+TRP_CHECKED int trp_pack_settle(trp_pack_options *options, trp_error *err);
+
+/* The per-token fields of some documents: by trp_field, then the kept ones. */
+typedef struct {
+    trp_vocab vocab;
+    struct trp_column {
+        const void *data; /* NULL if they lack the field */
+        trp_dtype dtype;
+    } columns[];
+} trp_columns;
+
+/* A stretch of one document. */
+typedef struct {
+    const trp_columns *from;
+    int64_t at, last; /* its first and last token there; a truncated piece jumps to its last */
+    int64_t place;    /* of the document in the input, from 0 */
+    int64_t position; /* of its first token in the document */
+    int64_t doc_id;
+    int64_t bytes; /* of the document's text in its first piece, then 0; or TRP_UNSET */
+    int32_t length;
+    int32_t overlap; /* its first tokens, which an earlier piece holds too */
+    bool truncated;
+} trp_piece;
+
+/* Copies one field of the piece to `to`, as dtype. */
+void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dtype);
+
+typedef struct {
+    const trp_piece *pieces;
+    size_t count;
+    int64_t step;
+    bool repeated;
+    int64_t draws, step_draws; /* --rng torch: numbers drawn before this batch, and its step */
+} trp_plan;
+
+/* Receives this rank's batches, in order; they last until it returns. */
+typedef int trp_plan_taker(void *context, const trp_plan *plans, size_t count, trp_error *err);
+
+typedef struct trp_packer trp_packer;
+
+/* options is borrowed. */
+trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_taker *take, void *context);
+
+/* Hands on every batch that the documents complete, and copies what it must keep of them. If it
+ * fails on a document, *culprit is that one; else SIZE_MAX. */
+TRP_CHECKED int trp_packer_add(trp_packer *packer, const trp_record *docs, size_t *culprit,
+                               trp_error *err);
+
+/* Hands on the rest, and gives notice of what was cut or dropped. Sets all of the tally but padding
+ * and loss_tokens, which show only when batches are built. */
+TRP_CHECKED int trp_packer_finish(trp_packer *packer, trp_tally *tally, trp_error *err);
+void trp_packer_free(trp_packer *packer);

@@ -1,0 +1,219 @@
+#include "batch/schedule.h"
+
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "batch/labels.h"
+
+int trp_schedule_check(const trp_schedule *s, trp_error *err)
+{
+    if (s->truncate && s->min_length < s->keep_multiple_of)
+        return trp_misuse(err,
+                          "--min-length %" PRId64 " is below --keep-multiple-of %" PRId64
+                          ", so the first lengths would be 0",
+                          s->min_length, s->keep_multiple_of);
+    if (s->max_length == TRP_UNSET)
+        return 0;
+    if (s->max_length <= s->min_length)
+        return trp_misuse(err,
+                          "the full length, %" PRId64 " (--max-length), must be above "
+                          "--min-length %" PRId64,
+                          s->max_length, s->min_length);
+    int64_t ratio = s->max_length / s->min_length;
+    if (!s->truncate && (s->max_length % s->min_length || (ratio & (ratio - 1))))
+        return trp_misuse(err,
+                          "the full length, %" PRId64
+                          " (--max-length), is not --min-length %" PRId64
+                          " times a power of two, so it cannot be split; change either, or "
+                          "use --truncate",
+                          s->max_length, s->min_length);
+    return 0;
+}
+
+int64_t trp_schedule_length(const trp_schedule *s, int64_t step)
+{
+    if (step > s->warmup_steps)
+        return s->max_length;
+    int64_t x = s->min_length + (s->max_length - s->min_length) * step / s->warmup_steps;
+    if (s->truncate)
+        return x - x % s->keep_multiple_of;
+    int64_t length = s->min_length;
+    while (2 * length <= x)
+        length *= 2;
+    return length;
+}
+
+int64_t trp_schedule_next_change(const trp_schedule *s, int64_t step)
+{
+    int64_t length = trp_schedule_length(s, step), low = step, high = s->warmup_steps + 1;
+    if (length == s->max_length)
+        return TRP_UNSET;
+    while (high - low > 1) {
+        int64_t middle = (low + high) / 2;
+        *(trp_schedule_length(s, middle) == length ? &low : &high) = middle;
+    }
+    return high;
+}
+
+/* The old sequences in pieces of at most length, or only the first piece of each. */
+static trp_layout cut_layout(const trp_layout *old, int64_t length, bool truncate, trp_arena *arena)
+{
+    trp_layout layout = *old;
+    layout.sequences = NULL;
+    layout.count = 0;
+    for (size_t i = 0, count = trp_layout_before_filler(old); i < count; i++) {
+        const trp_sequence *s = &old->sequences[i];
+        int64_t at = 0;
+        do {
+            trp_sequence piece = {.from = s->from + at, .parent = i};
+            piece.length = piece.span = piece.copied = TRP_MIN(length, s->length - at);
+            /* A sequence's last piece keeps the padding that it has use for. */
+            if (old->packed && at + piece.length == s->length) {
+                piece.span =
+                    at || old->pad_each > 1 ? trp_round_up(piece.length, old->pad_each) : s->span;
+                piece.copied = TRP_MIN(piece.span, s->span - at);
+            }
+            trp_layout_add(&layout, piece, arena);
+            at += length;
+        } while (at < s->length && !truncate);
+    }
+    trp_layout_pad(&layout, arena);
+    return layout;
+}
+
+static void set_no_loss(trp_tensor *labels, int64_t cell)
+{
+    if (labels)
+        trp_fill((char *)labels->data + (size_t)cell * trp_dtype_size(labels->dtype), labels->dtype,
+                 TRP_NO_LOSS, 0, 1);
+}
+
+/* Counts from 0, up to a place where the old positions restart by themselves. */
+static void restart_positions(trp_tensor *positions, int64_t cell, int64_t span)
+{
+    size_t size = trp_dtype_size(positions->dtype), n = 0;
+    char *at = (char *)positions->data + (size_t)cell * size;
+    int64_t old[256];
+    for (size_t i = TRP_COUNT(old); i == TRP_COUNT(old); n += i) {
+        size_t m = TRP_MIN(TRP_COUNT(old), (size_t)span - n);
+        trp_convert(old, TRP_I64, at + n * size, positions->dtype, m);
+        for (i = 0; i < m && old[i] != 0;)
+            i++;
+    }
+    trp_fill(at, positions->dtype, 0, 1, n);
+}
+
+/* Makes each piece a sequence of its own, in a batch that trp_layout_apply has just made. */
+static void mend_cuts(const trp_layout *layout, const trp_layout *old, bool causal,
+                      trp_record *batch)
+{
+    trp_tensor *positions = trp_record_find(batch, "position_ids");
+    trp_tensor *labels = causal ? trp_record_find(batch, "labels") : NULL;
+    trp_tensor *shifted = trp_record_find(batch, "shift_labels");
+    int64_t cell = 0;
+    for (const trp_sequence *s = layout->sequences; s < layout->sequences + layout->count;
+         cell += s++->span) {
+        if (!s->copied)
+            continue;
+        const trp_sequence *parent = &old->sequences[s->parent];
+        set_no_loss(labels, cell);
+        if (positions && s->from > parent->from)
+            restart_positions(positions, cell, s->span);
+        if (s->from + s->length < parent->from + parent->length)
+            set_no_loss(shifted, cell + s->length - 1);
+    }
+}
+
+static int64_t count_tokens(const trp_layout *layout, const trp_record *batch, trp_arena *arena)
+{
+    trp_tensor real = trp_layout_real(layout, batch, arena);
+    return trp_count_other_than(&real, 0);
+}
+
+static int cut(const trp_record *batch, trp_layout *layout, int64_t length, bool truncate,
+               trp_record *out, trp_arena *arena, trp_error *err)
+{
+    int objective = TRP_UNSET;
+    trp_layout pieces = cut_layout(layout, length, truncate, arena);
+    if (trp_objective_read(&batch->meta, &objective, err) < 0 ||
+        trp_layout_apply(&pieces, layout, batch, out, arena, err) < 0)
+        return -1;
+    mend_cuts(&pieces, layout, objective == TRP_CAUSAL, out);
+    if (trp_meta_get(&out->meta, "loss_tokens"))
+        trp_meta_set_int(&out->meta, "loss_tokens", trp_batch_loss_tokens(out), arena);
+    if (trp_meta_get(&out->meta, "bytes"))
+        trp_meta_set(&out->meta, "partly_scored", "true", arena);
+    return trp_layout_of_batch(layout, out, arena, err);
+}
+
+/* The schedule with the full length of this batch. */
+static int schedule_for(trp_scheduler *scheduler, const trp_record *batch, const trp_layout *layout,
+                        trp_schedule *schedule, trp_error *err)
+{
+    *schedule = scheduler->schedule;
+    if (schedule->max_length != TRP_UNSET)
+        return 0;
+    if (!layout->packed)
+        schedule->max_length = trp_layout_longest(layout);
+    else if (trp_meta_int(&batch->meta, "max_length", 1, INT32_MAX, &schedule->max_length, err) < 0)
+        return trp_fail_at(err, "meta");
+    if (schedule->max_length == TRP_UNSET)
+        return trp_misuse(err, "the batch has no meta.max_length; give --max-length");
+    if (scheduler->max_length && scheduler->max_length != schedule->max_length)
+        trp_notice_once("the full length changes from %" PRId64 " to %" PRId64 ", and the schedule "
+                        "with it; --max-length fixes it",
+                        scheduler->max_length, schedule->max_length);
+    scheduler->max_length = schedule->max_length;
+    return trp_schedule_check(schedule, err);
+}
+
+static bool holds_longer(const trp_layout *layout, int64_t length)
+{
+    for (size_t s = 0, count = trp_layout_before_filler(layout); s < count; s++)
+        if (layout->sequences[s].length > length)
+            return true;
+    return false;
+}
+
+int trp_scheduler_cut(trp_scheduler *scheduler, const trp_record *batch, trp_record *out,
+                      trp_arena *arena, trp_error *err)
+{
+    trp_layout layout;
+    trp_schedule schedule;
+    if (trp_layout_of_batch(&layout, batch, arena, err) < 0 ||
+        schedule_for(scheduler, batch, &layout, &schedule, err) < 0)
+        return -1;
+    int64_t step = TRP_UNSET;
+    if (trp_meta_int(&batch->meta, "step", 0, INT64_MAX, &step, err) < 0)
+        return trp_fail_at(err, "meta");
+    if (step == TRP_UNSET)
+        step = schedule.start_step + scheduler->counted++;
+    int64_t length = trp_schedule_length(&schedule, step);
+    if (length != scheduler->length)
+        trp_notice("step %" PRId64 ": sequence length %" PRId64, step, length);
+    scheduler->length = length;
+
+    int64_t before = count_tokens(&layout, batch, arena), after = before;
+    if (step <= schedule.warmup_steps && holds_longer(&layout, length)) {
+        if (cut(batch, &layout, length, schedule.truncate, out, arena, err) < 0)
+            return -1;
+        after = count_tokens(&layout, out, arena);
+    } else {
+        *out = trp_record_view(batch, arena);
+    }
+    if (after < before)
+        trp_meta_set(&out->meta, "bytes", NULL, arena);
+    trp_meta_set_int(&out->meta, "step", step, arena);
+    trp_meta_set_int(&out->meta, "seq_len", length, arena);
+    trp_meta_set_int(&out->meta, "split_factor",
+                     schedule.truncate ? 1 : schedule.max_length / length, arena);
+
+    trp_tally *tally = &scheduler->tally;
+    tally->tokens_in += before;
+    tally->tokens_out += after;
+    tally->tokens_dropped += before - after;
+    tally->padding += trp_layout_cells(&layout) - after;
+    tally->loss_tokens += trp_batch_loss_tokens(out);
+    tally->batches++;
+    return 0;
+}

@@ -1,0 +1,92 @@
+#include "corpus/reader.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "io/jsonl.h"
+#include "io/stream.h"
+
+struct trp_reader {
+    trp_strings paths;
+    size_t opened;
+    trp_read_options options;
+    trp_source source;
+    trp_stream stream;
+    trp_jsonl *jsonl;
+    trp_index docs; /* of the last record */
+    int64_t line;
+    trp_arena arena;
+};
+
+int trp_inputs_check(trp_strings paths, trp_error *err)
+{
+    for (size_t i = 0; i < paths.count; i++)
+        if (!trp_same(paths.at[i], "-") && access(paths.at[i], F_OK) < 0)
+            return trp_fail(err, "%s: %s", paths.at[i], strerror(errno));
+    return 0;
+}
+
+trp_reader *trp_reader_new(trp_strings paths, trp_read_options options)
+{
+    trp_reader *reader = trp_alloc(1, sizeof *reader);
+    reader->paths = paths;
+    reader->options = options;
+    reader->jsonl = trp_jsonl_new(&reader->options);
+    return reader;
+}
+
+int trp_reader_blame(const trp_reader *reader, size_t document, trp_error *err)
+{
+    const char *name = reader->source.name;
+    if (!name)
+        return -1;
+    if (!reader->source.is_frames)
+        return trp_fail_at(err, "%s: line %" PRId64, name,
+                           reader->docs.line ? reader->docs.line[document] : reader->line);
+    if (reader->docs.offsets)
+        trp_error_prefix(err, "document %zu", document);
+    return trp_fail_at(err, "%s: frame %" PRId64, name, reader->stream.read - 1);
+}
+
+static int check_kind(trp_reader *reader, const trp_record *record, trp_error *err)
+{
+    reader->docs = record->docs;
+    if (reader->options.kind == TRP_DOCUMENTS && !trp_record_holds_documents(record))
+        trp_error_set(err, TRP_BAD_DATA, "this holds batches or other tensors, not documents");
+    else if (reader->options.kind == TRP_TENSORS && trp_record_holds_documents(record))
+        trp_error_set(err, TRP_BAD_DATA, "these are documents; pack-collate makes batches of them");
+    else
+        return 1;
+    return trp_reader_blame(reader, 0, err);
+}
+
+int trp_reader_next(trp_reader *reader, trp_record *record, trp_error *err)
+{
+    for (trp_source *source = &reader->source;; trp_source_close(source)) {
+        if (!source->name) {
+            if (reader->opened == reader->paths.count)
+                return 0;
+            reader->stream = (trp_stream){0};
+            trp_jsonl_restart(reader->jsonl);
+            if (trp_source_open(source, reader->paths.at[reader->opened++], err) < 0)
+                return trp_fail_at(err, "%s", source->name);
+        }
+        int rc = source->is_frames
+                     ? trp_stream_next(&reader->stream, source, record, &reader->arena, err)
+                     : trp_jsonl_next(reader->jsonl, source, record, &reader->line, err);
+        if (rc != 0)
+            return rc < 0 ? trp_fail_at(err, "%s", source->name) : check_kind(reader, record, err);
+    }
+}
+
+void trp_reader_free(trp_reader *reader)
+{
+    if (!reader)
+        return;
+    trp_source_close(&reader->source);
+    trp_jsonl_free(reader->jsonl);
+    trp_arena_free(&reader->arena);
+    free(reader);
+}

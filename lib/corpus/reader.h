@@ -1,0 +1,22 @@
+/* Reads the records of any input: tensor streams, safetensors files and JSON lines. */
+#pragma once
+
+#include "io/line.h"
+
+typedef struct trp_reader trp_reader;
+
+/* Fails if one of the files is not there, so that a typing error shows before hours of work. */
+TRP_CHECKED int trp_inputs_check(trp_strings paths, trp_error *err);
+
+/* The files read as one input; each is opened in its turn. paths and what options points to are
+ * borrowed. */
+trp_reader *trp_reader_new(trp_strings paths, trp_read_options options);
+
+/* Returns 1 and a record of the wanted kind, which lasts until the next call, or 0 at the end. */
+TRP_CHECKED int trp_reader_next(trp_reader *reader, trp_record *record, trp_error *err);
+
+/* Puts the place of the last record, or of this document in it, before err's message. Returns -1.
+ */
+int trp_reader_blame(const trp_reader *reader, size_t document, trp_error *err);
+
+void trp_reader_free(trp_reader *reader);

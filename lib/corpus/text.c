@@ -1,0 +1,267 @@
+#include "corpus/text.h"
+
+#include <inttypes.h>
+
+#include "base/json.h"
+#include "base/utf8.h"
+#include "base/util.h"
+
+const char *const trp_text_format_names[] = {"jsonl", "fasta", "fastq", "text", NULL};
+
+enum { ROUND_BYTES = 2 << 20, ROUND_ENTRIES = 1 << 16 };
+
+/* Walks the lines of the window. */
+typedef struct {
+    trp_source *source;
+    bool wait, starved; /* starved: stopped at a line that has not all arrived */
+    size_t start, stop; /* of the current line, less a byte-order mark */
+    int64_t line;
+} walk;
+
+/* Returns 1, or 0 at the end of the input or when starved. */
+static int next_line(walk *w, trp_error *err)
+{
+    size_t stop;
+    int rc = trp_source_line(w->source, w->stop, w->wait, &stop, err);
+    w->starved = rc == 0 && !w->source->ended;
+    w->line += rc != 0;
+    if (rc <= 0)
+        return rc;
+    const char *data = w->source->data;
+    w->start = (size_t)(trp_utf8_skip_mark(data + w->stop, data + stop) - data);
+    w->stop = stop;
+    return 1;
+}
+
+/* The first byte of the line that is not white space, or -1. */
+static int lead(const walk *w)
+{
+    return trp_json_peek(&(trp_json){w->source->data + w->start, w->source->data + w->stop, NULL});
+}
+
+static size_t letters(const walk *w)
+{
+    size_t n = 0;
+    for (size_t i = w->start; i < w->stop; i++)
+        n += (uint8_t)w->source->data[i] > ' ';
+    return n;
+}
+
+static int next_filled_line(walk *w, trp_error *err)
+{
+    int rc;
+    while ((rc = next_line(w, err)) > 0 && lead(w) < 0)
+        ;
+    return rc;
+}
+
+/* A file whose lines end in CR alone would pass for one long header, or one long line. */
+static int check_line_ends(const walk *w, trp_error *err)
+{
+    const char *end = w->source->data + w->stop;
+    const char *cr = memchr(w->source->data + w->start, '\r', w->stop - w->start);
+    if (cr && end[-1] != '\n' && trp_json_peek(&(trp_json){cr, end, NULL}) >= 0)
+        return trp_fail(err, "lines end in CR alone; convert them with tr '\\r' '\\n'");
+    return 0;
+}
+
+static int check_size(const walk *w, const trp_text_entry *entry, trp_error *err)
+{
+    if (w->stop - entry->start > trp_max.line)
+        return trp_fail(err,
+                        "the document is longer than the limit of %zu bytes, which "
+                        "TRAINPIPE_MAX_RECORD raises",
+                        trp_max.line);
+    return 0;
+}
+
+/* Each of these walks over one entry and sets its span to the part that holds the text. They return
+ * 1 if they have found one, but an entry found by a starved walk is not whole. */
+
+static int find_line(walk *w, trp_text_entry *entry, trp_error *err)
+{
+    int rc = next_filled_line(w, err);
+    *entry = (trp_text_entry){w->start, w->stop, w->line};
+    return rc > 0 && check_line_ends(w, err) < 0 ? -1 : rc;
+}
+
+static int find_plain(walk *w, trp_text_entry *entry, trp_error *err)
+{
+    int rc = next_line(w, err);
+    if (rc <= 0)
+        return rc;
+    *entry = (trp_text_entry){w->start, w->stop, w->line};
+    while ((rc = next_line(w, err)) > 0 && (rc = check_size(w, entry, err)) == 0)
+        entry->stop = w->stop;
+    return rc < 0 ? -1 : 1;
+}
+
+static int find_fasta(walk *w, trp_text_entry *entry, trp_error *err)
+{
+    int rc;
+    while ((rc = find_line(w, entry, err)) > 0 && lead(w) == ';')
+        ;
+    if (rc <= 0)
+        return rc;
+    if (lead(w) != '>')
+        return trp_fail(err, "expected a FASTA header, which begins with '>'");
+    entry->start = w->stop;
+    for (walk before = *w; (rc = next_line(w, err)) > 0; before = *w) {
+        if (lead(w) == '>') {
+            *w = before;
+            break;
+        }
+        if (check_size(w, entry, err) < 0)
+            return -1;
+        if (lead(w) != ';' && memchr(w->source->data + w->start, '>', w->stop - w->start))
+            return trp_fail(err, "'>' inside a sequence; were files joined without a newline?");
+    }
+    entry->stop = w->stop;
+    return rc < 0 ? -1 : 1;
+}
+
+/* A line of qualities may begin with '@' or '+', so only their count says where they end. */
+static int find_fastq(walk *w, trp_text_entry *entry, trp_error *err)
+{
+    int rc = find_line(w, entry, err);
+    if (rc <= 0)
+        return rc;
+    if (lead(w) != '@')
+        return trp_fail(err, "expected a FASTQ header, which begins with '@'");
+    size_t bases = 0, qualities = 0;
+    entry->start = w->stop;
+    while ((rc = next_line(w, err)) > 0 && lead(w) != '+' && lead(w) != '@') {
+        if (check_size(w, entry, err) < 0)
+            return -1;
+        bases += letters(w);
+        entry->stop = w->stop;
+    }
+    bool has_plus = rc > 0 && lead(w) == '+';
+    while (has_plus && qualities < bases && (rc = next_line(w, err)) > 0)
+        qualities += letters(w);
+    if (rc < 0 || w->starved)
+        return rc;
+    if (!has_plus)
+        return trp_fail(err, "a FASTQ record lacks its '+' line; --format text or --lines reads "
+                             "plain text");
+    if (qualities != bases)
+        return trp_fail(err, "a FASTQ record has %zu bases but %zu qualities", bases, qualities);
+    return 1;
+}
+
+static int guess_format(trp_text_file *file, trp_error *err)
+{
+    walk w = {&file->source, .wait = true};
+    int rc, first = -1;
+    while ((rc = next_filled_line(&w, err)) > 0 && lead(&w) == ';')
+        first = ';';
+    if (rc > 0 && (first != ';' || lead(&w) == '>'))
+        first = lead(&w);
+    file->format = first == '>' ? TRP_FASTA : first == '@' ? TRP_FASTQ : TRP_PLAIN;
+    if (first == '{' || first < 0)
+        file->format = TRP_JSONL;
+    trp_json json = trp_json_over(file->source.data + w.start, w.stop - w.start);
+    if (first == '[' && trp_json_eat(&json, '[') &&
+        (trp_json_peek(&json) == '{' || trp_json_peek(&json) < 0))
+        return trp_fail(err, "this looks like one JSON array; jq -c '.[]' makes JSON lines of it, "
+                             "and --format text reads it as it is");
+    return rc;
+}
+
+int trp_text_open(trp_text_file *file, const char *path, trp_error *err)
+{
+    int rc = trp_source_open(&file->source, path, err);
+    if (rc == 0 && file->source.is_frames)
+        rc = trp_fail(err, "this is a tensor stream, not text");
+    if (rc == 0 && file->format == TRP_UNSET)
+        rc = guess_format(file, err);
+    return rc < 0 ? trp_fail_at(err, "%s", file->source.name) : 0;
+}
+
+int trp_text_next(trp_text_file *file, const trp_text_entry **entries, size_t *count,
+                  trp_error *err)
+{
+    static int (*const finders[])(walk *, trp_text_entry *, trp_error *) = {
+        find_line, find_fasta, find_fastq, find_plain, find_line};
+    trp_source_skip(&file->source, file->walked);
+    walk w = {&file->source, .wait = true, .line = file->lines};
+    file->walked = file->entries.size = *count = 0;
+    for (; w.stop < ROUND_BYTES && *count < ROUND_ENTRIES; ++*count, w.wait = false) {
+        trp_text_entry entry;
+        int rc = finders[file->format](&w, &entry, err);
+        /* After good entries a fault waits for the next call, which meets it again. */
+        if (rc < 0 && !*count)
+            return trp_text_blame(file, &(trp_text_entry){.line = w.line}, err);
+        if (rc <= 0 || w.starved)
+            break;
+        trp_buf_add(&file->entries, &entry, sizeof entry);
+        file->walked = w.stop;
+        file->lines = w.line;
+    }
+    *entries = TRP_ITEMS(file->entries, trp_text_entry);
+    return *count > 0;
+}
+
+static int extract_json(const char *p, size_t size, const char *field, trp_buf *text, trp_buf *key,
+                        trp_error *err)
+{
+    trp_json json = trp_json_over(p, size);
+    bool found = false, good = true;
+    for (size_t i = 0; good && trp_json_member(&json, i, key); i++) {
+        bool wanted = trp_same(key->data, field);
+        if (wanted && (found || trp_json_peek(&json) != '"'))
+            return trp_fail(err, "\"%s\" %s", field, found ? "appears twice" : "is not a string");
+        found |= wanted;
+        good = wanted ? trp_json_string(&json, text) : trp_json_skip(&json, 1);
+    }
+    if (!trp_json_finish(&json))
+        return trp_fail(err,
+                        "bad JSON at column %td: %s (each record needs a line of its own; "
+                        "--format text reads plain text)",
+                        json.p - p + 1, json.fault);
+    return found ? 0 : trp_fail(err, "there is no \"%s\"; --field names another key", field);
+}
+
+static void add_letters(trp_buf *text, const char *p, const char *end)
+{
+    char *to = trp_buf_room(text, (size_t)(end - p)), *start = to;
+    for (; p < end; p++) {
+        *to = *p;
+        to += (uint8_t)*p > ' ';
+    }
+    text->size += (size_t)(to - start);
+}
+
+int trp_text_extract(const trp_text_file *file, const trp_text_entry *entry, trp_buf *text,
+                     trp_buf *scratch, trp_error *err)
+{
+    const char *p = file->source.data + entry->start, *end = file->source.data + entry->stop;
+    text->size = 0;
+    trp_buf_room(text, 0);
+    if (file->format == TRP_JSONL)
+        return extract_json(p, (size_t)(end - p), file->field, text, scratch, err);
+    while (p < end) {
+        const char *newline = memchr(p, '\n', (size_t)(end - p)), *stop = newline ? newline : end;
+        bool whole_file = file->format == TRP_PLAIN;
+        stop -= stop > p && stop[-1] == '\r' && (newline || !whole_file);
+        if (whole_file || file->format == TRP_LINES)
+            trp_buf_add(text, p, (size_t)(stop - p));
+        else if (trp_json_peek(&(trp_json){p, stop, NULL}) != ';')
+            add_letters(text, p, stop);
+        if (whole_file && newline)
+            trp_buf_puts(text, "\n");
+        p = newline ? newline + 1 : end;
+    }
+    return 0;
+}
+
+int trp_text_blame(const trp_text_file *file, const trp_text_entry *entry, trp_error *err)
+{
+    return trp_fail_at(err, "%s: line %" PRId64, file->source.name, entry->line);
+}
+
+void trp_text_close(trp_text_file *file)
+{
+    trp_source_close(&file->source);
+    trp_buf_free(&file->entries);
+}

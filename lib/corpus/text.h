@@ -1,0 +1,42 @@
+/* The texts of JSON lines, FASTA, FASTQ and plain text files. One thread finds where each entry
+ * lies, which is quick; any thread can then extract its text. */
+#pragma once
+
+#include "io/source.h"
+
+typedef enum { TRP_JSONL, TRP_FASTA, TRP_FASTQ, TRP_PLAIN, TRP_LINES } trp_text_format;
+
+/* The names of the first four. */
+extern const char *const trp_text_format_names[];
+
+/* Set format (or TRP_UNSET, to go by content) and field; the rest starts as zeros. */
+typedef struct {
+    int format;
+    const char *field; /* of JSON lines */
+    trp_source source;
+    int64_t lines;
+    size_t walked; /* bytes of the window that the entries given out cover */
+    trp_buf entries;
+} trp_text_file;
+
+typedef struct {
+    size_t start, stop; /* in the source's window */
+    int64_t line;
+} trp_text_entry;
+
+/* Errors name the file, and the line if there is one. Close the file even if this fails. */
+TRP_CHECKED int trp_text_open(trp_text_file *file, const char *path, trp_error *err);
+
+/* Waits for one entry, and gives it with those that are at hand, up to some megabytes. They last
+ * until the next call. Returns 1, or 0 at the end. */
+TRP_CHECKED int trp_text_next(trp_text_file *file, const trp_text_entry **entries, size_t *count,
+                              trp_error *err);
+
+/* Replaces the contents of text with the entry's; scratch is reused memory. */
+TRP_CHECKED int trp_text_extract(const trp_text_file *file, const trp_text_entry *entry,
+                                 trp_buf *text, trp_buf *scratch, trp_error *err);
+
+/* Puts the entry's place before err's message. Returns -1. */
+int trp_text_blame(const trp_text_file *file, const trp_text_entry *entry, trp_error *err);
+
+void trp_text_close(trp_text_file *file);

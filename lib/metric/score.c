@@ -1,0 +1,119 @@
+#include "metric/score.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/pool.h"
+#include "batch/labels.h"
+
+enum { TASK_CELLS = 1 << 18 };
+
+static int shift(trp_tensor *labels, const trp_record *batch, trp_arena *arena, trp_error *err)
+{
+    int64_t width = labels->ndim ? labels->shape[labels->ndim - 1] : 1, cp_size = 1;
+    int64_t rows = width ? (int64_t)trp_tensor_count(labels) / width : 1;
+    trp_layout layout;
+    if (trp_meta_int(&batch->meta, "cp_size", 1, INT32_MAX, &cp_size, err) < 0)
+        return trp_fail_at(err, "meta");
+    if (cp_size > 1)
+        return trp_fail(err,
+                        "causal labels cannot be shifted within a shard; keep the shift_labels "
+                        "that cp-shard writes");
+    if (trp_layout_read(&layout, batch, rows, width, arena, err) < 0)
+        return -1;
+    *labels = trp_labels_shift(labels, &layout, arena);
+    return 0;
+}
+
+int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective, trp_arena *arena,
+                     trp_error *err)
+{
+    const trp_tensor *given = trp_batch_labels(batch);
+    bool needs_shift;
+    if (!given)
+        return trp_fail(err, "there are no shift_labels or labels to score");
+    if (!trp_dtype_is_int(given->dtype) || given->dtype == TRP_BOOL)
+        return trp_fail(err, "%s must hold integers", given->name);
+    trp_tensor labels = *given;
+    labels.data = trp_tensor_as(given, TRP_I64, arena);
+    labels.dtype = TRP_I64;
+    if (trp_labels_need_shift(batch, objective, &needs_shift, err) < 0 ||
+        (needs_shift && shift(&labels, batch, arena, err) < 0))
+        return -1;
+    size_t scored = (size_t)trp_count_other_than(&labels, TRP_NO_LOSS);
+    *scores = (trp_scores){trp_arena_alloc(arena, scored, sizeof(trp_score))};
+    const int64_t *targets = labels.data;
+    for (int64_t cell = 0; scores->count < scored; cell++)
+        if (targets[cell] != TRP_NO_LOSS)
+            scores->at[scores->count++] = (trp_score){cell, targets[cell], 0, {.max = -FLT_MAX}};
+    return 0;
+}
+
+void trp_score_add(trp_score *score, const void *logits, trp_dtype dtype, int64_t first, size_t n)
+{
+    trp_softmax more = trp_kernel->softmax(logits, dtype, n), *all = &score->softmax;
+    if (more.max > all->max) {
+        more.sum += all->sum ? all->sum * exp((double)all->max - more.max) : 0;
+        more.argmax += first;
+        *all = more;
+    } else {
+        all->sum += more.sum * exp((double)more.max - all->max);
+    }
+    if (score->target >= first && score->target - first < (int64_t)n)
+        score->target_logit = (float)trp_real_at(logits, dtype, (size_t)(score->target - first));
+}
+
+typedef struct {
+    trp_scores *scores;
+    const trp_tensor *logits;
+    size_t n, task_rows;
+} slice;
+
+static void score_rows(void *context, size_t task, int seat)
+{
+    (void)seat;
+    const slice *s = context;
+    trp_dtype dtype = s->logits->dtype;
+    size_t size = trp_dtype_size(dtype), width = (size_t)s->logits->shape[s->logits->ndim - 1];
+    size_t end = TRP_MIN((task + 1) * s->task_rows, s->scores->count);
+    for (trp_score *score = s->scores->at + task * s->task_rows; score < s->scores->at + end;
+         score++) {
+        const char *row = (const char *)s->logits->data + (size_t)score->cell * width * size;
+        if (dtype >= TRP_F16 && dtype <= TRP_F32) {
+            trp_score_add(score, row, dtype, s->scores->vocab_size, s->n);
+            continue;
+        }
+        float floats[4096];
+        for (size_t at = 0, m; at < s->n; at += m) {
+            m = TRP_MIN(TRP_COUNT(floats), s->n - at);
+            trp_convert(floats, TRP_F32, row + at * size, dtype, m);
+            trp_score_add(score, floats, TRP_F32, s->scores->vocab_size + (int64_t)at, m);
+        }
+    }
+}
+
+void trp_scores_add(trp_scores *scores, const trp_tensor *logits, int64_t n)
+{
+    if (!n)
+        return;
+    slice s = {scores, logits, (size_t)n, TASK_CELLS / (size_t)n + 1};
+    trp_pool_run((scores->count + s.task_rows - 1) / s.task_rows, score_rows, &s);
+    scores->vocab_size += n;
+}
+
+int trp_scores_check(const trp_scores *scores, trp_error *err)
+{
+    for (const trp_score *s = scores->at; s < scores->at + scores->count; s++)
+        if (s->target < 0 || s->target >= scores->vocab_size)
+            return trp_fail(err,
+                            "the label %" PRId64 " for position %" PRId64 " is neither -100 nor "
+                            "within the vocabulary of %" PRId64,
+                            s->target, s->cell, scores->vocab_size);
+    return 0;
+}
+
+double trp_score_loss(const trp_score *score)
+{
+    return (double)score->softmax.max - score->target_logit + log(score->softmax.sum);
+}

@@ -1,0 +1,190 @@
+#include "metric/tev.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/notice.h"
+#include "base/pool.h"
+#include "kernel/kernel.h"
+
+enum { TASK_CELLS = 1 << 21, BAND = 8 };
+
+typedef struct {
+    _Alignas(64) trp_arena arena;
+    trp_moments by_col; /* of one task */
+    int64_t nonfinite;
+} seat_sums;
+
+typedef struct {
+    const trp_tensor *shard;
+    size_t rows, cols, task_rows;
+    trp_spread *by_row;
+    trp_moments by_col;
+    int64_t nonfinite;
+    seat_sums *seats;
+} pass;
+
+static trp_spread spread_of(trp_moments sums, size_t i, double n)
+{
+    double scatter = sums.squares[i] - sums.sum[i] * sums.sum[i] / n;
+    return (trp_spread){sums.shift[i] + sums.sum[i] / n, scatter < 0 ? 0 : scatter};
+}
+
+static trp_moments zero_sums(const double *shift, size_t n, trp_arena *arena)
+{
+    return (trp_moments){shift, trp_arena_zeroed(arena, n, sizeof(double)),
+                         trp_arena_zeroed(arena, n, sizeof(double))};
+}
+
+static void sum_rows(void *context, size_t task, int seat)
+{
+    pass *p = context;
+    seat_sums *own = &p->seats[seat];
+    trp_dtype stored = p->shard->dtype, dtype = stored >= TRP_F16 ? stored : TRP_F64;
+    trp_arena_reset(&own->arena);
+    own->by_col = zero_sums(p->by_col.shift, p->cols, &own->arena);
+    own->nonfinite = 0;
+    size_t first = task * p->task_rows, end = TRP_MIN(first + p->task_rows, p->rows);
+    size_t wide_rows = dtype == stored ? 0 : TRP_MIN(BAND, end - first);
+    double *wide = trp_arena_alloc(&own->arena, wide_rows * p->cols, sizeof *wide);
+    for (size_t r = first; r < end; r += BAND) {
+        size_t n = TRP_MIN(BAND, end - r);
+        const void *data = (const char *)p->shard->data + r * p->cols * trp_dtype_size(stored);
+        if (dtype != stored) {
+            trp_convert(wide, dtype, data, stored, n * p->cols);
+            data = wide;
+        }
+        double shift[BAND], sum[BAND], squares[BAND];
+        trp_moments by_row = {shift, sum, squares};
+        for (size_t i = 0; i < n; i++)
+            shift[i] = trp_real_at(data, dtype, i * p->cols);
+        trp_kernel->moments(data, dtype, n, p->cols, by_row, own->by_col);
+        for (size_t i = 0; i < n; i++) {
+            p->by_row[r + i] = spread_of(by_row, i, (double)p->cols);
+            for (size_t c = 0; !isfinite(squares[i]) && c < p->cols; c++)
+                own->nonfinite += !isfinite(trp_real_at(data, dtype, i * p->cols + c));
+        }
+    }
+}
+
+static int add_columns(void *context, size_t task, int seat)
+{
+    pass *p = context;
+    const seat_sums *own = &p->seats[seat];
+    for (size_t c = 0; c < p->cols; c++) {
+        p->by_col.sum[c] += own->by_col.sum[c];
+        p->by_col.squares[c] += own->by_col.squares[c];
+    }
+    p->nonfinite += own->nonfinite;
+    trp_progress((int64_t)(task * p->task_rows), (int64_t)p->rows, "rows");
+    return 0;
+}
+
+/* The lines that run through both parts, n values long so far, gain m values each. */
+static void lengthen(trp_buf *lines, double n, const trp_spread *more, double m, size_t count)
+{
+    if (!lines->size)
+        trp_buf_add(lines, more, count * sizeof *more);
+    else
+        for (size_t i = 0; i < count; i++)
+            trp_spread_merge(&TRP_ITEMS(*lines, trp_spread)[i], n, more[i], m);
+}
+
+static void join(trp_tev *tev, const pass *p, bool beside, trp_arena *arena)
+{
+    trp_spread *by_col = trp_arena_alloc(arena, p->cols, sizeof *by_col);
+    for (size_t c = 0; c < p->cols; c++)
+        by_col[c] = spread_of(p->by_col, c, (double)p->rows);
+    if (beside) {
+        lengthen(&tev->by_row, (double)tev->cols, p->by_row, (double)p->cols, p->rows);
+        trp_buf_add(&tev->by_col, by_col, p->cols * sizeof *by_col);
+    } else {
+        lengthen(&tev->by_col, (double)tev->rows, by_col, (double)p->rows, p->cols);
+        trp_buf_add(&tev->by_row, p->by_row, p->rows * sizeof *p->by_row);
+    }
+    tev->rows = (int64_t)TRP_LENGTH(tev->by_row, trp_spread);
+    tev->cols = (int64_t)TRP_LENGTH(tev->by_col, trp_spread);
+    tev->nonfinite += p->nonfinite;
+}
+
+int trp_tev_add(trp_tev *tev, const trp_tensor *shard, int64_t rows, bool beside, trp_error *err)
+{
+    int64_t cols = shard->shape[1];
+    if (shard->dtype == TRP_OPAQUE)
+        return trp_fail(err, "\"%s\" has an unsupported type", shard->name);
+    if (tev->rows && (beside ? rows != tev->rows : cols != tev->cols))
+        return trp_fail(err, "this shard has %" PRId64 " %s, but the ones before it have %" PRId64,
+                        beside ? rows : cols, beside ? "rows" : "columns",
+                        beside ? tev->rows : tev->cols);
+    if (!rows || !cols)
+        return 0;
+    trp_arena arena = {0};
+    size_t seats = (size_t)trp_pool_threads();
+    double *shift = trp_arena_alloc(&arena, (size_t)cols, sizeof *shift);
+    trp_convert(shift, TRP_F64, shard->data, shard->dtype, (size_t)cols);
+    pass p = {shard,
+              (size_t)rows,
+              (size_t)cols,
+              .task_rows = (size_t)trp_round_up(TASK_CELLS / cols + 1, BAND),
+              .by_row = trp_arena_alloc(&arena, (size_t)rows, sizeof(trp_spread)),
+              .by_col = zero_sums(shift, (size_t)cols, &arena),
+              .seats = trp_arena_zeroed(&arena, seats, sizeof(seat_sums))};
+    int rc = trp_pool_ordered((p.rows - 1) / p.task_rows + 1, sum_rows, add_columns, &p);
+    join(tev, &p, beside, &arena);
+    for (size_t i = 0; i < seats; i++)
+        trp_arena_free(&p.seats[i].arena);
+    trp_arena_free(&arena);
+    return rc;
+}
+
+/* The mean and the deviation (divisor count - 1) of the lines' deviations (divisor length). */
+static void deviations(const trp_buf *lines, int64_t length, double *mean, double *sd)
+{
+    trp_spread all = {0};
+    size_t count = TRP_LENGTH(*lines, trp_spread);
+    for (size_t i = 0; i < count; i++) {
+        double deviation = sqrt(TRP_ITEMS(*lines, trp_spread)[i].scatter / (double)length);
+        trp_spread_merge(&all, (double)i, (trp_spread){deviation, 0}, 1);
+    }
+    *mean = all.mean;
+    *sd = count > 1 ? sqrt(all.scatter / (double)(count - 1)) : NAN;
+}
+
+trp_tev_result trp_tev_finish(const trp_tev *tev)
+{
+    trp_tev_result result = {NAN, NAN, NAN, NAN, 0};
+    if (!tev->nonfinite) {
+        deviations(&tev->by_col, tev->rows, &result.tev_mean, &result.tev_sd);
+        deviations(&tev->by_row, tev->cols, &result.token_tev_mean, &result.token_tev_sd);
+    }
+    const trp_spread *rows = TRP_ITEMS(tev->by_row, trp_spread);
+    for (int64_t r = 0; r < tev->rows; r++)
+        result.zero_rows += rows[r].mean == 0 && rows[r].scatter == 0;
+    return result;
+}
+
+static int flattest_first(const void *a, const void *b, void *rows)
+{
+    int64_t i = *(const int64_t *)a, j = *(const int64_t *)b;
+    double x = ((const trp_spread *)rows)[i].scatter, y = ((const trp_spread *)rows)[j].scatter;
+    return x != y ? TRP_ORDER(x, y) : TRP_ORDER(i, j);
+}
+
+trp_ints trp_tev_lowest(const trp_tev *tev, size_t k, trp_arena *arena)
+{
+    int64_t *ids = trp_arena_alloc(arena, (size_t)tev->rows, sizeof *ids);
+    size_t count = 0;
+    for (int64_t r = 0; r < tev->rows; r++)
+        if (isfinite(TRP_ITEMS(tev->by_row, trp_spread)[r].scatter))
+            ids[count++] = r;
+    qsort_r(ids, count, sizeof *ids, flattest_first, tev->by_row.data);
+    return (trp_ints){ids, TRP_MIN(k, count)};
+}
+
+void trp_tev_free(trp_tev *tev)
+{
+    trp_buf_free(&tev->by_row);
+    trp_buf_free(&tev->by_col);
+    *tev = (trp_tev){0};
+}

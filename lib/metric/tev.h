@@ -1,0 +1,26 @@
+/* Token embedding variance: the standard deviations of a matrix's columns and rows, in one pass. */
+#pragma once
+
+#include "metric/spread.h"
+#include "record/record.h"
+
+/* The shards added so far. Start with zeros. */
+typedef struct {
+    int64_t rows, cols, nonfinite;
+    trp_buf by_row, by_col; /* a trp_spread each */
+} trp_tev;
+
+/* Joins the first rows of a 2-D tensor to the matrix: below it, or to its right if beside. Uses the
+ * thread pool; the result does not depend on the number of threads. */
+TRP_CHECKED int trp_tev_add(trp_tev *tev, const trp_tensor *shard, int64_t rows, bool beside,
+                            trp_error *err);
+
+typedef struct {
+    double tev_mean, tev_sd, token_tev_mean, token_tev_sd; /* NaN if undefined */
+    int64_t zero_rows;
+} trp_tev_result;
+
+trp_tev_result trp_tev_finish(const trp_tev *tev);
+/* Up to k rows with the least deviation, flattest first; of equal ones, the lowest. */
+trp_ints trp_tev_lowest(const trp_tev *tev, size_t k, trp_arena *arena);
+void trp_tev_free(trp_tev *tev);

@@ -1,0 +1,18 @@
+/* The reports of the tools, each appended to a buffer as one JSON line. */
+#pragma once
+
+#include "batch/tally.h"
+#include "metric/summary.h"
+#include "metric/tev.h"
+
+void trp_report_tally(trp_buf *out, const trp_tally *tally);
+void trp_report_summary(trp_buf *out, const trp_summary *summary);
+
+typedef struct {
+    const char *source, *tensor;
+    trp_dtype dtype;
+    int64_t step;   /* or TRP_UNSET */
+    int64_t lowest; /* how many of the flattest tokens to list, or TRP_UNSET */
+} trp_tev_about;
+
+void trp_report_tev(trp_buf *out, const trp_tev_about *about, const trp_tev *tev);

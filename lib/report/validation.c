@@ -1,0 +1,138 @@
+#include "report/validation.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <search.h>
+
+#include "base/print.h"
+
+static const struct {
+    const char *key;
+    size_t offset;
+    bool real;
+} sums_table[] = {
+    {"tokens", offsetof(trp_loss_sums, tokens), false},
+    {"correct", offsetof(trp_loss_sums, correct), false},
+    {"nonfinite", offsetof(trp_loss_sums, nonfinite), false},
+    {"loss_sum", offsetof(trp_loss_sums, loss_sum), true},
+    {"loss_scatter", offsetof(trp_loss_sums, loss_scatter), true},
+    {"batches", offsetof(trp_loss_sums, batches), false},
+    {"scored_batches", offsetof(trp_loss_sums, scored_batches), false},
+    {"batch_mean_sum", offsetof(trp_loss_sums, batch_mean_sum), true},
+};
+
+/* Far above any real count, and far enough below 2^63 to add. */
+static const int64_t MOST = (int64_t)1 << 60;
+
+static int by_dataset_and_step(const void *a, const void *b)
+{
+    const trp_validation *x = a, *y = b;
+    return x->step != y->step ? TRP_ORDER(x->step, y->step) : strcmp(x->dataset, y->dataset);
+}
+
+int trp_validations_add(trp_validations *all, const trp_validation *more, trp_error *err)
+{
+    trp_validation **found = tfind(more, &all->tree, by_dataset_and_step);
+    if (!found) {
+        trp_validation *report = trp_arena_copy(&all->arena, more, sizeof *more);
+        report->dataset = trp_arena_text(&all->arena, more->dataset);
+        report->model = trp_arena_text(&all->arena, more->model);
+        all->at = trp_arena_extend(&all->arena, all->at, all->count, sizeof(void *));
+        all->at[all->count++] = report;
+        return tsearch(report, &all->tree, by_dataset_and_step) ? 0
+                                                                : trp_fail(err, "out of memory");
+    }
+    trp_validation *report = *found;
+    const char *differs = !trp_same(report->model, more->model)    ? "model"
+                          : report->max_length != more->max_length ? "max_length"
+                          : report->stride != more->stride         ? "stride"
+                                                                   : NULL;
+    if (differs)
+        return trp_fail(err,
+                        "its %s differs from that of an earlier report of dataset \"%s\" at the "
+                        "same step, so they cannot be added",
+                        differs, more->dataset);
+    const trp_loss_sums *s = &report->sums;
+    if (TRP_MAX(TRP_MAX(s->tokens, s->correct), TRP_MAX(s->batches, s->scored_batches)) > MOST)
+        return trp_fail(err, "the counts are too large to add");
+    trp_loss_sums_add(&report->sums, &more->sums);
+    return 0;
+}
+
+static void in_arena(void *report)
+{
+    (void)report;
+}
+
+void trp_validations_free(trp_validations *all)
+{
+    tdestroy(all->tree, in_arena);
+    trp_arena_free(&all->arena);
+}
+
+void trp_validation_print(trp_buf *out, const trp_validation *report)
+{
+    trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
+    trp_buf_puts(out, "{");
+    trp_member_text(out, "dataset", report->dataset);
+    trp_member_count(out, "step", report->step);
+    trp_member_real(out, "loss", metrics.loss);
+    trp_member_real(out, "perplexity", metrics.perplexity);
+    trp_member_real(out, "acc", metrics.acc);
+    trp_member_real(out, "loss_stderr", metrics.loss_stderr);
+    trp_member_real(out, "bits_per_byte", metrics.bits_per_byte);
+    trp_member_real(out, "batch_mean_loss", metrics.batch_mean_loss);
+    trp_member_text(out, "model", report->model);
+    trp_member_count(out, "max_length", report->max_length);
+    trp_member_count(out, "stride", report->stride);
+    for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
+        const void *sum = (const char *)&report->sums + sums_table[i].offset;
+        if (sums_table[i].real)
+            trp_member_real(out, sums_table[i].key, *(const double *)sum);
+        else
+            trp_member_count(out, sums_table[i].key, *(const int64_t *)sum);
+    }
+    trp_member_count(out, "bytes", report->sums.bytes);
+    trp_buf_puts(out, "}\n");
+}
+
+int trp_validation_parse(trp_validation *report, const char *line, size_t size, trp_arena *arena,
+                         trp_error *err)
+{
+    trp_json json = trp_json_over(line, size);
+    trp_meta fields;
+    if (!trp_meta_parse(&fields, &json, arena) || !trp_json_finish(&json))
+        return trp_json_error(&json, line, err);
+    *report = (trp_validation){NULL, NULL, TRP_UNSET, TRP_UNSET, TRP_UNSET, {.bytes = TRP_UNSET}};
+    if (trp_meta_text(&fields, "dataset", &report->dataset, arena, err) < 0 ||
+        trp_meta_text(&fields, "model", &report->model, arena, err) < 0 ||
+        trp_meta_int(&fields, "step", 0, INT64_MAX, &report->step, err) < 0 ||
+        trp_meta_int(&fields, "max_length", 0, MOST, &report->max_length, err) < 0 ||
+        trp_meta_int(&fields, "stride", 0, MOST, &report->stride, err) < 0 ||
+        trp_meta_int(&fields, "bytes", 0, INT64_MAX, &report->sums.bytes, err) < 0)
+        return -1;
+    for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
+        const char *key = report->dataset ? sums_table[i].key : "dataset";
+        void *sum = (char *)&report->sums + sums_table[i].offset;
+        if (!trp_meta_get(&fields, key))
+            return trp_fail(err, "this is not a dataset's report from val-eval: it has no \"%s\"",
+                            key);
+        if ((sums_table[i].real ? trp_meta_real(&fields, key, sum, err)
+                                : trp_meta_int(&fields, key, 0, MOST, sum, err)) < 0)
+            return -1;
+    }
+    if (report->sums.nonfinite > report->sums.tokens)
+        return trp_fail(err, "nonfinite is more than tokens");
+    return 0;
+}
+
+void trp_validation_log(trp_buf *out, const trp_validation *report)
+{
+    trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
+    const char *name = report->dataset;
+    trp_buf_printf(out, "Validation on %s: ", name);
+    if (report->step != TRP_UNSET)
+        trp_buf_printf(out, "step=%" PRId64 " ", report->step);
+    trp_buf_printf(out, "val/%s_loss=%.7g val/%s_acc=%.7g val/%s_plex=%.7g", name, metrics.loss,
+                   name, metrics.acc, name, metrics.perplexity);
+}
