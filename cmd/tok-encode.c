@@ -1,0 +1,30 @@
+#include "cli/cli.h"
+#include "corpus/text.h"
+
+int main(int argc, char **argv)
+{
+    trp_encode_job job = {.format = TRP_UNSET};
+    const trp_option options[] = {
+        TEXT("tokenizer", "NAME", &job.tokenizer, "esm2 or bytes"),
+        CHOICE("format", &job.format, trp_text_format_names, "of the input (by its content)"),
+        TEXT("field", "NAME", &job.field, "the key of the text in JSON lines (text)"),
+        FLAG("lines", &job.lines, "plain text, with a document on each line"),
+        FLAG("no-special", &job.specials.no_template, "leave out the tokenizer's own template"),
+        FLAG("bos", &job.specials.bos, "make sure that each document has an opening token"),
+        FLAG("eos", &job.specials.eos, "make sure that each document has a closing token"),
+        TEXT("dataset", "NAME", &job.dataset, "set meta.dataset"),
+        {0},
+    };
+    const trp_command command = {
+        .name = "tok-encode",
+        .purpose = "Turn JSON lines, FASTA, FASTQ or plain text into documents of token ids.",
+        .example = "tok-encode --tokenizer esm2 proteins.fasta.gz -o proteins.tps",
+        .options = options,
+        .writes_records = true,
+    };
+    trp_io io = trp_cli_start(&command, argc, argv);
+    if (!job.tokenizer)
+        trp_cli_misuse("give --tokenizer");
+    trp_error err;
+    return trp_cli_status(trp_run_encode(&io, &job, &err), &err);
+}

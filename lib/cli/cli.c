@@ -1,0 +1,228 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/pool.h"
+#include "cli/console.h"
+#include "cli/help.h"
+#include "io/source.h"
+#include "kernel/kernel.h"
+
+static const trp_command *running;
+static trp_arena arena; /* lasts as long as the process */
+static trp_io io;
+static int64_t threads;
+static bool quiet, wants_help, wants_version;
+
+static const trp_option none[] = {{0}};
+static const trp_option json_options[] = {
+    FLAG("json", &io.json, "write JSON lines, not a tensor stream"), {0}};
+static const trp_option stats_options[] = {
+    TEXT("stats", "FILE", &io.stats, "write counts that account for every token"), {0}};
+static const trp_option common_options[] = {
+    TEXT("output", "FILE", &io.output, "write FILE, whole or not at all; .gz and .zst compress"),
+    INT("threads", &threads, 1, TRP_MAX_THREADS, "threads to use (the CPUs this process may use)"),
+    FLAG("quiet", &quiet, "print nothing but errors on standard error"),
+    FLAG("help", &wants_help, "show this text"),
+    FLAG("version", &wants_version, "show the version and the vector level in use"),
+    {0},
+};
+
+int trp_cli_status(int rc, const trp_error *err)
+{
+    trp_console_clear();
+    if (rc >= 0)
+        return 0;
+    trp_console_say(err->message);
+    return err->status;
+}
+
+void trp_cli_misuse(const char *format, ...)
+{
+    char text[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(text, sizeof text, format, args);
+    va_end(args);
+    trp_console_say(trp_arena_printf(&arena, "%s; see %s --help", text, running->name));
+    exit(TRP_BAD_USAGE);
+}
+
+static int64_t whole_number(const char *dashes, const char *name, const char *text, int64_t min,
+                            int64_t max)
+{
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(text, &end, 10);
+    if (errno || end == text || *end || value < min || value > max)
+        trp_cli_misuse("%s%s takes a whole number from %" PRId64 " to %" PRId64 ", not '%s'",
+                       dashes, name, min, max, text);
+    return value;
+}
+
+static void add_file(const char *name, const char *path)
+{
+    io.names = trp_arena_extend(&arena, io.names, io.files.count, sizeof name);
+    io.names[io.files.count] = name;
+    trp_strings_add(&io.files, path, &arena);
+}
+
+static void add_items(const trp_option *option, const char *text)
+{
+    trp_ints *ids = option->target;
+    trp_strings *names = option->target;
+    /* An empty list of ids still overrides meta. */
+    if (option->kind == TRP_OPT_IDS && !ids->at)
+        ids->at = trp_arena_alloc(&arena, 1, sizeof *ids->at);
+    char *rest = trp_arena_text(&arena, text);
+    for (const char *item; (item = strtok_r(rest, ", ", &rest));) {
+        if (option->kind == TRP_OPT_IDS) {
+            int64_t *all = trp_arena_extend(&arena, (void *)ids->at, ids->count, sizeof *all);
+            all[ids->count++] = whole_number("--", option->name, item, 0, INT32_MAX);
+            ids->at = all;
+        } else if ((int64_t)names->count < option->max) {
+            trp_strings_add(names, item, &arena);
+        } else {
+            trp_cli_misuse("--%s takes at most %" PRId64 " names", option->name, option->max);
+        }
+    }
+}
+
+static void set_option(const trp_option *option, const char *text)
+{
+    char *end;
+    if (!*text && option->kind != TRP_OPT_IDS && option->kind != TRP_OPT_FLAG)
+        trp_cli_misuse("--%s has an empty value", option->name);
+    switch (option->kind) {
+    case TRP_OPT_FLAG:
+        *(bool *)option->target = true;
+        break;
+    case TRP_OPT_INT:
+        *(int64_t *)option->target =
+            whole_number("--", option->name, text, option->min, option->max);
+        break;
+    case TRP_OPT_SHARE: {
+        double share = *(double *)option->target = strtod(text, &end);
+        if (*end || !(share >= 0 && share <= 1))
+            trp_cli_misuse("--%s takes a number from 0 to 1, not '%s'", option->name, text);
+        break;
+    }
+    case TRP_OPT_TEXT:
+        *(const char **)option->target = text;
+        break;
+    case TRP_OPT_CHOICE:
+        if ((*(int *)option->target = trp_choice(option->choices, text)) < 0)
+            trp_cli_misuse("--%s takes %s, not '%s'", option->name,
+                           trp_help_choices(option->choices, &arena), text);
+        break;
+    case TRP_OPT_NAMES:
+    case TRP_OPT_IDS:
+        add_items(option, text);
+        break;
+    case TRP_OPT_INPUT:
+        if (!(end = strchr(text, '=')) || end == text || !end[1])
+            trp_cli_misuse("--%s takes NAME=FILE, not '%s'", option->name, text);
+        add_file(trp_arena_copy(&arena, text, (size_t)(end - text)), end + 1);
+    }
+}
+
+/* Names must be whole: an abbreviation would stop working when a later release adds an option. */
+static const trp_option *find_option(const trp_option *const *tables, const char *word,
+                                     size_t length)
+{
+    char *name = trp_arena_copy(&arena, word, length);
+    const char *similar = NULL;
+    for (char *p = name; (p = strchr(p, '_'));)
+        *p = '-';
+    for (; *tables; tables++) {
+        for (const trp_option *option = *tables; option->name; option++) {
+            if (strlen(option->name) == length && !memcmp(option->name, word, length))
+                return option;
+            if (!similar && length > 2 && strstr(option->name, name))
+                similar = option->name;
+        }
+    }
+    if (similar)
+        trp_cli_misuse("there is no option --%.*s; --%s may be the one", (int)length, word,
+                       similar);
+    trp_cli_misuse("there is no option --%.*s", (int)length, word);
+}
+
+/* Takes one option with its value, and returns the words after them. */
+static char **take_option(const trp_option *const *tables, char **words)
+{
+    const char *word = *words++, *value = strchr(word, '=');
+    const trp_option *option;
+    if (word[1] == '-') {
+        option = find_option(tables, word + 2, strcspn(word + 2, "="));
+        value = value ? value + 1 : NULL;
+    } else if (word[1] == 'o' || trp_same(word, "-h")) {
+        option = word[1] == 'o' ? find_option(tables, "output", 6) : find_option(tables, "help", 4);
+        value = word[2] ? word + 2 : NULL;
+    } else {
+        trp_cli_misuse("there is no option %s", word);
+    }
+    if (option->kind == TRP_OPT_FLAG && value)
+        trp_cli_misuse("--%s takes no value", option->name);
+    if (option->kind != TRP_OPT_FLAG && !value && (!(value = *words++) || !strncmp(value, "--", 2)))
+        trp_cli_misuse("--%s needs a value", option->name);
+    set_option(option, value ? value : "");
+    return words;
+}
+
+static void read_environment(void)
+{
+    trp_error err;
+    const char *limit = getenv("TRAINPIPE_MAX_RECORD");
+    if (trp_kernel_select(getenv("TRAINPIPE_ISA"), &err) < 0)
+        trp_cli_misuse("TRAINPIPE_ISA: %s", err.message);
+    if (limit && *limit)
+        trp_max.line = trp_max.frame =
+            (size_t)whole_number("", "TRAINPIPE_MAX_RECORD", limit, 1, (int64_t)1 << 60);
+}
+
+static _Noreturn void exit_after_printing(void)
+{
+    if (fflush(stdout) == 0)
+        exit(0);
+    trp_console_say(trp_arena_printf(&arena, "stdout: %s", strerror(errno)));
+    exit(TRP_BAD_DATA);
+}
+
+trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
+{
+    const trp_option *const tables[] = {
+        command->options, command->writes_records ? json_options : none,
+        command->writes_stats ? stats_options : none, common_options, NULL};
+    running = command;
+    trp_console_start(command->name, &quiet);
+    read_environment();
+    /* Before any option changes the defaults that the help shows. */
+    for (int i = 1; i < argc && !trp_same(argv[i], "--"); i++) {
+        if (trp_same(argv[i], "--help") || trp_same(argv[i], "-h")) {
+            trp_help_print(command, tables);
+            exit_after_printing();
+        }
+    }
+    bool options_ended = false;
+    for (char **words = argv + (argc > 0); *words;) {
+        if (!options_ended && trp_same(*words, "--"))
+            options_ended = true, words++;
+        else if (options_ended || (*words)[0] != '-' || !(*words)[1])
+            add_file(NULL, *words++);
+        else
+            words = take_option(tables, words);
+    }
+    if (wants_version) {
+        printf("%s (trainpipe) %s, %s\n", command->name, TRP_VERSION, trp_kernel->name);
+        exit_after_printing();
+    }
+    if (!io.files.count)
+        add_file(NULL, "-");
+    trp_pool_set_threads((int)threads);
+    return io;
+}

@@ -1,0 +1,151 @@
+#include "cli/console.h"
+
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/uio.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/notice.h"
+#include "base/util.h"
+#include "io/sink.h"
+
+static const char *tool_name;
+static const bool *is_quiet;
+static atomic_bool progress_shown;
+static double started;
+
+/* One write, so that the lines of a pipeline's tools do not mix. Safe in a signal handler. */
+static void put(const char *a, const char *b, const char *c, const char *d)
+{
+    struct iovec parts[] = {{(char *)a, strlen(a)},
+                            {(char *)b, strlen(b)},
+                            {(char *)c, strlen(c)},
+                            {(char *)d, strlen(d)}};
+    if (writev(STDERR_FILENO, parts, TRP_COUNT(parts)) < 0)
+        return; /* there is nowhere left to complain */
+}
+
+void trp_console_clear(void)
+{
+    if (atomic_exchange(&progress_shown, false))
+        put("\r\033[K", "", "", "");
+}
+
+/* Messages quote the input, which must not be able to steer the terminal. */
+static void say(const char *prefix, const char *text)
+{
+    char plain[4096];
+    size_t n = 0;
+    for (; text[n] && n + 1 < sizeof plain; n++)
+        plain[n] =
+            (char)(((uint8_t)text[n] < ' ' && text[n] != '\n') || text[n] == 127 ? '?' : text[n]);
+    plain[n] = 0;
+    trp_console_clear();
+    put(prefix, *prefix ? ": " : "", plain, "\n");
+}
+
+void trp_console_say(const char *text)
+{
+    say(tool_name, text);
+}
+
+static void on_notice(const char *text)
+{
+    if (!*is_quiet)
+        trp_console_say(text);
+}
+
+static void on_log(const char *line)
+{
+    if (!*is_quiet)
+        say("", line);
+}
+
+static double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static const char *scaled(double value, char text[static 16])
+{
+    static const char *const prefixes[] = {"", "k", "M", "G", "T"};
+    size_t i = 0;
+    for (; value >= 999.5 && i + 1 < TRP_COUNT(prefixes); i++)
+        value /= 1000;
+    snprintf(text, 16, "%.3g%s", value, prefixes[i]);
+    return text;
+}
+
+static void on_progress(int64_t done, int64_t total, const char *unit)
+{
+    static double shown_at, since;
+    static int64_t first, last;
+    static const char *counting;
+    if (!unit) {
+        trp_console_clear();
+        return;
+    }
+    double now = seconds();
+    if (unit != counting || done < last) /* another file, or another stage */
+        counting = unit, first = done, since = now;
+    last = done;
+    if (*is_quiet || now - started < 1 || now - shown_at < 0.2 || now == since)
+        return;
+    shown_at = now;
+    char line[160], amount[16], speed[16];
+    double rate = (double)(done - first) / (now - since);
+    int n = snprintf(line, sizeof line, ": %s %s, %s/s", scaled((double)done, amount), unit,
+                     scaled(rate, speed));
+    if (total > done && rate > 0) {
+        int bar = (int)(20 * (double)done / (double)total);
+        long left = (long)TRP_MIN((double)(total - done) / rate, 1e7);
+        snprintf(line + n, sizeof line - (size_t)n, " [%-20.*s] %ld:%02ld left", bar,
+                 "####################", left / 60, left % 60);
+    }
+    put("\r", tool_name, line, "\033[K");
+    progress_shown = true;
+}
+
+static _Noreturn void die(const char *why)
+{
+    trp_sink_abandon_all();
+    trp_console_say(why);
+    _exit(TRP_BAD_DATA);
+}
+
+static void on_out_of_memory(size_t bytes)
+{
+    char text[64];
+    snprintf(text, sizeof text, "out of memory, asking for %zu bytes", bytes);
+    die(text);
+}
+
+static void on_signal(int number)
+{
+    if (number == SIGBUS)
+        die("an input file shrank, or its disk failed, while it was being read");
+    trp_sink_abandon_all();
+    trp_console_clear();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+void trp_console_start(const char *tool, const bool *quiet)
+{
+    static const int endings[] = {SIGPIPE, SIGBUS,  SIGHUP,  SIGINT,  SIGQUIT,
+                                  SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU};
+    tool_name = tool;
+    is_quiet = quiet;
+    started = seconds();
+    trp_hooks = (trp_callbacks){on_notice, on_log, isatty(STDERR_FILENO) ? on_progress : NULL,
+                                on_out_of_memory};
+    /* What nohup ignores stays ignored; a closed pipe ends a filter whatever its parent did. */
+    for (size_t i = 0; i < TRP_COUNT(endings); i++)
+        if (signal(endings[i], on_signal) == SIG_IGN && endings[i] != SIGPIPE)
+            signal(endings[i], SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN); /* so that the write fails, with a message */
+}

@@ -1,0 +1,123 @@
+#include "corpus/reader.h"
+#include "report/report.h"
+#include "run/outputs.h"
+
+typedef struct {
+    const trp_cat_job *job;
+    trp_writer *writer; /* NULL when only looking */
+    trp_summary summary;
+    int64_t items, documents, documents_out;
+    trp_arena arena;
+} copier;
+
+static bool selected(trp_strings names, const char *name)
+{
+    for (size_t i = 0; i < names.count; i++)
+        if (trp_same(names.at[i], name))
+            return true;
+    return !names.count;
+}
+
+/* Documents cannot do without their ids, and meta always stays. */
+static int keep_selected(trp_record *record, trp_strings names, trp_error *err)
+{
+    bool documents = trp_record_holds_documents(record);
+    for (size_t i = 0; i < names.count; i++) {
+        const char *name = names.at[i];
+        bool listed = (trp_same(name, "bytes") && record->docs.bytes) ||
+                      (trp_same(name, "doc_id") && documents) || trp_same(name, "meta");
+        if (!listed && !trp_record_find(record, name))
+            return trp_fail(err, "--select %s: the record has no such tensor", name);
+    }
+    size_t kept = documents;
+    for (size_t i = kept; i < record->count; i++)
+        if (selected(names, record->tensors[i].name))
+            record->tensors[kept++] = record->tensors[i];
+    record->count = kept;
+    if (!selected(names, "bytes"))
+        record->docs.bytes = NULL;
+    return 0;
+}
+
+/* Narrows the record to what --skip and --take leave of it, and says whether that is anything. */
+static bool narrow(copier *c, trp_record *record)
+{
+    const trp_cat_job *job = c->job;
+    bool documents = trp_record_holds_documents(record);
+    int64_t n = documents ? (int64_t)record->docs.count : 1, place = c->documents;
+    int64_t first = TRP_MAX(job->skip - c->items, 0);
+    int64_t end = job->take == TRP_UNSET ? n : TRP_MIN(job->skip + job->take - c->items, n);
+    c->items += n;
+    c->documents += documents ? n : 0;
+    if (first >= end)
+        return false;
+    if (!documents) {
+        *record = trp_record_view(record, &c->arena);
+        return true;
+    }
+    size_t count = (size_t)(end - first);
+    *record = trp_documents_slice(record, (size_t)first, count, &c->arena);
+    /* A document whose place changes, or that is asked for it, gets its doc_id written out. */
+    bool asked = job->select.count && selected(job->select, "doc_id");
+    if (!record->docs.doc_id && (place + first != c->documents_out || asked)) {
+        int64_t *ids = trp_arena_alloc(&c->arena, count, sizeof *ids);
+        trp_fill(ids, TRP_I64, place + first, 1, count);
+        record->docs.doc_id = ids;
+    }
+    c->documents_out += end - first;
+    return true;
+}
+
+static int copy_all(copier *c, const trp_io *io, trp_error *err)
+{
+    const trp_cat_job *job = c->job;
+    const char *kept[TRP_MAX_KEPT];
+    trp_read_options options = {TRP_ANY_RECORDS, job->field, {kept, 0}};
+    for (size_t i = 0; i < job->keep.count + job->select.count && i < TRP_MAX_KEPT; i++) {
+        const char *name =
+            i < job->keep.count ? job->keep.at[i] : job->select.at[i - job->keep.count];
+        if (trp_choice((const char *[]){"bytes", "doc_id", "meta", "offsets", NULL}, name) < 0)
+            kept[options.keep.count++] = name;
+    }
+    trp_reader *reader = trp_reader_new(io->files, options);
+    trp_record record;
+    int rc = 0;
+    while (rc >= 0 && (job->take == TRP_UNSET || c->items < job->skip + job->take) &&
+           (rc = trp_reader_next(reader, &record, err)) > 0) {
+        trp_arena_reset(&c->arena);
+        if (!narrow(c, &record))
+            continue;
+        if (c->writer ? keep_selected(&record, job->select, err) < 0
+                      : trp_summary_add(&c->summary, &record, &c->arena, err) < 0)
+            rc = trp_reader_blame(reader, 0, err);
+        else if (c->writer)
+            rc = trp_writer_put(c->writer, &record, err);
+    }
+    trp_reader_free(reader);
+    trp_arena_free(&c->arena);
+    return rc;
+}
+
+int trp_run_cat(const trp_io *io, const trp_cat_job *job, trp_error *err)
+{
+    copier c = {job};
+    if (job->summary) {
+        trp_sink *sink;
+        trp_buf line = {0};
+        int rc = trp_reports_open(&sink, io, err);
+        if (rc == 0 && (rc = copy_all(&c, io, err)) >= 0) {
+            trp_report_summary(&line, &c.summary);
+            rc = trp_sink_write(sink, &line, err);
+        }
+        trp_buf_free(&line);
+        return trp_reports_close(sink, rc, err);
+    }
+    if (job->check && io->output)
+        return trp_misuse(err, "--check writes nothing, so it takes no -o");
+    if (job->check)
+        return copy_all(&c, io, err) < 0 ? -1 : 0;
+    trp_outputs outputs;
+    int rc = trp_outputs_open(&outputs, io, 0, 0, err);
+    c.writer = outputs.writers[0];
+    return trp_outputs_close(&outputs, rc < 0 ? rc : copy_all(&c, io, err), NULL, err);
+}

@@ -1,0 +1,131 @@
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "base/pool.h"
+#include "batch/labels.h"
+#include "corpus/text.h"
+#include "run/outputs.h"
+
+enum { TASK_BYTES = 64 << 10 };
+
+/* One thread's documents, on their way to the writer. */
+typedef struct {
+    _Alignas(64) trp_buf text, scratch, ids, offsets, bytes;
+    int64_t unknown;
+    bool failed;
+    trp_error error;
+} desk;
+
+typedef struct {
+    const trp_encode_job *job;
+    const trp_tokenizer *tokenizer;
+    trp_meta meta;
+    trp_writer *writer;
+    trp_text_file file;
+    const trp_text_entry *entries;
+    trp_buf starts; /* size_t: each task's first entry, then their count */
+    desk *desks;
+    int64_t unknown;
+    trp_error *err;
+} encoder;
+
+static trp_tensor ids_of(const desk *d)
+{
+    return (trp_tensor){
+        "input_ids", TRP_I32, 1, {(int64_t)TRP_LENGTH(d->ids, int32_t)}, d->ids.data};
+}
+
+static void encode_entries(void *context, size_t task, int seat)
+{
+    encoder *e = context;
+    desk *d = &e->desks[seat];
+    const size_t *starts = TRP_ITEMS(e->starts, size_t);
+    d->ids.size = d->offsets.size = d->bytes.size = 0;
+    trp_buf_room(&d->ids, 0);
+    trp_buf_add(&d->offsets, &(int64_t){0}, sizeof(int64_t));
+    for (size_t i = starts[task]; i < starts[task + 1]; i++) {
+        if (trp_text_extract(&e->file, &e->entries[i], &d->text, &d->scratch, &d->error) < 0 ||
+            trp_tokenize(e->tokenizer, e->job->specials, d->text.data, d->text.size, seat, &d->ids,
+                         &d->error) < 0) {
+            d->failed = trp_text_blame(&e->file, &e->entries[i], &d->error) < 0;
+            return;
+        }
+        trp_buf_add(&d->offsets, &(int64_t){ids_of(d).shape[0]}, sizeof(int64_t));
+        trp_buf_add(&d->bytes, &(int64_t){(int64_t)d->text.size}, sizeof(int64_t));
+    }
+    trp_tensor ids = ids_of(d);
+    if (e->tokenizer->unk_id != TRP_UNSET)
+        d->unknown = ids.shape[0] - trp_count_other_than(&ids, e->tokenizer->unk_id);
+}
+
+static int write_entries(void *context, size_t task, int seat)
+{
+    (void)task;
+    encoder *e = context;
+    desk *d = &e->desks[seat];
+    if (d->failed) {
+        *e->err = d->error;
+        return -1;
+    }
+    trp_tensor ids = ids_of(d);
+    trp_record docs = {&ids,
+                       1,
+                       e->meta,
+                       {TRP_LENGTH(d->bytes, int64_t), TRP_ITEMS(d->offsets, int64_t),
+                        TRP_ITEMS(d->bytes, int64_t)}};
+    e->unknown += d->unknown;
+    return trp_writer_put(e->writer, &docs, e->err);
+}
+
+static int encode_file(encoder *e, const char *path)
+{
+    e->file = (trp_text_file){.format = e->job->lines ? TRP_LINES : e->job->format,
+                              .field = e->job->field ? e->job->field : "text"};
+    size_t count;
+    int rc = trp_text_open(&e->file, path, e->err);
+    while (rc >= 0 && (rc = trp_text_next(&e->file, &e->entries, &count, e->err)) > 0) {
+        e->starts.size = 0;
+        for (size_t i = 0, first = 0; i <= count; i++) {
+            if (i && i < count && e->entries[i].start - e->entries[first].start < TASK_BYTES)
+                continue;
+            first = i;
+            trp_buf_add(&e->starts, &first, sizeof first);
+        }
+        rc = trp_pool_ordered(TRP_LENGTH(e->starts, size_t) - 1, encode_entries, write_entries, e);
+    }
+    trp_text_close(&e->file);
+    return rc;
+}
+
+int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err)
+{
+    encoder e = {job, trp_tokenizer_builtin(job->tokenizer), .err = err};
+    if (!e.tokenizer)
+        return trp_misuse(err, "--tokenizer must be esm2 or bytes");
+    if (job->lines && job->format != TRP_UNSET && job->format != TRP_PLAIN)
+        return trp_misuse(err, "--lines is for plain text, not --format %s",
+                          trp_text_format_names[job->format]);
+    trp_arena arena = {0};
+    trp_vocab vocab = e.tokenizer->vocab;
+    vocab.dataset = job->dataset;
+    e.meta = trp_vocab_to_meta(&vocab, &arena);
+    size_t seats = (size_t)trp_pool_threads();
+    e.desks = trp_arena_zeroed(&arena, seats, sizeof *e.desks);
+
+    trp_outputs outputs;
+    int rc = trp_outputs_open(&outputs, io, 0, 0, err);
+    e.writer = outputs.writers[0];
+    for (size_t i = 0; rc >= 0 && i < io->files.count; i++)
+        rc = encode_file(&e, io->files.at[i]);
+    if (rc >= 0 && e.unknown)
+        trp_notice("tokens that the tokenizer does not know: %" PRId64, e.unknown);
+
+    for (desk *d = e.desks; d < e.desks + seats; d++) {
+        trp_buf *buffers[] = {&d->text, &d->scratch, &d->ids, &d->offsets, &d->bytes};
+        for (size_t i = 0; i < TRP_COUNT(buffers); i++)
+            trp_buf_free(buffers[i]);
+    }
+    trp_buf_free(&e.starts);
+    trp_arena_free(&arena);
+    return trp_outputs_close(&outputs, rc, NULL, err);
+}

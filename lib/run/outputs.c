@@ -1,0 +1,80 @@
+#include "run/outputs.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "corpus/reader.h"
+#include "report/report.h"
+
+static const char RANK[] = "{rank}";
+
+/* What all ranks together may lag behind. A relay holds up to twice its backlog. */
+enum { BACKLOG = 16 << 20 };
+
+static int open_rank(trp_writer **writer, const trp_io *io, int64_t rank, size_t ranks,
+                     trp_error *err)
+{
+    trp_buf path = {0};
+    const char *rest = io->output;
+    for (const char *at; (at = strstr(rest, RANK)); rest = at + strlen(RANK))
+        trp_buf_printf(&path, "%.*s%" PRId64, (int)(at - rest), rest, rank);
+    trp_buf_puts(&path, rest);
+    int rc = trp_writer_open(
+        writer, (trp_write_options){trp_buf_text(&path), io->json, ranks > 1 ? BACKLOG / ranks : 0},
+        err);
+    trp_buf_free(&path);
+    return rc;
+}
+
+int trp_outputs_open(trp_outputs *outputs, const trp_io *io, int64_t first_rank, size_t ranks,
+                     trp_error *err)
+{
+    bool by_rank = io->output && strstr(io->output, RANK);
+    *outputs = (trp_outputs){.count = by_rank && ranks ? ranks : 1};
+    outputs->writers = trp_alloc(outputs->count, sizeof(trp_writer *));
+    if (by_rank && !ranks)
+        return trp_misuse(err, "-o %s: {rank} is for the shards that cp-shard cuts", io->output);
+    if (io->stats && trp_same(io->stats, io->output ? io->output : "-"))
+        return trp_misuse(err, "--stats needs a file of its own");
+    if (trp_inputs_check(io->files, err) < 0 ||
+        (io->stats && trp_sink_open(&outputs->stats, io->stats, err) < 0))
+        return -1;
+    if (!by_rank)
+        return trp_writer_open(outputs->writers, (trp_write_options){io->output, io->json, 0}, err);
+    for (size_t i = 0; i < ranks; i++)
+        if (open_rank(&outputs->writers[i], io, first_rank + (int64_t)i, ranks, err) < 0)
+            return -1;
+    return 0;
+}
+
+int trp_outputs_close(trp_outputs *outputs, int rc, const trp_tally *tally, trp_error *err)
+{
+    trp_buf line = {0};
+    if (rc >= 0 && outputs->stats) {
+        trp_report_tally(&line, tally);
+        rc = trp_sink_write(outputs->stats, &line, err);
+    }
+    if (rc >= 0)
+        rc = trp_writers_finish(outputs->writers, outputs->count, err);
+    if (outputs->stats)
+        rc = trp_reports_close(outputs->stats, rc, err);
+    for (size_t i = 0; i < outputs->count; i++)
+        trp_writer_free(outputs->writers[i]);
+    free(outputs->writers);
+    trp_buf_free(&line);
+    return TRP_MIN(rc, 0);
+}
+
+int trp_reports_open(trp_sink **sink, const trp_io *io, trp_error *err)
+{
+    *sink = NULL;
+    return trp_inputs_check(io->files, err) < 0 ? -1 : trp_sink_open(sink, io->output, err);
+}
+
+int trp_reports_close(trp_sink *sink, int rc, trp_error *err)
+{
+    if (rc >= 0)
+        rc = trp_sink_commit(sink, err);
+    trp_sink_free(sink);
+    return TRP_MIN(rc, 0);
+}

@@ -1,0 +1,64 @@
+#include <stdatomic.h>
+
+#include "batch/collate.h"
+#include "corpus/reader.h"
+#include "run/outputs.h"
+
+typedef struct {
+    const trp_pack_options *options;
+    trp_writer *writer;
+    const trp_plan *plans;
+    trp_torch_rng rng;
+    _Atomic int64_t padding, loss_tokens;
+} collator;
+
+static void make_batch(void *context, size_t i, trp_record *batch, trp_arena *arena)
+{
+    collator *c = context;
+    trp_tally tally = {0};
+    *batch = trp_collate(c->options, &c->plans[i], &c->rng, &tally, arena);
+    c->padding += tally.padding;
+    c->loss_tokens += tally.loss_tokens;
+}
+
+static int write_batches(void *context, const trp_plan *plans, size_t count, trp_error *err)
+{
+    collator *c = context;
+    /* One generator serves all batches under --rng torch, so those are built one at a time. */
+    size_t together = c->options->rng == TRP_TORCH ? 1 : count;
+    for (c->plans = plans; c->plans < plans + count; c->plans += together)
+        if (trp_writer_put_many(c->writer, together, make_batch, c, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int pack_all(trp_reader *reader, trp_packer *packer, trp_tally *tally, trp_error *err)
+{
+    trp_record docs;
+    size_t culprit;
+    int rc;
+    while ((rc = trp_reader_next(reader, &docs, err)) > 0)
+        if (trp_packer_add(packer, &docs, &culprit, err) < 0)
+            return culprit == SIZE_MAX ? -1 : trp_reader_blame(reader, culprit, err);
+    return rc < 0 ? -1 : trp_packer_finish(packer, tally, err);
+}
+
+int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field, trp_error *err)
+{
+    if (trp_pack_settle(&options, err) < 0)
+        return -1;
+    trp_outputs outputs;
+    trp_tally tally = {0};
+    int rc = trp_outputs_open(&outputs, io, 0, 0, err);
+    collator c = {&options, outputs.writers[0]};
+    trp_reader *reader =
+        trp_reader_new(io->files, (trp_read_options){TRP_DOCUMENTS, field, options.keep});
+    trp_packer *packer = trp_packer_new(&options, write_batches, &c);
+    if (rc == 0)
+        rc = pack_all(reader, packer, &tally, err);
+    tally.padding = c.padding;
+    tally.loss_tokens = c.loss_tokens;
+    trp_packer_free(packer);
+    trp_reader_free(reader);
+    return trp_outputs_close(&outputs, rc, &tally, err);
+}

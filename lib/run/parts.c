@@ -1,0 +1,123 @@
+#include "run/parts.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    const char *path;
+    trp_reader *reader; /* NULL for a folder */
+    trp_checkpoint checkpoint;
+    bool taken;
+} input;
+
+struct trp_parts {
+    trp_parts_options options;
+    input *inputs;
+    size_t width;   /* files in a group: N, or 1 */
+    size_t file;    /* the first of the open group */
+    size_t records; /* read from it */
+    const input *last;
+    bool open;
+};
+
+int trp_parts_open(trp_parts **out, trp_parts_options options, trp_error *err)
+{
+    trp_parts *parts = *out = trp_alloc(1, sizeof *parts);
+    parts->options = options;
+    parts->width = options.files.count > 1 ? options.size : 1;
+    parts->inputs = trp_alloc(parts->width, sizeof *parts->inputs);
+    if (options.files.count % parts->width)
+        return trp_misuse(err,
+                          "%s %zu takes %zu files, or one input with %zu records for each "
+                          "whole, but not %zu files",
+                          options.flag, options.size, options.size, options.size,
+                          options.files.count);
+    return 0;
+}
+
+static void open_group(trp_parts *parts)
+{
+    for (size_t i = 0; i < parts->width; i++) {
+        const char **path = parts->options.files.at + parts->file + i;
+        parts->inputs[i] = (input){*path};
+        if (!parts->options.folders || !trp_is_folder(*path))
+            parts->inputs[i].reader =
+                trp_reader_new((trp_strings){path, 1}, (trp_read_options){parts->options.kind});
+    }
+    parts->records = 0;
+    parts->open = true;
+}
+
+static void close_group(trp_parts *parts)
+{
+    for (size_t i = 0; parts->open && i < parts->width; i++) {
+        trp_reader_free(parts->inputs[i].reader);
+        trp_checkpoint_close(&parts->inputs[i].checkpoint);
+    }
+    parts->file += parts->width;
+    parts->open = false;
+}
+
+static int read_input(input *in, trp_record *record, trp_error *err)
+{
+    if (in->reader)
+        return trp_reader_next(in->reader, record, err);
+    if (in->taken)
+        return 0;
+    in->taken = true;
+    int rc = trp_checkpoint_open(&in->checkpoint, in->path, err);
+    *record = in->checkpoint.weights;
+    return rc < 0 ? -1 : 1;
+}
+
+/* One input has ended, so all must have, and after a whole. */
+static int check_end(trp_parts *parts, trp_error *err)
+{
+    const trp_parts_options *o = &parts->options;
+    const char *name = trp_same(parts->last->path, "-") ? "stdin" : parts->last->path;
+    int rc = parts->records % o->size != 0;
+    if (rc && parts->width == 1)
+        return trp_fail(err, "%s: its %zu records are not a multiple of %s %zu", name,
+                        parts->records, o->flag, o->size);
+    for (size_t i = 1; rc == 0 && i < parts->width; i++)
+        rc = read_input(&parts->inputs[i], &(trp_record){0}, err);
+    return rc > 0 ? trp_fail(err, "%s: it has fewer records than the other files", name) : rc;
+}
+
+int trp_parts_next(trp_parts *parts, trp_part *part, trp_error *err)
+{
+    while (parts->file < parts->options.files.count) {
+        if (!parts->open)
+            open_group(parts);
+        input *in = &parts->inputs[parts->records % parts->width];
+        parts->last = in;
+        part->index = parts->records % parts->options.size;
+        part->file = parts->file;
+        int rc = read_input(in, &part->record, err);
+        if (rc != 0) {
+            parts->records++;
+            return rc < 0 ? -1 : TRP_PARTS_NEXT;
+        }
+        if (check_end(parts, err) < 0)
+            return -1;
+        close_group(parts);
+        if (!parts->records)
+            return TRP_PARTS_EMPTY;
+    }
+    return TRP_PARTS_END;
+}
+
+int trp_parts_blame(const trp_parts *parts, size_t document, trp_error *err)
+{
+    if (parts->open && parts->last->reader)
+        return trp_reader_blame(parts->last->reader, document, err);
+    return trp_fail_at(err, "%s", trp_same(parts->last->path, "-") ? "stdin" : parts->last->path);
+}
+
+void trp_parts_free(trp_parts *parts)
+{
+    if (!parts)
+        return;
+    close_group(parts);
+    free(parts->inputs);
+    free(parts);
+}

@@ -1,0 +1,64 @@
+/* Each tool's whole job: read, compute, write. Output files appear only if it returns 0. */
+#pragma once
+
+#include "batch/pack.h"
+#include "batch/schedule.h"
+#include "batch/shard.h"
+#include "token/tokenizer.h"
+
+/* What every command line gives. */
+typedef struct {
+    trp_strings files;          /* at least one; "-" is standard input */
+    const char **names;         /* for each file, the NAME of --input NAME=FILE, or NULL */
+    const char *output, *stats; /* or NULL */
+    bool json;
+} trp_io;
+
+typedef struct {
+    const char *tokenizer, *field, *dataset;
+    int format; /* trp_text_format, or TRP_UNSET */
+    bool lines;
+    trp_specials specials;
+} trp_encode_job;
+
+TRP_CHECKED int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err);
+
+/* field is the key of the ids, or NULL. */
+TRP_CHECKED int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field,
+                             trp_error *err);
+
+TRP_CHECKED int trp_run_schedule(const trp_io *io, const trp_schedule *schedule, trp_error *err);
+TRP_CHECKED int trp_run_schedule_plan(const trp_io *io, const trp_schedule *schedule,
+                                      trp_error *err);
+
+/* cp_rank may be TRP_UNSET, for all. */
+TRP_CHECKED int trp_run_shard(const trp_io *io, const trp_sharding *sharding, int64_t cp_rank,
+                              trp_error *err);
+TRP_CHECKED int trp_run_shard_merge(const trp_io *io, const trp_sharding *sharding, trp_error *err);
+
+typedef struct {
+    int objective;            /* or TRP_UNSET */
+    int64_t step, vocab_size; /* or TRP_UNSET */
+    int64_t tp_size;
+    bool merge, log;
+} trp_eval_job;
+
+TRP_CHECKED int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err);
+
+typedef struct {
+    const char *tensor;
+    int64_t vocab_size, lowest; /* or TRP_UNSET */
+    int64_t tp_size;
+    int last_dim; /* shards are joined by columns */
+} trp_tev_job;
+
+TRP_CHECKED int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err);
+
+typedef struct {
+    const char *field;
+    trp_strings keep, select;
+    int64_t skip, take; /* take may be TRP_UNSET */
+    bool summary, check;
+} trp_cat_job;
+
+TRP_CHECKED int trp_run_cat(const trp_io *io, const trp_cat_job *job, trp_error *err);

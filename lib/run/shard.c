@@ -1,0 +1,101 @@
+#include <inttypes.h>
+
+#include "batch/labels.h"
+#include "run/outputs.h"
+#include "run/parts.h"
+
+/* Counts a batch of which rank's shard is written, or all of it if rank is TRP_UNSET. */
+static void count(trp_tally *tally, const trp_whole *whole, int64_t rank, trp_arena *arena)
+{
+    trp_tensor real = trp_layout_real(&whole->layout, &whole->batch, arena);
+    trp_record written = rank == TRP_UNSET ? whole->batch : trp_shard_cut(whole, rank, arena);
+    int64_t in = trp_count_other_than(&real, 0);
+    if (rank != TRP_UNSET)
+        real = trp_shard_tensor(whole, &real, rank, arena);
+    int64_t out = trp_count_other_than(&real, 0);
+    tally->tokens_in += in;
+    tally->tokens_out += out;
+    tally->tokens_skipped += in - out;
+    tally->padding += (int64_t)trp_tensor_count(&real) - out;
+    tally->loss_tokens += trp_batch_loss_tokens(&written);
+    tally->batches++;
+}
+
+static int write_shards(const trp_outputs *outputs, const trp_whole *whole, int64_t first,
+                        size_t ranks, trp_arena *arena, trp_error *err)
+{
+    for (size_t i = 0; i < ranks; i++) {
+        trp_arena_reset(arena);
+        trp_record shard = trp_shard_cut(whole, first + (int64_t)i, arena);
+        if (trp_writer_put(outputs->writers[i % outputs->count], &shard, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int trp_run_shard(const trp_io *io, const trp_sharding *sharding, int64_t cp_rank, trp_error *err)
+{
+    if (cp_rank >= sharding->cp_size)
+        return trp_misuse(err, "--cp-rank %" PRId64 " must be below --cp-size %" PRId64, cp_rank,
+                          sharding->cp_size);
+    int64_t first = TRP_MAX(cp_rank, 0);
+    size_t ranks = cp_rank == TRP_UNSET ? (size_t)sharding->cp_size : 1;
+    trp_reader *reader = trp_reader_new(io->files, (trp_read_options){TRP_TENSORS});
+    trp_arena arena = {0}, shard_arena = {0};
+    trp_tally tally = {0};
+    trp_record batch;
+    trp_whole whole;
+    trp_outputs outputs;
+    int rc = trp_outputs_open(&outputs, io, first, ranks, err);
+    while (rc >= 0 && (rc = trp_reader_next(reader, &batch, err)) > 0) {
+        trp_arena_reset(&arena);
+        rc = trp_shard_prepare(&whole, &batch, sharding, &arena, err) < 0
+                 ? trp_reader_blame(reader, 0, err)
+                 : write_shards(&outputs, &whole, first, ranks, &shard_arena, err);
+        if (rc == 0 && io->stats)
+            count(&tally, &whole, cp_rank, &arena);
+    }
+    trp_arena_free(&arena);
+    trp_arena_free(&shard_arena);
+    trp_reader_free(reader);
+    return trp_outputs_close(&outputs, rc, &tally, err);
+}
+
+static int merge_all(trp_parts *parts, const trp_sharding *sharding, trp_writer *writer,
+                     trp_tally *tally, trp_arena *arena, trp_error *err)
+{
+    trp_merger merger = {0};
+    trp_part part;
+    int rc;
+    while ((rc = trp_parts_next(parts, &part, err)) > 0) {
+        if (rc == TRP_PARTS_EMPTY)
+            continue;
+        if (trp_merger_add(&merger, &part.record, sharding, arena, err) < 0)
+            return trp_parts_blame(parts, 0, err);
+        if (merger.count < sharding->cp_size)
+            continue;
+        count(tally, &merger.whole, TRP_UNSET, arena);
+        if (trp_writer_put(writer, &merger.whole.batch, err) < 0)
+            return -1;
+        merger = (trp_merger){0};
+        trp_arena_reset(arena);
+    }
+    return rc;
+}
+
+int trp_run_shard_merge(const trp_io *io, const trp_sharding *sharding, trp_error *err)
+{
+    trp_parts *parts;
+    trp_arena arena = {0};
+    trp_tally tally = {0};
+    trp_outputs outputs = {0};
+    int rc = trp_parts_open(
+        &parts,
+        (trp_parts_options){io->files, (size_t)sharding->cp_size, "--cp-size", .kind = TRP_TENSORS},
+        err);
+    if (rc == 0 && (rc = trp_outputs_open(&outputs, io, 0, 0, err)) == 0)
+        rc = merge_all(parts, sharding, outputs.writers[0], &tally, &arena, err);
+    trp_arena_free(&arena);
+    trp_parts_free(parts);
+    return trp_outputs_close(&outputs, rc, &tally, err);
+}
