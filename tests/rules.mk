@@ -1,0 +1,88 @@
+# The targets for tests, lint and benchmarks. The Makefile includes this.
+
+.PHONY: test test-programs test-peers bench lint lint-c lint-rest format
+
+SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
+KERNEL_CHECK := tests/unit/kernels.c lib/kernel/kernel.c lib/kernel/scalar.c lib/base/dtype.c \
+                lib/base/error.c
+KERNEL_INPUTS := $(KERNEL_CHECK) lib/kernel/vector.c $(wildcard lib/kernel/*.h tests/unit/*.h)
+FOREIGN_x86_64 := $(BUILD)/tests/unit/kernels-avx512 $(BUILD)/tests/unit/kernels-neon
+
+$(UNITS): %: %.o $(LIBRARY)
+	$(LINK) -o $@ $^ -lcmocka $(LDLIBS)
+
+$(BUILD)/tests/unit/kernels: %: %.o $(LIBRARY)
+	$(LINK) -o $@ $^ $(LDLIBS)
+
+# The AVX-512 kernels, for a CPU with AVX2.
+$(BUILD)/tests/unit/kernels-avx512: $(KERNEL_INPUTS) $(BUILD)/lib/kernel/vector-avx2.o
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) -O1 -w -Wno-psabi -DTRP_ISA_avx512 $(FLAGS_avx2) \
+	    -include tests/unit/avx512_on_avx2.h -c -o $@.o lib/kernel/vector.c
+	$(CC) $(LANGUAGE) -O2 -DEMULATED -o $@ $(KERNEL_CHECK) $@.o $(lastword $^) -lm
+
+# The NEON kernels, for qemu-user.
+$(BUILD)/tests/unit/kernels-neon: $(KERNEL_INPUTS)
+	@mkdir -p $(@D)
+	aarch64-linux-gnu-gcc $(LANGUAGE) $(WARNINGS) -O3 -ffp-contract=fast -static -DTRP_ISA_neon \
+	    -o $@ $(KERNEL_CHECK) lib/kernel/vector.c -lm
+
+test-programs: all $(UNITS) $(BUILD)/tests/unit/kernels
+
+test:
+	@tests/need build test $(if $(FOREIGN_$(ARCH)),cross)
+	@$(MAKE) -s $(JOBS) test-programs $(FOREIGN_$(ARCH))
+	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
+	@tests/run $(BUILD) scalar $(LEVELS)
+
+# Python environments. Name one of your own with PEERS_VENV.
+PEERS_VENV ?= $(BUILD)/venv/peers
+LINT_VENV := $(BUILD)/venv/lint
+PEERS = TRAINPIPE_BIN=$(abspath $(BUILD))/bin $(PEERS_VENV)/bin/python
+
+$(PEERS_VENV)/.installed: tests/peers/requirements.txt
+$(LINT_VENV)/.installed: tests/lint-requirements.txt
+$(PEERS_VENV)/.installed $(LINT_VENV)/.installed:
+	@tests/need python
+	@echo "Installing the Python packages of $^ in $(@D)" >&2
+	@test -d $(@D) || python3 -m venv $(@D)
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $^
+	@touch $@
+
+test-peers bench: $(PEERS_VENV)/.installed
+	@tests/need build test
+	@$(MAKE) -s $(JOBS) all
+	@$(PEERS) $(if $(filter bench,$@),tests/bench/bench.py $(ROWS),-m pytest -rs tests/peers)
+
+C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] tests/unit/*.[ch])
+SHELL_FILES := .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
+PYTHON_FILES := $(wildcard man/examples/*.py tests/*/*.py)
+TIDY := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+lint: $(LINT_VENV)/.installed
+	@tests/need build lint
+	@$(MAKE) -s $(JOBS) lint-c lint-rest
+	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/strict CFLAGS='-O2 -Werror'
+	@echo "lint: clean"
+
+lint-c: $(TIDY)
+	clang-format-14 --dry-run --Werror $(C_FILES)
+
+$(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES))
+	@mkdir -p $(@D)
+	clang-tidy-14 --quiet $< -- $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) \
+	    -DTRP_ISA_$(firstword $(LEVELS)) $(FLAGS_$(firstword $(LEVELS))) 2>$@.log || { cat $@.log; false; }
+	@touch $@
+
+lint-rest:
+	shellcheck -x $(SHELL_FILES)
+	mandoc -T lint -W warning $(wildcard man/*.[1-9])
+	$(LINT_VENV)/bin/ruff check --quiet $(PYTHON_FILES)
+	$(LINT_VENV)/bin/ruff format --quiet --check $(PYTHON_FILES)
+	$(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary \
+	    --cache-dir $(BUILD)/mypy $(filter-out tests/peers/%,$(PYTHON_FILES))
+
+format: $(LINT_VENV)/.installed
+	clang-format-14 -i $(C_FILES)
+	$(LINT_VENV)/bin/ruff format --quiet $(PYTHON_FILES)
