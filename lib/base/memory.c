@@ -52,7 +52,8 @@ void trp_buf_grow(trp_buf *buf, size_t more)
     buf->capacity = capacity;
 }
 
-static void buf_vprintf(trp_buf *buf, const char *format, va_list args)
+__attribute__((format(printf, 2, 0))) static void buf_vprintf(trp_buf *buf, const char *format,
+                                                              va_list args)
 {
     va_list again;
     va_copy(again, args);

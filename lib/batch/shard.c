@@ -79,7 +79,7 @@ static int pad(trp_whole *whole, const trp_record *batch, trp_arena *arena, trp_
     size_t kept = cuts_whole_row(whole) ? old.count : trp_layout_before_filler(&old);
     for (size_t s = 0; s < kept; s++)
         trp_layout_add(layout, old.sequences[s], arena);
-    if (cuts_whole_row(whole)) {
+    if (cuts_whole_row(whole) && kept) {
         int64_t cells = trp_layout_cells(layout);
         int64_t more = trp_round_up(cells, trp_lcm(each, old.pad_whole)) - cells;
         layout->sequences[kept - 1].span += more;

@@ -26,7 +26,7 @@ typedef struct {
 
 /* Rows of a table, which ends with {0}. _Generic checks the type of each target. */
 /* clang-format off */
-#define TARGET(type, target) _Generic(target, type: target)
+#define TARGET(type, target) _Generic(target, type: (target)) /* NOLINT(bugprone-macro-parentheses) */
 #define FLAG(name, target, help) {name, NULL, help, TRP_OPT_FLAG, TARGET(bool *, target)}
 #define INT(name, target, min, max, help) {name, "N", help, TRP_OPT_INT, TARGET(int64_t *, target), min, max}
 #define SHARE(name, target, help) {name, "P", help, TRP_OPT_SHARE, TARGET(double *, target)}

@@ -20,7 +20,7 @@ static const char *with_default(const trp_option *option, trp_arena *arena)
         return trp_arena_printf(arena, "%s (%" PRId64 ")", option->help, *(const int64_t *)value);
     if (option->kind == TRP_OPT_SHARE)
         return trp_arena_printf(arena, "%s (%g)", option->help, *(const double *)value);
-    if (option->kind == TRP_OPT_CHOICE && *(const int *)value != TRP_UNSET)
+    if (option->choices && *(const int *)value != TRP_UNSET)
         return trp_arena_printf(arena, "%s (%s)", option->help,
                                 option->choices[*(const int *)value]);
     return option->help;

@@ -54,7 +54,7 @@ void trp_score_add(trp_score *score, const void *logits, trp_dtype dtype, int64_
 {
     trp_softmax more = trp_kernel->softmax(logits, dtype, n), *all = &score->softmax;
     if (more.max > all->max) {
-        more.sum += all->sum ? all->sum * exp((double)all->max - more.max) : 0;
+        more.sum += all->sum != 0 ? all->sum * exp((double)all->max - more.max) : 0;
         more.argmax += first;
         *all = more;
     } else {
