@@ -1,0 +1,73 @@
+#!/usr/bin/env bats
+
+load helpers
+
+batches() {
+    documents "$1" | pack-collate --max-tokens 512 --pad-sequences-to 6 "${@:2}"
+}
+
+@test "random thd batches are cut by the formula, and merged again with their logits" {
+    check batches shard thd
+}
+
+@test "so are padded ones" {
+    check batches shard padded
+}
+
+@test "so are fixed ones" {
+    check batches shard fixed
+}
+
+@test "one rank passes batches unchanged" {
+    batches 20 >in
+    cp-shard --cp-size 1 in >out
+    cmp in out
+}
+
+@test "padding is warned of once, and only when it is needed" {
+    batches 50 >in
+    ends 0 $'^[^\n]*--pad-sequences-to[^\n]*$' cp-shard --cp-size 2 in
+    ends 0 '^$' cp-shard --cp-size 3 in
+}
+
+@test "the readers of FIFOs may come in any order" {
+    batches 3000 >in
+    for order in 012 210 120; do check batches fifos in $order; done
+    mkfifo f0 f1 f2
+    timeout 60 cp-shard --cp-size 3 in -o 'f{rank}' 3>&- &
+    timeout 60 cp-shard --cp-size 3 --merge f2 f0 f1 >out
+    wait $!
+    cp-shard --cp-size 3 in | cp-shard --cp-size 3 --merge | cmp - out
+}
+
+@test "--merge reads files in step, in any order, and refuses those that do not belong together" {
+    batches 30 --shift-labels >in
+    cp-shard --cp-size 3 in -o 's{rank}.tps.zst'
+    cp-shard --cp-size 3 --merge --json s{2,0,1}.tps.zst >out
+    tensor-cat --json in | jq -c '[.input_ids, .shift_labels]' >want
+    jq -c '[.input_ids, .shift_labels]' out | cmp - want
+    tensor-cat --take 1 s2.tps.zst >short
+    tensor-cat --skip 1 s2.tps.zst >late
+    ends 1 'short: .*fewer records' cp-shard --cp-size 3 --merge s{0,1}.tps.zst short
+    ends 1 'late: .*differs' cp-shard --cp-size 3 --merge s{0,1}.tps.zst late
+    ends 1 'second shard of rank 1' cp-shard --cp-size 3 --merge s{0,1,1}.tps.zst
+    ends 1 '--cp-size 3' cp-shard --cp-size 2 --merge s{0,1}.tps.zst
+    ends 2 '--cp-size' cp-shard --cp-size 3 --merge s{0,1}.tps.zst
+    ends 2 '--mode zigzag' cp-shard --cp-size 3 --merge --mode striped s{0,1,2}.tps.zst
+}
+
+@test "a failure leaves no rank's file" {
+    batches 30 >whole
+    head -c -1 whole >short
+    ends 1 'short: .*cut short' cp-shard --cp-size 3 short -o 's{rank}.tps'
+    mkdir rank0 rank1
+    ends 1 'rank2/s: No such file' cp-shard --cp-size 3 whole -o 'rank{rank}/s'
+    same "$(ls -A rank0)$(ls -A rank1)$(echo .[!.]* s*)" '.[!.]* short'
+}
+
+@test "refuses documents, shards, and no --cp-size" {
+    batches 3 | cp-shard --cp-size 3 >shards
+    ends 1 'line 1: .*pack-collate' cp-shard --cp-size 2 <<<'{"input_ids":[1,2,3,4]}'
+    ends 1 'shards: .*shard' cp-shard --cp-size 3 shards
+    ends 2 --cp-size cp-shard shards
+}

@@ -1,0 +1,92 @@
+#!/usr/bin/env bats
+
+load helpers
+
+@test "thd agrees with the reference" {
+    for strategy in greedy fill best-fit; do check pack random_cases thd $strategy; done
+}
+
+@test "padded agrees with the reference" {
+    for strategy in greedy fill best-fit; do check pack random_cases padded $strategy; done
+}
+
+@test "fixed agrees with the reference" {
+    check pack random_cases fixed greedy
+}
+
+@test "fixed cuts a document only where a row ends" {
+    gives .doc_ids '[0,1,1,1,-1]' pack-collate --json --layout fixed --max-length 4 --batch-size 3 \
+        --doc-ids <<<$'[1]\n[2,3,4,5,6,7,8,9,10]'
+}
+
+@test "fixed tells of every cut" {
+    ends 0 'cuts.*: 1$' pack-collate --layout fixed --max-length 4 --batch-size 2 <<<'[1,2,3,4,5,6]'
+}
+
+@test "fixed does not part an answer from its prompt unasked" {
+    ends 1 'line 1: .*--overlong' pack-collate --layout fixed --max-length 4 --batch-size 2 \
+        <<<'{"input_ids":[1,2,3,4,5,6],"loss_mask":[0,0,0,0,1,1]}'
+}
+
+@test "long documents agree with the reference" {
+    check pack long_documents
+}
+
+# Users resume runs across releases. If this fails, mend the code, not the sum.
+@test "the masks and the best-fit order never change" {
+    documents 500 | pack-collate --json --max-tokens 256 --strategy best-fit --buffer-tokens 9000 \
+        --objective mlm --mask-id 4 --vocab-size 1000 --special-ids 0,1,2 --seed 7 >out
+    same "$(jq -c '[.input_ids, .labels, .cu_seq_lens_q]' out | sha256sum)" \
+        '2e4b4202639efab5f5d476d9fc486043b43718ab0b69d1a1d5a3908ca3bb5db1  -'
+}
+
+@test "under --rng torch, ranks and resumed runs get the batches of one full run" {
+    documents 60 >docs
+    pack() {
+        pack-collate --json --max-tokens 256 --objective mlm --rng torch --mask-id 4 \
+            --vocab-size 1000 "$@" docs | jq -c 'select(.meta.repeated | not) | [.input_ids, .labels]'
+    }
+    pack >all
+    pack --dp-size 3 --dp-rank 1 | cmp - <(sed -n '2~3p' all)
+    pack --skip-steps 2 --batches-per-step 2 | cmp - <(tail -n +5 all)
+}
+
+@test "--field, token_type_ids, a kept field of floats, and masks of booleans" {
+    gives '[.input_ids, .token_type_ids, .w, .labels]' '[[[5,6,7,0]],[[0,1,1,0]],[[0.5,1,2,0]],[[-100,-100,7,-100]]]' \
+        pack-collate --json --max-tokens 4 --pad-to-multiple-of 4 --field ids --keep w \
+        <<<'{"ids":[5,6,7],"token_type_ids":[0,1,1],"w":[0.5,1,2],"loss_mask":[true,false,true]}'
+    ends 1 'line 1: --keep w' pack-collate --max-tokens 4 --keep w <<<'[5]'
+}
+
+@test "what is cut or dropped is told once" {
+    printf '%s\n' '[1,2,3,4,5,6]' '[1,2,3,4,5,6,7]' '[1]' >docs
+    local line=$'[^\n]*'
+    ends 0 "^$line 2 split$" pack-collate --max-tokens 4 docs
+    ends 0 "^$line 2 truncated$line 5 of 14 tokens$" pack-collate --max-tokens 4 --overlong truncate docs
+    ends 0 "^$line 2 dropped$line 13 of 14 tokens$" pack-collate --max-tokens 4 --overlong drop docs
+    ends 0 "^$line--drop-last: 1$" pack-collate --batch-size 2 --drop-last docs
+}
+
+@test "bad usage names the flag" {
+    while read -r flag rest; do
+        read -ra words <<<"$rest"
+        ends 2 "^pack-collate: .*$flag" pack-collate "${words[@]}" <<<'[5,6]'
+    done <<'END'
+--max-tokens
+--max-tokens --max-tokens 0
+--max-tokens --max-tokens 2147483648
+--max-tokens --max-tokens 7 --pad-to-multiple-of 8
+--max-length --max-tokens 8 --max-length 9
+--max-length --batch-size 2 --layout fixed
+--layout --max-tokens 8 --layout round
+--stride --max-tokens 8 --max-length 4 --stride 5
+--dp-rank --max-tokens 8 --dp-size 2
+--dp-rank --max-tokens 8 --dp-size 2 --dp-rank 2
+--mlm-probability --max-tokens 8 --mlm-probability nan
+--mlm-probability --max-tokens 8 --mlm-probability 1.5
+--random-replace-prob --max-tokens 8 --objective mlm --mask-id 1 --vocab-size 9 --random-replace-prob 0.3
+--vocab-size --max-tokens 8 --objective mlm --mask-id 1
+--shift-labels --max-tokens 8 --objective mlm --mask-id 1 --vocab-size 9 --shift-labels
+--keep --max-tokens 8 --keep labels
+END
+}

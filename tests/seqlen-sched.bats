@@ -1,0 +1,51 @@
+#!/usr/bin/env bats
+
+load helpers
+
+@test "random thd batches keep their tokens, labels, padding and meta" {
+    check batches schedule thd
+}
+
+@test "so do padded ones" {
+    check batches schedule padded
+}
+
+@test "so do fixed ones" {
+    check batches schedule fixed
+}
+
+@test "per-row values are repeated" {
+    gives '[.input_ids, .weight]' '[[[1,2],[3,4],[5,6],[7,8]],[0.5,0.5,2,2]]' \
+        seqlen-sched --json --min-length 2 <<<'{"input_ids":[[1,2,3,4],[5,6,7,8]],"weight":[0.5,2]}'
+}
+
+@test "each change of length is logged, and so are the tokens lost" {
+    for _ in 1 2 3 4; do echo '{"input_ids":[[1,2,3,4]]}'; done >batches
+    ends 0 $'^[^\n]*step 1: [^\n]* 2\n[^\n]*step 3: [^\n]* 4$' \
+        seqlen-sched --min-length 2 --warmup-steps 3 batches
+    ends 0 '4 of 16' seqlen-sched --min-length 2 --warmup-steps 3 --truncate --keep-multiple-of 2 batches
+}
+
+@test "a padded batch that is narrower than the full length is split without loss" {
+    printf '%s\n' '[1,2,3,4,5]' '[6]' | pack-collate --layout padded --batch-size 2 >in
+    gives '[.input_ids[][] | select(. > 0)], (.input_ids[0] | length)' '[1,2,3,4,5,6] 2' \
+        seqlen-sched --json --min-length 2 --max-length 8 in
+}
+
+@test "padded batches of different widths follow one schedule, that of meta.max_length" {
+    printf '%s\n' '[1,2,3,4,5,6,7,8]' '[5,6,7]' | pack-collate --layout padded --batch-size 1 --max-length 8 >in
+    gives .meta.split_factor '4 4' seqlen-sched --json --min-length 2 in
+}
+
+@test "refuses what it cannot schedule" {
+    ends 2 --min-length seqlen-sched --plan --min-length 8 --max-length 8
+    ends 2 --max-length seqlen-sched --plan
+    ends 2 --max-length seqlen-sched <<<'{"input_ids":[[1,2]],"cu_seq_lens_q":[0,2]}'
+    ends 1 'line 1: .*pack-collate' seqlen-sched <<<'{"input_ids":[1,2]}'
+    ends 1 'line 1: .*step' seqlen-sched --min-length 1 <<<'{"input_ids":[[1,2]],"meta":{"step":"x"}}'
+}
+
+@test "refuses shards, whose rows are not sequences" {
+    echo '[1,2,3,4,5,6,7,8]' | pack-collate --layout padded --batch-size 1 | cp-shard --cp-size 2 >shards
+    ends 1 shard seqlen-sched --min-length 2 shards
+}

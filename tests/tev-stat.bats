@@ -1,0 +1,66 @@
+#!/usr/bin/env bats
+
+load helpers
+
+MATRIX='[[0.5,1],[2,4]]'
+
+@test "every float type agrees with float64 at every vector level" {
+    for dtype in F64 F32 F16 BF16 F8_E4M3 F8_E5M2; do check metrics embeddings $dtype; done
+}
+
+@test "shards in files, with --vocab-size, --lowest and --gather" {
+    check metrics embedding_shards
+}
+
+@test "a sharded folder is read by its index, or without one" {
+    check metrics checkpoint_folders
+}
+
+@test "the step comes from meta, else from the path" {
+    while read -r folder step; do
+        mkdir -p "$folder"
+        tensor-cat -o "$folder/model.safetensors" <<<"{\"w\":$MATRIX}"
+        gives .step "$step $step" tev-stat "$folder/" "$folder/model.safetensors"
+    done <<'END'
+checkpoint-500 500
+iter_0000500/mp_rank_00 500
+step0 0
+global_step_12 12
+step9/checkpoint-70 70
+llama-7b null
+END
+    printf '{"w":%s,"meta":{"step":%s}}\n' "$MATRIX" 3 "$MATRIX" 4 >step9.jsonl
+    gives .step '3 4' tev-stat step9.jsonl
+}
+
+@test "the embedding is found in the documented order" {
+    while read -r want names; do
+        jq -c "split(\" \") | map({(.): $MATRIX}) | add | .bias = [0.5]" <<<"\"$names\"" >in
+        gives .tensor "\"$want\"" tev-stat in
+    done <<'END'
+tok_embeddings.weight my_embed lm_head.weight tok_embeddings.weight
+token_embd.weight token_embd.weight output.weight
+my_embed lm_head.weight my_embed other
+lm_head.weight lm_head.weight other
+other other
+END
+    gives .tensor '"b"' tev-stat --tensor b <<<"{\"wte.weight\":$MATRIX,\"b\":$MATRIX}"
+    ends 1 'absent.*other' tev-stat --tensor absent in
+    ends 1 bias tev-stat --tensor bias in
+}
+
+@test "values that are not finite are counted, and make the statistics null" {
+    echo '{"w":[[NaN,1],[2,3],[0,-0.0],[Infinity,-Infinity]]}' >in
+    ends 0 'NaN or infinite' tev-stat in
+    gives '[.nonfinite, .zero_rows, .tev_mean, .tev_sd, .token_tev_mean, .token_tev_sd]' \
+        '[3,1,null,null,null,null]' tev-stat in
+    gives '[.nonfinite, .tev_mean]' '[0,1]' tev-stat --vocab-size 2 <<<'{"w":[[0,1],[2,3],[NaN,0]]}'
+}
+
+@test "refuses an empty folder, unlike shards and too large a vocabulary" {
+    mkdir empty
+    ends 1 'empty: .*safetensors' tev-stat empty
+    printf '{"w":%s}\n' "$MATRIX" '[[0.5,1,2]]' >in
+    ends 1 'line 2: .*3 columns' tev-stat --tp-size 2 in
+    ends 1 --vocab-size tev-stat --vocab-size 3 in
+}
