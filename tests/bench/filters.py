@@ -1,0 +1,52 @@
+"""The rows of the batch filters: `cat batches.tps | FILTER | cat`, against cat as the filter."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import workloads
+from harness import Command, Result, agree, memory, records, stats, time_pipeline, tool
+
+SHORTEST = 128
+
+
+def through_pipes(name: str, command: Command, note: str) -> Result:
+    path = workloads.batches()
+    size = path.stat().st_size
+    source, cat = ["cat", str(path)], ["cat"]
+    return Result(
+        time_pipeline(name, size, source, command, cat),
+        [time_pipeline("cat in its place", size, source, cat, cat)],
+        memory(source, command, cat, stage=1),
+        [note],
+    )
+
+
+def schedule() -> Result:
+    path = str(workloads.batches())
+    # Under the default warm-up the length soon passes that of most proteins and little is cut.
+    command = tool("seqlen-sched", "--warmup-steps", 1_000_000)
+    sequences = pieces = 0
+    for old, new in zip(records(tool("tensor-cat", path)), records([*command, path]), strict=True):
+        agree(torch.equal(old["input_ids"], new["input_ids"]), "input_ids changed")
+        agree(old["max_length_q"] > SHORTEST, "a batch has nothing to cut")
+        agree(new["cu_seq_lens_q"].diff().max() == SHORTEST, "a batch is not cut")
+        sequences += len(old["cu_seq_lens_q"]) - 1
+        pieces += len(new["cu_seq_lens_q"]) - 1
+    note = f"every batch is cut: {sequences} sequences become {pieces} of at most {SHORTEST}"
+    return through_pipes("seqlen-sched", command, note)
+
+
+def label_counts(batches: Iterable[dict[str, Any]]) -> Any:
+    return sum(torch.bincount(b["labels"][b["labels"] >= 0], minlength=33) for b in batches)
+
+
+def shard() -> Result:
+    path = str(workloads.batches())
+    command = tool("cp-shard", "--cp-size", 2)
+    tally = stats([*command, path])
+    agree(tally["tokens_out"] == tally["tokens_in"], "tokens were lost")
+    before = label_counts(records(tool("tensor-cat", path)))
+    agree(torch.equal(label_counts(records([*command, path])), before), "labels changed")
+    note = f"--cp-size 2, both shards written, after padding with {tally['padding']} tokens"
+    return through_pipes("cp-shard", command, note)

@@ -1,0 +1,77 @@
+"""The rows of tev-stat and val-eval. The peers start with their tensors in memory."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import workloads
+from harness import Result, Timing, agree, best, memory, report, time_pipeline, tool
+from safetensors.torch import load_file
+from torch.nn.functional import cross_entropy
+
+BF16_ROUNDING = 2**-7
+
+
+def close(ours: Any, name: str, theirs: Any, tolerance: float) -> None:
+    holds = math.isclose(ours[name], float(theirs), rel_tol=tolerance)
+    agree(holds, f"{name} is {ours[name]}, not {float(theirs)}")
+
+
+def tev() -> Result:
+    path = workloads.embedding()
+    command = tool("tev-stat", path)
+    size = path.stat().st_size
+    weight = load_file(path)[workloads.EMBEDDING].clone()
+    seconds, deviations = best(lambda: torch.std(weight, dim=0, correction=0))
+
+    ours = report(command)
+    close(ours, "tev_mean", deviations.double().mean(), BF16_ROUNDING)
+    exact = torch.cat(
+        [part.double().std(dim=0, correction=0) for part in torch.split(weight, 256, 1)]
+    )
+    close(ours, "tev_mean", exact.mean(), 1e-5)
+    close(ours, "tev_sd", exact.std(), 1e-5)
+
+    timing = time_pipeline("tev-stat", size, command)
+    cat = time_pipeline("cat of the file", size, ["cat", str(path)])
+    return Result(
+        timing,
+        [Timing("torch.std", size, seconds), cat],
+        memory(command),
+        [
+            "torch.std does the columns alone; tev-stat does the rows too",
+            f"{timing.seconds / cat.seconds:.2f} times the time of cat; the target is 1.5 at most",
+        ],
+    )
+
+
+def score() -> Result:
+    path = workloads.logits()
+    command = tool("val-eval", path)
+    size = path.stat().st_size
+    tensors = load_file(path)
+    logits, labels = tensors["logits"].clone(), tensors["shift_labels"]
+
+    def peer(guess: Callable[[], Any]) -> tuple[Any, Any]:
+        losses = cross_entropy(logits, labels, reduction="none")
+        return losses.double().mean(), (guess() == labels).sum()
+
+    seconds, (loss, correct) = best(lambda: peer(lambda: logits.argmax(-1)))
+    with_max, _ = best(lambda: peer(lambda: logits.max(-1).indices))
+
+    ours = report(command)
+    close(ours, "correct", correct, 0)
+    close(ours, "loss", loss, BF16_ROUNDING)
+    parts = zip(torch.split(logits, 256), torch.split(labels, 256), strict=True)
+    exact = sum(cross_entropy(rows.double(), ids, reduction="sum") for rows, ids in parts)
+    close(ours, "loss_sum", exact, 1e-5)
+    return Result(
+        time_pipeline("val-eval", size, command),
+        [
+            Timing("cross_entropy + argmax", size, seconds),
+            Timing("cross_entropy + max().indices", size, with_max),
+        ],
+        memory(command),
+        ["the peer stays in bf16, which spares it a float32 copy; we agree with float64 to 1e-5"],
+    )

@@ -1,0 +1,88 @@
+"""The inputs. Each is made on first use, from a fixed seed, and kept in TRAINPIPE_SCRATCH."""
+
+import functools
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from harness import SCRATCH, run, sample, tool
+
+GPT2_VOCABULARY = 50257
+MASK_REPEATS = 10
+MASK_BUDGET = 16384
+MASK_FLAGS = ("--max-tokens", MASK_BUDGET, "--objective", "mlm")
+EMBEDDING = "model.embed_tokens.weight"
+
+
+def kept(name: str) -> Callable[[Callable[[Path], None]], Callable[[], Path]]:
+    """Turns a function that writes a file into one that returns its path, writing it once."""
+
+    def decorate(write: Callable[[Path], None]) -> Callable[[], Path]:
+        @functools.wraps(write)
+        def path() -> Path:
+            whole = SCRATCH / name
+            if not whole.exists():
+                SCRATCH.mkdir(parents=True, exist_ok=True)
+                partial = SCRATCH / f"partial-{name}"
+                write(partial)
+                partial.rename(whole)
+            return whole
+
+        return path
+
+    return decorate
+
+
+@kept("pack.jsonl")
+def documents(path: Path) -> None:
+    """60,000 documents: lengths lognormal(5.7, 0.9) within 8..4096, ids log-uniform."""
+    import numpy as np
+    import orjson
+
+    random = np.random.default_rng(0)
+    with open(path, "wb") as file:
+        for length in random.lognormal(5.7, 0.9, 60_000).clip(8, 4096).astype(int):
+            ids = np.exp(random.uniform(0, math.log(GPT2_VOCABULARY), length)).astype(int)
+            file.write(orjson.dumps({"input_ids": ids.tolist()}) + b"\n")
+
+
+@kept("mask.jsonl")
+def proteins(path: Path) -> None:
+    """The UniRef90 sample ten times, as ESM-2 ids in JSON lines."""
+    files = [sample("uniref90.fasta.gz")] * MASK_REPEATS
+    run(tool("tok-encode", "--tokenizer", "esm2", "--json", *files), output=path)
+
+
+@kept("batches.tps")
+def batches(path: Path) -> None:
+    """What the mask row writes."""
+    run(tool("pack-collate", *MASK_FLAGS, proteins()), output=path)
+
+
+@kept("tev.safetensors")
+def embedding(path: Path) -> None:
+    """A bf16 embedding of Llama 3 8B's shape, normal(0, 0.02)."""
+    import torch
+    from safetensors.torch import save_file
+
+    weight = torch.empty(128256, 4096, dtype=torch.bfloat16)
+    weight.normal_(0, 0.02, generator=torch.Generator().manual_seed(0))
+    save_file({EMBEDDING: weight}, path)
+
+
+@kept("score.safetensors")
+def logits(path: Path) -> None:
+    """bf16 logits [4096, 50257], normal(0, 3). All are scored, against labels drawn from them."""
+    import torch
+    from safetensors.torch import save_file
+
+    random = torch.Generator().manual_seed(0)
+    values = torch.empty(4096, GPT2_VOCABULARY, dtype=torch.bfloat16)
+    values.normal_(0, 3, generator=random)
+    labels = [
+        torch.multinomial(rows.float().softmax(-1), 1, generator=random)
+        for rows in torch.split(values, 256)
+    ]
+    tensors = {"logits": values, "shift_labels": torch.cat(labels).flatten()}
+    save_file(tensors, path, {"meta": json.dumps({"objective": "causal"})})

@@ -1,0 +1,65 @@
+"""Running the tools, and reading what they write with the official safetensors library."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from safetensors.torch import load
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("TRAINPIPE_BIN") or ROOT / "build/bin").resolve()
+GPT2 = "openai-community/gpt2"
+
+
+class Frame(NamedTuple):
+    kind: str
+    tensors: dict[str, Any]
+    raw: bytes
+
+
+def run(name: str, *arguments: object, stdin: bytes = b"") -> bytes:
+    """The output of a tool, which must succeed."""
+    command = [str(BIN / name), *map(str, arguments)]
+    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, check=True).stdout
+
+
+def report(name: str, *arguments: object, stdin: bytes = b"") -> Any:
+    """The one JSON line that a tool prints."""
+    return json.loads(run(name, *arguments, stdin=stdin))
+
+
+def json_lines(documents: list[list[int]]) -> bytes:
+    return "".join(json.dumps({"input_ids": ids}) + "\n" for ids in documents).encode()
+
+
+def frames(stream: bytes) -> list[Frame]:
+    found = []
+    start = 0
+    while start < len(stream):
+        data = start + 8 + int.from_bytes(stream[start : start + 8], "little")
+        header = json.loads(stream[start + 8 : data])
+        kind = header.pop("__metadata__")["kind"]
+        end = data + max((entry["data_offsets"][1] for entry in header.values()), default=0)
+        found.append(Frame(kind, load(stream[start:end]), stream[start:end]))
+        start = end
+    return found
+
+
+def records(stream: bytes) -> list[dict[str, Any]]:
+    """The tensors of each frame but `end`."""
+    return [frame.tensors for frame in frames(stream) if frame.kind != "end"]
+
+
+def greedy(documents: list[list[int]], budget: int) -> list[list[list[int]]]:
+    """Groups in input order; a document that does not fit opens the next group."""
+    groups: list[list[list[int]]] = []
+    room = 0
+    for ids in documents:
+        if len(ids) > room:
+            groups.append([])
+            room = budget
+        groups[-1].append(ids)
+        room -= len(ids)
+    return groups
