@@ -102,7 +102,7 @@ each() {
         [[ $2 == tev-stat ]] || ends 0 '' "${@:2}" empty.jsonl "$1"
     }
     each one
-    ends 1 'empty.jsonl: .*no tensors' tev-stat empty.jsonl # each file must give a report
+    ends 0 'empty.jsonl: it holds no record' tev-stat empty.jsonl
 }
 
 @test "several files read as one input" {
@@ -144,7 +144,7 @@ each() {
 @test "--stats does not replace the output" {
     documents 3 | pack-collate --max-tokens 128 --pad-sequences-to 4 >in
     ends 2 --stats cp-shard --cp-size 2 in -o out --stats out
-    ends 2 --stats cp-shard --cp-size 2 in -o out --stats ./out
+    ends 2 'two outputs' cp-shard --cp-size 2 in -o out --stats ./out
     ends 2 --stats cp-shard --cp-size 2 in -o 'out{rank}' --stats out0
 }
 

@@ -81,7 +81,7 @@ lint-rest:
 	$(LINT_VENV)/bin/ruff check --quiet $(PYTHON_FILES)
 	$(LINT_VENV)/bin/ruff format --quiet --check $(PYTHON_FILES)
 	$(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary \
-	    --cache-dir $(BUILD)/mypy $(filter-out tests/peers/%,$(PYTHON_FILES))
+	    --cache-dir $(BUILD)/mypy $(filter-out tests/peers/test_% tests/peers/conftest.py,$(PYTHON_FILES))
 
 format: $(LINT_VENV)/.installed
 	clang-format-14 -i $(C_FILES)

@@ -32,9 +32,16 @@ load helpers
         seqlen-sched --json --min-length 2 --max-length 8 in
 }
 
-@test "padded batches of different widths follow one schedule, that of meta.max_length" {
-    printf '%s\n' '[1,2,3,4,5,6,7,8]' '[5,6,7]' | pack-collate --layout padded --batch-size 1 --max-length 8 >in
-    gives .meta.split_factor '4 4' seqlen-sched --json --min-length 2 in
+@test "padded batches of different widths need --max-length, and follow its schedule" {
+    printf '%s\n' '[1,2,3,4,5,6,7,8]' '[5,6,7]' | pack-collate --layout padded --batch-size 1 >in
+    ends 2 'without --max-length, the row width' seqlen-sched --min-length 2 in
+    gives .meta.split_factor '4 4' seqlen-sched --json --min-length 2 --max-length 8 in
+}
+
+@test "warns when cutting adds padding, or labels have no objective" {
+    pack-collate --max-tokens 8 --pad-sequences-to 8 <<<'[1,2,3,4,5,6,7,8]' >in
+    ends 0 'outgrow their budget' seqlen-sched --min-length 2 in
+    ends 0 'meta.objective' seqlen-sched --min-length 1 <<<'{"input_ids":[[1,2]],"labels":[[1,2]]}'
 }
 
 @test "refuses what it cannot schedule" {

@@ -171,12 +171,10 @@ static bool wholly_scored(const builder *b, size_t i)
 {
     const trp_piece *piece = &b->plan->pieces[i];
     const struct trp_column *columns = piece->from->columns;
-    for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS; field++)
-        if (columns[field].data)
-            return false;
     bool opens = b->options->layout != TRP_FIXED || b->cell[i] % b->options->max_length == 0;
     int32_t first = ((const int32_t *)columns[TRP_INPUT_IDS].data)[piece->at];
     return b->options->objective == TRP_CAUSAL && !piece->truncated &&
+           !trp_columns_labelled(piece->from) &&
            (!opens || piece->overlap || trp_vocab_is_special(&piece->from->vocab, first));
 }
 

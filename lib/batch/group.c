@@ -89,6 +89,7 @@ static int add_in_order(trp_grouper *g, trp_piece piece, trp_error *err)
         more = piece.length > fits;
         trp_piece next = more ? cut_off(&piece, (int32_t)fits) : piece;
         g->fill_cuts += more;
+        g->labelled_cuts += more && trp_columns_labelled(piece.from);
         trp_buf_add(&g->queue.pieces, &next, sizeof next);
         count_in(g, next.length);
         if (!room(g))

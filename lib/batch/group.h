@@ -9,7 +9,7 @@ typedef struct {
     int64_t budget;
     int64_t rows, cells, width; /* of the open batch; under best-fit, cells of the buffer */
     int64_t buffers;
-    int64_t fill_cuts;
+    int64_t fill_cuts, labelled_cuts;
     trp_arena scratch;
 } trp_grouper;
 

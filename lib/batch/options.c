@@ -108,7 +108,7 @@ int trp_pack_settle(trp_pack_options *o, trp_error *err)
                           o->dp_size);
     if (o->objective == TRP_MLM && o->shift_labels)
         return trp_misuse(err, "--shift-labels is for --objective causal");
-    if (o->mask_replace_prob + o->random_replace_prob > 1 + 1e-9)
+    if (o->mask_replace_prob < 1 && o->mask_replace_prob + o->random_replace_prob > 1 + 1e-9)
         return trp_misuse(err,
                           "--mask-replace-prob %g and --random-replace-prob %g add up to more "
                           "than 1",

@@ -74,10 +74,7 @@ static int overlong_policy(const trp_pack_options *o, const trp_columns *from)
 {
     if (o->overlong != TRP_UNSET)
         return o->overlong;
-    for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS && o->layout != TRP_FIXED; field++)
-        if (from->columns[field].data)
-            return TRP_REFUSE;
-    return TRP_SPLIT;
+    return trp_columns_labelled(from) ? TRP_REFUSE : TRP_SPLIT;
 }
 
 static bool is_special(const trp_columns *from, int64_t token)
@@ -123,7 +120,9 @@ static int add_document(trp_packer *packer, trp_piece piece, int64_t length, trp
         piece.last = piece.at + (closes ? length : limit) - 1;
         return trp_grouper_add(&packer->grouper, piece, err);
     }
-    packer->split += length > limit && o->layout != TRP_FIXED;
+    if (o->layout == TRP_FIXED) /* the ends of the rows do the splitting */
+        limit = INT32_MAX;
+    packer->split += length > limit;
     for (int64_t stride = o->stride == TRP_UNSET ? limit : o->stride;; piece.position += stride) {
         piece.length = (int32_t)TRP_MIN(limit, length - piece.position);
         piece.last = piece.at + piece.length - 1;
@@ -182,6 +181,11 @@ static void give_notice(const trp_packer *p)
     if (p->grouper.fill_cuts)
         trp_notice("cuts in sequences, to fill %s: %" PRId64,
                    p->options->layout == TRP_FIXED ? "rows" : "batches", p->grouper.fill_cuts);
+    if (p->grouper.labelled_cuts)
+        trp_notice("of those, in documents with labels or a loss mask: %" PRId64
+                   "; that can part an answer from its prompt, as --strategy greedy or best-fit in "
+                   "the thd layout never does",
+                   p->grouper.labelled_cuts);
     if (queue->dropped_at_end)
         trp_notice("tokens dropped by --drop-last: %" PRId64, queue->dropped_at_end);
     if (p->empty)

@@ -39,6 +39,15 @@ typedef struct {
     } columns[];
 } trp_columns;
 
+/* Whether the documents say themselves which tokens take a loss. */
+static inline bool trp_columns_labelled(const trp_columns *from)
+{
+    for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS; field++)
+        if (from->columns[field].data)
+            return true;
+    return false;
+}
+
 /* A stretch of one document. */
 typedef struct {
     const trp_columns *from;

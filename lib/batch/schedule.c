@@ -138,6 +138,15 @@ static int cut(const trp_record *batch, trp_layout *layout, int64_t length, bool
     if (trp_objective_read(&batch->meta, &objective, err) < 0 ||
         trp_layout_apply(&pieces, layout, batch, out, arena, err) < 0)
         return -1;
+    if (objective == TRP_UNSET && trp_record_find(out, "labels"))
+        trp_notice_once("there is no meta.objective, so labels are cut as they are; a causal model "
+                        "needs \"causal\" there, for the first label of each piece to become -100");
+    if (trp_layout_cells(&pieces) > trp_layout_cells(layout))
+        trp_notice_once(
+            "pieces of %" PRId64
+            " tokens need more padding, so batches outgrow their budget; a --min-length that is a "
+            "multiple of the padding, and divides the rows, avoids that",
+            length);
     mend_cuts(&pieces, layout, objective == TRP_CAUSAL, out);
     if (trp_meta_get(&out->meta, "loss_tokens"))
         trp_meta_set_int(&out->meta, "loss_tokens", trp_batch_loss_tokens(out), arena);
@@ -164,7 +173,10 @@ static int schedule_for(trp_scheduler *scheduler, const trp_record *batch, const
                         "with it; --max-length fixes it",
                         scheduler->max_length, schedule->max_length);
     scheduler->max_length = schedule->max_length;
-    return trp_schedule_check(schedule, err);
+    if (trp_schedule_check(schedule, err) < 0)
+        return trp_fail_at(err, "without --max-length, %s is the full length",
+                           layout->packed ? "meta.max_length" : "the row width");
+    return 0;
 }
 
 static bool holds_longer(const trp_layout *layout, int64_t length)

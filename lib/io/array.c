@@ -43,9 +43,15 @@ static bool read_value(trp_array *array, trp_json *json)
         return trp_json_word(json, c == 't' ? "true" : "false") ||
                trp_json_fault(json, "expected a value");
     }
+    const char *start = json->p;
     trp_number number;
     if (!trp_json_number(json, &number))
         return false;
+    size_t size = (size_t)(json->p - start), digits = *start == '-';
+    while (!number.is_int && digits < size && start[digits] >= '0' && start[digits] <= '9')
+        digits++;
+    if (!number.is_int && digits == size)
+        return trp_json_fault(json, "an integer that does not fit 64 bits");
     int32_t small = (int32_t)number.integer;
     trp_dtype needed = !number.is_int ? TRP_F64 : small == number.integer ? TRP_I32 : TRP_I64;
     if (needed > *dtype)

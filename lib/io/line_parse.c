@@ -109,7 +109,7 @@ static const int64_t *read_count(trp_json *json, const char *key, int64_t *value
 typedef struct {
     uint32_t present; /* a bit for each slot */
     int misshapen;    /* a slot that is not a flat list of numbers, or -1 */
-    bool has_text;
+    bool has_text, has_logits;
 } found_fields;
 
 static int assemble(trp_line_parser *parser, uint32_t present, const trp_read_options *options,
@@ -160,6 +160,7 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
         } else if (trp_same(key, "doc_id")) {
             record->docs.doc_id = read_count(json, key, &parser->doc_id);
         } else {
+            found.has_logits |= trp_same(key, "logits");
             found.has_text |= trp_json_peek(json) == '"';
             good = trp_json_skip(json, 1);
         }
@@ -183,7 +184,7 @@ static int parse_document(trp_line_parser *parser, trp_json *json, const trp_rea
         return -1;
     if (found.misshapen != TRP_INPUT_IDS && !trp_json_finish(json))
         return -1;
-    if (!(found.present & 1) && options->kind != TRP_DOCUMENTS)
+    if ((!(found.present & 1) || found.has_logits) && options->kind != TRP_DOCUMENTS)
         return 0;
     if (found.misshapen == TRP_INPUT_IDS && trp_json_peek(json) == '"')
         return trp_fail(err, "\"%s\" is text; tok-encode turns text into ids", field);

@@ -16,7 +16,8 @@
 /* A temporary name. The list only grows, so a signal handler can walk it at any time. */
 typedef struct draft {
     struct draft *next;
-    atomic_bool exists;
+    atomic_bool exists, discarded;
+    const char *target; /* the same for any spelling of it */
     char path[];
 } draft;
 
@@ -61,9 +62,19 @@ static char *follow_links(const char *path, trp_arena *arena)
     return end;
 }
 
+/* Never freed, like the draft that holds it. */
+static const char *key_of(const char *path, const char *folder)
+{
+    char real[PATH_MAX];
+    const char *slash = strrchr(path, '/');
+    trp_buf key = {0};
+    trp_buf_printf(&key, "%s/%s", realpath(folder, real) ? real : folder, slash ? slash + 1 : path);
+    return key.data;
+}
+
 /* A file without a name leaves nothing behind even after SIGKILL. Network file systems do not have
  * those, so there it gets its temporary name at once. */
-static void open_draft(trp_sink *sink, const char *path)
+static int open_draft(trp_sink *sink, const char *path, trp_error *err)
 {
     sink->target = follow_links(path, &sink->arena);
     const char *folder = folder_of(sink->target, &sink->arena);
@@ -74,14 +85,19 @@ static void open_draft(trp_sink *sink, const char *path)
         trp_arena_printf(&sink->arena, "%s.trainpipe-%016llx", folder, (unsigned long long)unique);
     draft *d = sink->draft = trp_alloc(1, sizeof *d + strlen(name) + 1);
     memcpy(d->path, name, strlen(name) + 1);
+    d->target = key_of(sink->target, folder);
     for (d->next = drafts; !atomic_compare_exchange_weak(&drafts, &d->next, d);)
         ;
+    for (const draft *other = d->next; other; other = other->next)
+        if (!other->discarded && trp_same(other->target, d->target))
+            return trp_misuse(err, "%s: two outputs would be this one file", path);
     if (access("/proc/self/fd", F_OK) == 0)
         sink->fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     if (sink->fd < 0) {
         d->exists = true;
         sink->fd = open(d->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
     }
+    return 0;
 }
 
 /* Such a name stands for a file that the shell has opened, perhaps to append to it. */
@@ -104,7 +120,8 @@ int trp_sink_open(trp_sink **out, const char *path, trp_error *err)
     } else if (names_descriptor(path) || (exists && !S_ISREG(status.st_mode))) {
         sink->fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC);
     } else if (exists ? access(path, W_OK) == 0 : errno == ENOENT && *path) {
-        open_draft(sink, path);
+        if (open_draft(sink, path, err) < 0)
+            return -1;
         if (exists && sink->fd >= 0)
             fchmod(sink->fd, status.st_mode & 0777);
     }
@@ -213,6 +230,8 @@ void trp_sink_free(trp_sink *sink)
         unlink(sink->draft->path);
         sink->draft->exists = false;
     }
+    if (sink->draft)
+        sink->draft->discarded = true;
     trp_codec_free(sink->codec);
     trp_arena_free(&sink->arena);
     free(sink);

@@ -59,12 +59,16 @@ static int measure_all(measurement *m, const trp_io *io, trp_parts *parts, trp_s
     trp_part part;
     int rc;
     while ((rc = trp_parts_next(parts, &part, err)) > 0) {
+        const char *path = io->files.at[part.file];
+        if (rc == TRP_PARTS_EMPTY && !trp_ends_with(path, ".safetensors")) {
+            trp_notice("%s: it holds no record", trp_same(path, "-") ? "stdin" : path);
+            continue;
+        }
         if (rc == TRP_PARTS_EMPTY)
             return trp_error_set(err, TRP_BAD_DATA, "it holds no tensors"),
                    trp_parts_blame(parts, 0, err);
         bool last = (int64_t)part.index + 1 == m->job->tp_size;
-        if (add_shard(m, &part, io->files.at[part.file], err) < 0 ||
-            (last && check_whole(m, err) < 0))
+        if (add_shard(m, &part, path, err) < 0 || (last && check_whole(m, err) < 0))
             return trp_parts_blame(parts, 0, err);
         if (!last)
             continue;
