@@ -145,7 +145,7 @@ each() {
     documents 3 | pack-collate --max-tokens 128 --pad-sequences-to 4 >in
     ends 2 --stats cp-shard --cp-size 2 in -o out --stats out
     ends 2 'two outputs' cp-shard --cp-size 2 in -o out --stats ./out
-    ends 2 --stats cp-shard --cp-size 2 in -o 'out{rank}' --stats out0
+    ends 2 'two outputs' cp-shard --cp-size 2 in -o 'out{rank}' --stats out0
 }
 
 @test "-o follows a link, keeps the mode, may name the input, and writes a FIFO in place" {
