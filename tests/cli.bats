@@ -244,3 +244,12 @@ END
     [[ -z ${TRAINPIPE_SANITIZED:-} ]] || skip 'AddressSanitizer cannot run under ulimit -v'
     (ulimit -v 1000000 && check stream promise $((15 << 30)) 'cut short')
 }
+
+@test "a closed standard stream does not end up in an output file" {
+    echo '[1,2,3,4,5]' >docs
+    pack-collate --max-tokens 2 -o out.tps docs 2>&-
+    tensor-cat --check out.tps
+    ends 1 stdout bash -c 'pack-collate --max-tokens 8 --stats stats docs >&-'
+    ends 1 stdin bash -c 'tensor-cat -o copy <&-'
+    [[ ! -e stats && ! -e copy ]]
+}

@@ -1,5 +1,6 @@
 #include "cli/console.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -134,12 +135,22 @@ static void on_signal(int number)
     raise(number);
 }
 
+/* A file that took the number of a closed standard stream would receive what is meant for that. The
+ * stand-ins are open the wrong way round, so that using one still fails. */
+static void fill_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd ? O_RDONLY : O_WRONLY) < 0)
+            die("a standard stream is closed, and /dev/null cannot take its place");
+}
+
 void trp_console_start(const char *tool, const bool *quiet)
 {
     static const int endings[] = {SIGPIPE, SIGBUS,  SIGHUP,  SIGINT,  SIGQUIT,
                                   SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU};
     tool_name = tool;
     is_quiet = quiet;
+    fill_closed_streams();
     started = seconds();
     trp_hooks = (trp_callbacks){on_notice, on_log, isatty(STDERR_FILENO) ? on_progress : NULL,
                                 on_out_of_memory};
