@@ -56,3 +56,8 @@ load helpers
     echo '[1,2,3,4,5,6,7,8]' | pack-collate --layout padded --batch-size 1 | cp-shard --cp-size 2 >shards
     ends 1 shard seqlen-sched --min-length 2 shards
 }
+
+@test "--warmup-steps 0 leaves even step 0 alone" {
+    gives .input_ids '[[1,2,3,4]]' seqlen-sched --min-length 1 --max-length 2 --warmup-steps 0 \
+        --start-step 0 --json <<<'{"input_ids":[[1,2,3,4]]}'
+}

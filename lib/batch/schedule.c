@@ -30,9 +30,14 @@ int trp_schedule_check(const trp_schedule *s, trp_error *err)
     return 0;
 }
 
+static bool warms_up(const trp_schedule *s, int64_t step)
+{
+    return s->warmup_steps && step <= s->warmup_steps;
+}
+
 int64_t trp_schedule_length(const trp_schedule *s, int64_t step)
 {
-    if (step > s->warmup_steps)
+    if (!warms_up(s, step))
         return s->max_length;
     int64_t x = s->min_length + (s->max_length - s->min_length) * step / s->warmup_steps;
     if (s->truncate)
@@ -206,7 +211,7 @@ int trp_scheduler_cut(trp_scheduler *scheduler, const trp_record *batch, trp_rec
     scheduler->length = length;
 
     int64_t before = count_tokens(&layout, batch, arena), after = before;
-    if (step <= schedule.warmup_steps && holds_longer(&layout, length)) {
+    if (warms_up(&schedule, step) && holds_longer(&layout, length)) {
         if (cut(batch, &layout, length, schedule.truncate, out, arena, err) < 0)
             return -1;
         after = count_tokens(&layout, out, arena);
