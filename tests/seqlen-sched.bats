@@ -61,3 +61,9 @@ load helpers
     gives .input_ids '[[1,2,3,4]]' seqlen-sched --min-length 1 --max-length 2 --warmup-steps 0 \
         --start-step 0 --json <<<'{"input_ids":[[1,2,3,4]]}'
 }
+
+@test "padding multiples in meta cannot overflow the size of a batch" {
+    jq -nc '{input_ids: [[range(65536)]],
+        meta: {pad_sequences_to: 16777216, pad_to_multiple_of: 16777215}}' >batch
+    ends 1 'line 1: .*limit' seqlen-sched --min-length 1 --warmup-steps 1000000 batch
+}

@@ -102,7 +102,8 @@ int trp_layout_apply(const trp_layout *layout, const trp_layout *old, const trp_
 {
     const trp_tensor *tokens = trp_batch_tokens(batch);
     trp_layout next = *layout;
-    if (trp_layout_cells(layout) > TRP_MAX_BATCH)
+    /* The longest first: many rows that are each over the limit could overflow their sum. */
+    if (trp_layout_longest(layout) > TRP_MAX_BATCH || trp_layout_cells(layout) > TRP_MAX_BATCH)
         return trp_fail(err, "with its padding the batch is over the limit of 2147483647 tokens");
     *out = trp_record_view(batch, arena);
     if (!layout->packed)
