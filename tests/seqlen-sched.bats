@@ -67,3 +67,11 @@ load helpers
         meta: {pad_sequences_to: 16777216, pad_to_multiple_of: 16777215}}' >batch
     ends 1 'line 1: .*limit' seqlen-sched --min-length 1 --warmup-steps 1000000 batch
 }
+
+@test "doc_ids that cannot follow the cut are left out" {
+    printf '%s\n' '[1]' '[2,3,4,5,6,7]' '[8]' |
+        pack-collate --layout fixed --max-length 4 --batch-size 2 --doc-ids >batch
+    gives .doc_ids null seqlen-sched --min-length 2 --json batch
+    ends 0 doc_ids seqlen-sched --min-length 2 batch
+    gives .doc_ids '[0,1,1,2]' seqlen-sched --min-length 2 --warmup-steps 0 --json batch
+}

@@ -152,6 +152,13 @@ static int cut(const trp_record *batch, trp_layout *layout, int64_t length, bool
             " tokens need more padding, so batches outgrow their budget; a --min-length that is a "
             "multiple of the padding, and divides the rows, avoids that",
             length);
+    const trp_tensor *doc_ids = trp_record_find(batch, "doc_ids");
+    if (doc_ids && doc_ids->ndim && doc_ids->shape[0] != (int64_t)layout->count) {
+        trp_notice_once(
+            "doc_ids is left out of the batches that are cut, since it does not have one "
+            "id for each sequence");
+        trp_record_remove(out, "doc_ids");
+    }
     mend_cuts(&pieces, layout, objective == TRP_CAUSAL, out);
     if (trp_meta_get(&out->meta, "loss_tokens"))
         trp_meta_set_int(&out->meta, "loss_tokens", trp_batch_loss_tokens(out), arena);
