@@ -48,3 +48,13 @@ load helpers
     pack-collate --batch-size 1 --pad-sequences-to 4 docs >batches
     gives '[.batches, .tokens, .padding]' '[2,5,3]' tensor-cat --summary batches
 }
+
+@test "the lines before a bad value are read, and the first bad line is named" {
+    jq -nc 'range(30000) | [1, 2, if . == 29000 then -3 else 3 end]' >docs
+    for threads in 1 4; do
+        gives '.input_ids[2]' '3 3' tensor-cat --threads $threads --take 2 --json docs
+        same "$(tensor-cat --threads $threads --json docs | wc -l)" 29000
+    done
+    printf '{"input_ids":[%s],"labels":[%s]}\n' 1 1 1 -5 -1 1 >docs
+    ends 1 'line 2: labels' tensor-cat docs
+}

@@ -57,13 +57,16 @@ static void close_documents(slice *s, bool last)
     if (!s->collector.all.docs.count)
         return;
     const trp_record *all = &s->collector.all;
-    item docs = {(last ? trp_record_view : trp_record_copy)(all, &s->arena), all->docs.line[0],
-                 s->collected_meta};
-    size_t culprit;
-    if (trp_documents_settle(&docs.record, &culprit, &s->arena, &s->error) < 0)
-        s->bad_line = all->docs.line[culprit];
-    else
-        trp_buf_add(&s->items, &docs, sizeof docs);
+    const trp_record kept = last ? *all : trp_record_copy(all, &s->arena);
+    /* Those before a bad one still count, or the result would depend on where slices end. */
+    for (size_t count = kept.docs.count; count; s->bad_line = kept.docs.line[count]) {
+        item docs = {trp_documents_slice(&kept, 0, count, &s->arena), kept.docs.line[0],
+                     s->collected_meta};
+        if (trp_documents_settle(&docs.record, &count, &s->arena, &s->error) == 0) {
+            trp_buf_add(&s->items, &docs, sizeof docs);
+            break;
+        }
+    }
     if (!last)
         trp_collector_clear(&s->collector);
 }
