@@ -253,3 +253,9 @@ END
     ends 1 stdin bash -c 'tensor-cat -o copy <&-'
     [[ ! -e stats && ! -e copy ]]
 }
+
+@test "a stream gets no end frame if its --stats cannot be finished" {
+    echo '[1,2,3]' >docs
+    full() { (ulimit -f 0 && pack-collate --max-tokens 8 --stats stats.zst docs) | tensor-cat --check; }
+    ends 1 'without an end frame' full
+}

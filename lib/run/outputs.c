@@ -52,7 +52,8 @@ int trp_outputs_close(trp_outputs *outputs, int rc, const trp_tally *tally, trp_
     trp_buf line = {0};
     if (rc >= 0 && outputs->stats) {
         trp_report_tally(&line, tally);
-        rc = trp_sink_write(outputs->stats, &line, err);
+        if ((rc = trp_sink_write(outputs->stats, &line, err)) == 0)
+            rc = trp_sink_finish(outputs->stats, err);
     }
     if (rc >= 0)
         rc = trp_writers_finish(outputs->writers, outputs->count, err);
