@@ -259,3 +259,9 @@ END
     full() { (ulimit -f 0 && pack-collate --max-tokens 8 --stats stats.zst docs) | tensor-cat --check; }
     ends 1 'without an end frame' full
 }
+
+@test "bzip2 of any level, and lz4, are not taken for text" {
+    ends 1 bzcat tok-encode --tokenizer bytes <<<'BZh11AY&SY...'
+    ends 1 bzcat tok-encode --tokenizer bytes <<<'BZh91AY&SY...'
+    ends 1 lz4cat tok-encode --tokenizer bytes <<<$'\x04\x22\x4d\x18d@'
+}

@@ -129,20 +129,22 @@ static int refuse_binary(const trp_source *source, trp_error *err)
 {
     static const struct {
         const char *magic, *what;
+        size_t at;
     } others[] = {
         {"\xff\xfe", "UTF-16 text; convert it with iconv -f UTF-16 -t UTF-8"},
         {"\xfe\xff", "UTF-16 text; convert it with iconv -f UTF-16 -t UTF-8"},
         {"\x1f\x8b", "compressed twice; unpack it once with zcat"},
         {"\x28\xb5\x2f\xfd", "compressed twice; unpack it once with zstdcat"},
         {"\3757zXZ", "compressed with xz; pipe it through xzcat"},
-        {"BZh91AY", "compressed with bzip2; pipe it through bzcat"},
+        {"1AY&SY", "compressed with bzip2; pipe it through bzcat", .at = 4},
+        {"\x04\x22\x4d\x18", "compressed with lz4; pipe it through lz4cat"},
         {"PK\3\4", "a zip archive or a PyTorch file, which this tool does not read"},
         {"PAR1\x15", "a Parquet file; convert it to JSON lines"},
         {"version https://git-lfs", "a Git LFS pointer; fetch the file with git lfs pull"},
     };
     for (size_t i = 0; i < TRP_COUNT(others); i++) {
-        size_t n = strlen(others[i].magic);
-        if (source->size >= n && !memcmp(source->data, others[i].magic, n))
+        size_t at = others[i].at, n = strlen(others[i].magic);
+        if (source->size >= at + n && !memcmp(source->data + at, others[i].magic, n))
             return trp_fail(err, "this is %s", others[i].what);
     }
     if (memchr(source->data, 0, TRP_MIN(source->size, 4)))
