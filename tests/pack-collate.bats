@@ -90,3 +90,10 @@ load helpers
 --keep --max-tokens 8 --keep labels
 END
 }
+
+@test "best-fit takes linear time when a step spans many buffers" {
+    jq -nc 'range(100000) | {input_ids: [1, 2, 3], meta: {url: .}}' >docs
+    timeout 30 pack-collate --max-tokens 64 --strategy best-fit --buffer-tokens 9 \
+        --dp-size 40000 --dp-rank 0 --stats stats docs >/dev/null
+    gives .tokens_in 300000 cat stats
+}

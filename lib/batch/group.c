@@ -165,9 +165,10 @@ static void fit_buffer(trp_grouper *g, bool drop_last)
         next[turn[b]] = at;
     for (size_t i = 0; i < count; i++)
         pieces[next[bin_of[i]]++] = old[order[i].piece];
+    /* In the buffer, pieces that are held and that are not are now mixed. */
+    g->queue.held = TRP_MIN(g->queue.held, g->queue.grouped);
     for (size_t b = 0; b < kept; b++)
         trp_queue_group(&g->queue, members[turn[b]]);
-    g->queue.held = 0; /* pieces that are held and that are not are now mixed */
     trp_arena_free(scratch);
 }
 
