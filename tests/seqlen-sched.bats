@@ -64,14 +64,14 @@ load helpers
 
 @test "padding multiples in meta cannot overflow the size of a batch" {
     jq -nc '{input_ids: [[range(65536)]],
-        meta: {pad_sequences_to: 16777216, pad_to_multiple_of: 16777215}}' >batch
-    ends 1 'line 1: .*limit' seqlen-sched --min-length 1 --warmup-steps 1000000 batch
+        meta: {pad_sequences_to: 16777216, pad_to_multiple_of: 16777215}}' >rows
+    ends 1 'line 1: .*limit' seqlen-sched --min-length 1 --warmup-steps 1000000 rows
 }
 
 @test "doc_ids that cannot follow the cut are left out" {
     printf '%s\n' '[1]' '[2,3,4,5,6,7]' '[8]' |
-        pack-collate --layout fixed --max-length 4 --batch-size 2 --doc-ids >batch
-    gives .doc_ids null seqlen-sched --min-length 2 --json batch
-    ends 0 doc_ids seqlen-sched --min-length 2 batch
-    gives .doc_ids '[0,1,1,2]' seqlen-sched --min-length 2 --warmup-steps 0 --json batch
+        pack-collate --layout fixed --max-length 4 --batch-size 2 --doc-ids >rows
+    gives .doc_ids null seqlen-sched --min-length 2 --json rows
+    ends 0 doc_ids seqlen-sched --min-length 2 rows
+    gives .doc_ids '[0,1,1,2]' seqlen-sched --min-length 2 --warmup-steps 0 --json rows
 }
