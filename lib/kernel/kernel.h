@@ -19,6 +19,16 @@ typedef struct {
     int64_t argmax; /* the first place of max, or 0 if no logit is above -FLT_MAX */
 } trp_softmax;
 
+typedef enum {
+    TRP_IDENTITY,
+    TRP_RELU,
+    TRP_RELU2,      /* its square */
+    TRP_SILU,       /* x sigmoid(x) */
+    TRP_QUICK_GELU, /* x sigmoid(1.702 x) */
+    TRP_GELU_TANH,
+    TRP_GELU,
+} trp_activation;
+
 /* scan_ints may read this many bytes before its text, and needs this much room to do anything. */
 enum { TRP_SCAN_BEFORE = 8, TRP_SCAN_ROOM = 64 };
 
@@ -41,6 +51,18 @@ typedef struct {
 
     /* Of n > 0 logits in F32, F16 or BF16. */
     trp_softmax (*softmax)(const void *logits, trp_dtype dtype, size_t n);
+
+    /* From F32, F16 or BF16. */
+    void (*to_f32)(float *to, const void *from, trp_dtype dtype, size_t n);
+    /* Rounds to nearest, ties to even; NaN stays NaN. */
+    void (*to_bf16)(uint16_t *to, const float *from, size_t n);
+
+    /* to = activation(x), times up unless that is NULL. to may be x. */
+    void (*activate)(float *to, const float *x, const float *up, trp_activation activation, size_t n);
+
+    /* A step of an online softmax: raises *max to the largest x, replaces each x with
+     * exp(x - *max), and returns their sum. */
+    float (*weigh)(float *x, size_t n, float *max);
 } trp_kernels;
 
 /* The table in use: plain C until trp_kernel_select. */

@@ -76,4 +76,55 @@ static trp_softmax softmax(const void *logits, trp_dtype dtype, size_t n)
     return row;
 }
 
-const trp_kernels trp_kernels_scalar = {"scalar", scan_ints, choose, moments, softmax};
+static void to_f32(float *to, const void *from, trp_dtype dtype, size_t n)
+{
+    trp_convert(to, TRP_F32, from, dtype, n);
+}
+
+static void to_bf16(uint16_t *to, const float *from, size_t n)
+{
+    for (size_t i = 0; i < n; i++) {
+        uint32_t bits;
+        memcpy(&bits, &from[i], sizeof bits);
+        to[i] = isnan(from[i]) ? 0xffff : (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+    }
+}
+
+static double activated(double x, trp_activation activation)
+{
+    switch (activation) {
+    case TRP_RELU:
+        return x < 0 ? 0 : x;
+    case TRP_RELU2:
+        return x < 0 ? 0 : x * x;
+    case TRP_SILU:
+        return x / (1 + exp(-x));
+    case TRP_QUICK_GELU:
+        return x / (1 + exp(-1.702 * x));
+    case TRP_GELU_TANH:
+        return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case TRP_GELU:
+        return x / 2 * erfc(-x / M_SQRT2);
+    default:
+        return x;
+    }
+}
+
+static void activate(float *to, const float *x, const float *up, trp_activation activation, size_t n)
+{
+    for (size_t i = 0; i < n; i++)
+        to[i] = (float)activated(x[i], activation) * (up ? up[i] : 1);
+}
+
+static float weigh(float *x, size_t n, float *max)
+{
+    double sum = 0;
+    for (size_t i = 0; i < n; i++)
+        *max = x[i] > *max ? x[i] : *max;
+    for (size_t i = 0; i < n; i++)
+        sum += x[i] = expf(x[i] - *max);
+    return (float)sum;
+}
+
+const trp_kernels trp_kernels_scalar = {"scalar", scan_ints, choose,   moments, softmax,
+                                        to_f32,   to_bf16,   activate, weigh};

@@ -1,0 +1,178 @@
+/* Linear layers and the output head on the CPU, in tiles. A task converts its part of the weights as
+ * it goes, which costs under 1% of its product, so that the model needs no memory but its file. */
+#include "base/pool.h"
+#include "kernel/cpu.h"
+
+/* A tile's rows are padded to a multiple of ROW_STEP, which keeps the shapes to compile few. */
+enum { TILE_ROWS = 1024, TILE_COLS = 768, TILE_DEPTH = 1536, ROW_STEP = 32, COL_STEP = 48 };
+
+typedef struct {
+    trp_device *device;
+    const float *in;
+    const trp_linear *linear, *up;
+    int64_t n, first, end; /* the rows of in, and the outputs that are wanted */
+    int64_t tile_rows, tile_cols, col_tiles;
+    float *out;
+    trp_activation activation;
+    bool add;
+    trp_score *scores;
+} product;
+
+typedef struct {
+    int64_t row, rows, col, cols;
+} tile;
+
+static int64_t pieces(int64_t n, int64_t size)
+{
+    return (n + size - 1) / size;
+}
+
+/* Equal tiles, as large as the cache allows, yet enough to keep all threads busy to the end. Returns
+ * their number. */
+static size_t divide(product *p)
+{
+    int64_t width = p->end - p->first, threads = trp_pool_threads();
+    int64_t down = pieces(p->n, TILE_ROWS), across = pieces(width, TILE_COLS);
+    for (;;) {
+        p->tile_rows = trp_round_up(pieces(p->n, down), ROW_STEP);
+        p->tile_cols = trp_round_up(pieces(width, across), COL_STEP);
+        p->col_tiles = pieces(width, p->tile_cols);
+        int64_t count = pieces(p->n, p->tile_rows) * p->col_tiles;
+        if (count % threads == 0 || count >= 8 * threads || p->tile_rows + p->tile_cols <= 192)
+            return (size_t)count;
+        ++*(p->tile_rows > p->tile_cols ? &down : &across);
+    }
+}
+
+static tile tile_of(const product *p, size_t task)
+{
+    int64_t row = (int64_t)task / p->col_tiles * p->tile_rows;
+    int64_t col = p->first + (int64_t)task % p->col_tiles * p->tile_cols;
+    return (tile){row, TRP_MIN(p->tile_rows, p->n - row), col, TRP_MIN(p->tile_cols, p->end - col)};
+}
+
+/* Writes n values as line i of an operand in the device's arithmetic. */
+static void stage(const trp_device *device, void *operand, int64_t i, const void *from,
+                  trp_dtype dtype, size_t n)
+{
+    float floats[TILE_DEPTH];
+    uint16_t rounded[TILE_DEPTH];
+    if (device->bf16 && dtype != TRP_BF16) {
+        trp_kernel->to_f32(floats, from, dtype, n);
+        trp_kernel->to_bf16(rounded, floats, n);
+        from = rounded;
+        dtype = TRP_BF16;
+    }
+    if (device->native_bf16)
+        memcpy((uint16_t *)operand + (size_t)i * n, from, n * sizeof(uint16_t));
+    else
+        trp_kernel->to_f32((float *)operand + (size_t)i * n, from, dtype, n);
+}
+
+static void stage_weights(const trp_device *device, void *operand, const trp_weight *w, tile t,
+                          int64_t at, int64_t depth)
+{
+    size_t step = (size_t)w->col_step * trp_dtype_size(w->dtype);
+    for (int64_t r = 0; w->col_step == 1 && r < t.cols; r++)
+        stage(device, operand, r, trp_weight_row(w, t.col + r) + (size_t)at * step, w->dtype,
+              (size_t)depth);
+    for (int64_t c = 0; w->col_step != 1 && c < depth; c++)
+        stage(device, operand, c, trp_weight_row(w, t.col) + (size_t)(at + c) * step, w->dtype,
+              (size_t)t.cols);
+}
+
+/* Sets results[0] to the tile [t.rows, t.cols] of linear, and results[1] to that of up, if any. */
+static void multiply(const product *p, tile t, trp_cpu_seat *seat, float *results[2])
+{
+    const trp_linear *layers[] = {p->linear, p->up};
+    trp_dtype dtype = p->device->native_bf16 ? TRP_BF16 : TRP_F32;
+    size_t size = trp_dtype_size(dtype);
+    int64_t inputs = p->linear->weight.cols, rows = trp_round_up(t.rows, ROW_STEP);
+    int64_t step = trp_round_up(pieces(inputs, pieces(inputs, TILE_DEPTH)), 32);
+    trp_arena_reset(&seat->arena);
+    char *a = trp_arena_alloc(&seat->arena, (size_t)(rows * step), size);
+    void *b = trp_arena_alloc(&seat->arena, (size_t)(t.cols * step), size);
+    for (int64_t at = 0; at < inputs; at += step) {
+        int64_t depth = TRP_MIN(step, inputs - at);
+        for (int64_t r = 0; r < t.rows; r++)
+            stage(p->device, a, r, p->in + (t.row + r) * inputs + at, TRP_F32, (size_t)depth);
+        memset(a + (size_t)(t.rows * depth) * size, 0, (size_t)((rows - t.rows) * depth) * size);
+        for (int i = 0; i < 2 && layers[i]; i++) {
+            const trp_weight *w = &layers[i]->weight;
+            if (at == 0)
+                results[i] = trp_arena_alloc(&seat->arena, (size_t)(rows * t.cols), sizeof(float));
+            stage_weights(p->device, b, w, t, at, depth);
+            trp_gemm_run(&seat->gemm,
+                         (trp_gemm_shape){rows, t.cols, depth, (int32_t)dtype, w->col_step == 1, at > 0},
+                         a, b, results[i]);
+        }
+    }
+}
+
+static void add_to(float *restrict to, const float *restrict more, int64_t n)
+{
+    for (int64_t i = 0; more && i < n; i++)
+        to[i] += more[i];
+}
+
+static void linear_tile(void *context, size_t task, int seat)
+{
+    const product *p = context;
+    trp_cpu_seat *own = &p->device->seats[seat];
+    tile t = tile_of(p, task);
+    float *results[2] = {0};
+    multiply(p, t, own, results);
+    const float *bias = trp_cpu_vector(&p->linear->bias, t.col, t.cols, &own->arena);
+    const float *up_bias = p->up ? trp_cpu_vector(&p->up->bias, t.col, t.cols, &own->arena) : NULL;
+    for (int64_t r = 0; r < t.rows; r++) {
+        float *x = results[0] + r * t.cols, *up = p->up ? results[1] + r * t.cols : NULL;
+        float *out = p->out + (t.row + r) * p->end + t.col;
+        add_to(x, bias, t.cols);
+        add_to(up, up_bias, t.cols);
+        trp_kernel->activate(p->add ? x : out, x, up, p->activation, (size_t)t.cols);
+        add_to(out, p->add ? x : NULL, t.cols);
+    }
+}
+
+void trp_cpu_linear(trp_device *device, float *out, const float *in, const trp_linear *linear,
+                    trp_activation activation, const trp_linear *up, bool add, int64_t n)
+{
+    product p = {device, in, linear, up, n, 0, linear->weight.rows,
+                 .out = out, .activation = activation, .add = add};
+    trp_pool_run(divide(&p), linear_tile, &p);
+}
+
+static void score_tile(void *context, size_t task, int seat)
+{
+    const product *p = context;
+    trp_cpu_seat *own = &p->device->seats[seat];
+    tile t = tile_of(p, task);
+    float *results[2] = {0};
+    multiply(p, t, own, results);
+    const float *bias = trp_cpu_vector(&p->linear->bias, t.col, t.cols, &own->arena);
+    own->scores = trp_arena_alloc(&own->arena, (size_t)t.rows, sizeof *own->scores);
+    for (int64_t r = 0; r < t.rows; r++) {
+        float *logits = results[0] + r * t.cols;
+        add_to(logits, bias, t.cols);
+        own->scores[r] = trp_score_start(0, p->scores[t.row + r].target);
+        trp_score_add(&own->scores[r], logits, TRP_F32, t.col, (size_t)t.cols);
+    }
+}
+
+static int merge_tile(void *context, size_t task, int seat)
+{
+    const product *p = context;
+    tile t = tile_of(p, task);
+    for (int64_t r = 0; r < t.rows; r++)
+        trp_score_merge(&p->scores[t.row + r], &p->device->seats[seat].scores[r]);
+    return 0;
+}
+
+int trp_cpu_score(trp_device *device, trp_score *scores, const float *in, const trp_linear *head,
+                  int64_t first, int64_t end, int64_t n, trp_error *err)
+{
+    product p = {device, in, head, NULL, n, first, end, .scores = scores};
+    if (first < end && trp_pool_ordered(divide(&p), score_tile, merge_tile, &p) < 0)
+        return -1;
+    return trp_cpu_check(device, err);
+}

@@ -1,0 +1,40 @@
+/* A model family is a row of options and weight names, as transformers has them. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Where the norms of a layer stand. */
+typedef enum {
+    TRP_NORM_INPUT,  /* x + f(norm(x)) */
+    TRP_NORM_SUM,    /* norm(x + f(x)) */
+    TRP_NORM_OUTPUT, /* x + norm(f(x)) */
+} trp_norm_place;
+
+/* The names of modules, without .weight or .bias. '#' stands for a layer's number, '|' separates
+ * spellings, and NULL is a module that the family lacks. */
+typedef struct {
+    const char *tokens, *positions, *types, *embedding_norm;
+    const char *attention_norm, *q, *k, *v, *qkv, *q_norm, *k_norm, *attention_out;
+    const char *mlp_norm, *mlp_in, *mlp_up, *mlp_out;
+    const char *final_norm, *head_dense, *head_norm, *head, *head_bias;
+    const char *frequencies; /* a whole tensor name: rotary frequencies that the file may hold */
+} trp_module_names;
+
+typedef struct {
+    const char *type;   /* model_type */
+    const char *prefix; /* that a name may or may not have in a file */
+    /* JSON objects: the values of the keys that config.json may leave out, and of those that it has
+     * no say in. Keys that begin with '_' are ours. */
+    const char *defaults, *fixed;
+    /* Pairs, then NULL: our key, and the family's own for it. */
+    const char *const *renames;
+    const trp_module_names *names;
+    trp_norm_place norm_place;
+    bool masked, rms;
+    bool transposed;      /* linear weights are [inputs, outputs] */
+    bool interleaved_qkv; /* q, k and v alternate head by head */
+    bool norm_per_head;   /* of q and k; else over all heads */
+} trp_family;
+
+/* Ends with a row that has no type. */
+extern const trp_family trp_families[];

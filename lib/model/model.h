@@ -1,0 +1,55 @@
+/* A transformer: its weights on a device, and the one forward pass for all families. */
+#pragma once
+
+#include "kernel/compute.h"
+#include "model/config.h"
+#include "record/record.h"
+
+typedef struct {
+    trp_norm attention_norm, q_norm, k_norm, mlp_norm;
+    trp_linear q, k, v, attention_out, mlp_in, mlp_up, mlp_out;
+} trp_layer;
+
+typedef struct {
+    trp_config config;
+    const trp_compute *compute;
+    trp_device *device;
+    int64_t first_layer, end_layer; /* the part that this process holds */
+
+    trp_weight tokens, positions, types; /* these and the norm come with layer 0 */
+    trp_norm embedding_norm;
+    trp_layer *layers;
+    trp_norm final_norm, head_norm; /* these and the head come with the last layer */
+    trp_linear head_dense, head;
+} trp_model;
+
+/* Finds, checks and places the weights of a model whose first five members are set. weights is
+ * sorted by name, and outlasts the model. */
+TRP_CHECKED int trp_model_bind(trp_model *model, const trp_record *weights, trp_arena *arena,
+                               trp_error *err);
+
+/* Packed sequences, in host memory. Ids, positions and types are within the model's tables. */
+typedef struct {
+    const int32_t *ids, *positions, *types; /* [tokens] */
+    const int32_t *bounds;                  /* [sequences + 1] */
+    int64_t sequences;
+    int64_t chunk; /* at most this many tokens go through a product at once */
+} trp_micro_batch;
+
+/* One forward pass. Only the hidden states, keys and values of all tokens are held; all else is
+ * computed a chunk at a time. */
+typedef struct {
+    const trp_model *model;
+    trp_micro_batch batch;
+    int64_t tokens;
+    float *x; /* the hidden states [tokens, hidden], on the device */
+    float *turns, *k, *v, *normed, *q, *mixed, *wide;
+} trp_pass;
+
+/* Ends the previous pass. Embeds the tokens if the model has layer 0; else the caller fills x. */
+trp_pass trp_pass_begin(const trp_model *model, trp_micro_batch batch);
+void trp_pass_layer(const trp_pass *pass, int64_t layer);
+/* After the last layer: adds the logits of the ids from first to end - 1 to the scores, whose cells
+ * are tokens of the batch. No other position goes through the head. */
+TRP_CHECKED int trp_pass_score(const trp_pass *pass, trp_score *scores, size_t count, int64_t first,
+                               int64_t end, trp_error *err);

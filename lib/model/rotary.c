@@ -1,0 +1,126 @@
+/* The frequencies of rotary positions, and the ways to stretch them for a longer context. */
+#include <math.h>
+
+#include "model/config.h"
+
+enum { PLAIN, LINEAR, LLAMA3, YARN };
+
+typedef struct {
+    int type;
+    double theta, share, factor, original;
+    double low_freq_factor, high_freq_factor;                         /* llama3 */
+    double beta_fast, beta_slow, attention_factor, mscale, mscale_all; /* yarn */
+    bool truncate;
+} parameters;
+
+static int read_parameters(parameters *p, const trp_meta *keys, trp_arena *arena, trp_error *err)
+{
+    static const char *const types[] = {"default", "linear", "llama3", "yarn", NULL};
+    const char *text = trp_meta_get(keys, "rope_scaling");
+    if (!text || trp_same(text, "{}"))
+        text = trp_meta_get(keys, "rope_parameters");
+    trp_json json = trp_json_over(text ? text : "{}", text ? strlen(text) : 2);
+    trp_meta rope;
+    if (!trp_meta_parse(&rope, &json, arena) || strchr(text ? text + 1 : "", '{'))
+        return trp_fail(err, "rope_parameters other than one flat object are not implemented");
+    if (trp_meta_choice(&rope, trp_meta_get(&rope, "rope_type") ? "rope_type" : "type", types,
+                        &p->type, err) < 0)
+        return trp_fail_at(err, "this rotary scaling is not implemented");
+    /* Later rows override earlier ones. */
+    const struct {
+        const trp_meta *in;
+        const char *key;
+        double *value;
+    } numbers[] = {
+        {keys, "rope_theta", &p->theta},
+        {&rope, "rope_theta", &p->theta},
+        {keys, "partial_rotary_factor", &p->share},
+        {&rope, "partial_rotary_factor", &p->share},
+        {&rope, "original_max_position_embeddings", &p->original},
+        {keys, "original_max_position_embeddings", &p->original},
+        {&rope, "factor", &p->factor},
+        {&rope, "low_freq_factor", &p->low_freq_factor},
+        {&rope, "high_freq_factor", &p->high_freq_factor},
+        {&rope, "beta_fast", &p->beta_fast},
+        {&rope, "beta_slow", &p->beta_slow},
+        {&rope, "attention_factor", &p->attention_factor},
+        {&rope, "mscale", &p->mscale},
+        {&rope, "mscale_all_dim", &p->mscale_all},
+    };
+    for (size_t i = 0; i < TRP_COUNT(numbers); i++) {
+        if (trp_meta_real(numbers[i].in, numbers[i].key, numbers[i].value, err) < 0)
+            return -1;
+        if (!(*numbers[i].value >= 0 && *numbers[i].value < 1e18))
+            return trp_fail(err, "\"%s\" is out of range", numbers[i].key);
+    }
+    p->truncate = !trp_same(trp_meta_get(&rope, "truncate"), "false");
+    return 0;
+}
+
+static double clamp(double x)
+{
+    return fmin(fmax(x, 0), 1);
+}
+
+/* The pair that turns this many times over the original context. */
+static double pair_turning(const parameters *p, double turns, double pairs)
+{
+    return pairs * log(p->original / (turns * 2 * M_PI)) / log(p->theta);
+}
+
+/* How much of the slowing by the factor pair i gets, from 0 to 1. */
+static double slowed_share(const parameters *p, double i, double pairs, double frequency)
+{
+    if (p->type == LLAMA3)
+        return 1 - clamp((p->original * frequency / (2 * M_PI) - p->low_freq_factor) /
+                         (p->high_freq_factor - p->low_freq_factor));
+    if (p->type != YARN)
+        return p->type == LINEAR;
+    double low = pair_turning(p, p->beta_fast > 0 ? p->beta_fast : 32, pairs);
+    double high = pair_turning(p, p->beta_slow > 0 ? p->beta_slow : 1, pairs);
+    low = fmax(p->truncate ? floor(low) : low, 0);
+    high = fmin(p->truncate ? ceil(high) : high, 2 * pairs - 1);
+    return clamp((i - low) / (high == low ? 0.001 : high - low));
+}
+
+static double yarn_scale(const parameters *p)
+{
+    double growth = p->factor > 1 ? 0.1 * log(p->factor) : 0;
+    if (p->attention_factor > 0)
+        return p->attention_factor;
+    if (p->mscale > 0 && p->mscale_all > 0)
+        return (1 + growth * p->mscale) / (1 + growth * p->mscale_all);
+    return 1 + growth;
+}
+
+int trp_rotary_read(trp_config *c, const trp_meta *keys, trp_arena *arena, trp_error *err)
+{
+    parameters p = {.theta = 10000, .share = 1, .original = (double)c->positions};
+    if (read_parameters(&p, keys, arena, err) < 0)
+        return -1;
+    if (p.type == YARN && p.factor == 0)
+        p.factor = (double)c->positions / p.original;
+    if (p.type != PLAIN && !(p.factor > 0 && isfinite(p.factor)))
+        return trp_fail(err, "the rotary scaling has no \"factor\"");
+    if (p.type == LLAMA3 && !(p.low_freq_factor > 0 && p.high_freq_factor >= p.low_freq_factor))
+        return trp_fail(err, "llama3 scaling needs a \"low_freq_factor\" below its \"high_freq_factor\"");
+    int64_t dims = (int64_t)((double)c->head_dim * fmin(p.share, 2));
+    if (!dims || dims % 2 || dims > c->head_dim || p.theta == 0 ||
+        (p.share != 1 && !trp_meta_is_true(keys, "_partial_rotary")))
+        return trp_fail(err, "\"partial_rotary_factor\" %g with \"rope_theta\" %g and heads of %d is "
+                        "not implemented for %s", p.share, p.theta, (int)c->head_dim, c->family->type);
+
+    trp_rotary *rotary = &c->rotary;
+    rotary->pairs = dims / 2;
+    rotary->scale = p.type == YARN ? (float)yarn_scale(&p) : 1;
+    rotary->frequencies = trp_arena_alloc(arena, (size_t)rotary->pairs, sizeof(float));
+    for (int64_t i = 0; i < rotary->pairs; i++) {
+        /* In float32, as transformers does; far positions magnify the last bit. */
+        float plain = 1 / powf((float)p.theta, (float)(2 * i) / (float)dims);
+        double share = slowed_share(&p, (double)i, (double)rotary->pairs, plain);
+        rotary->frequencies[i] = share == 0 ? plain : (float)(plain * (1 - share + share / p.factor));
+    }
+    if (p.type == LINEAR || p.type == YARN)
+        c->reach = (int64_t)fmin(fmax((double)c->reach, p.original * p.factor), INT32_MAX - 1);
+    return 0;
+}
