@@ -2,23 +2,42 @@
 
 int main(int argc, char **argv)
 {
-    trp_eval_job job = {
-        .objective = TRP_UNSET, .step = TRP_UNSET, .vocab_size = TRP_UNSET, .tp_size = 1};
+    trp_eval_job job = {.windows = {TRP_SLIDING, TRP_UNSET, TRP_UNSET},
+                        .micro_batch_tokens = 2048,
+                        .objective = TRP_UNSET,
+                        .step = TRP_UNSET,
+                        .vocab_size = TRP_UNSET,
+                        .tp_size = 1};
     const trp_option options[] = {
+        TEXT("model", "DIR", &job.model,
+             "run this Hugging Face checkpoint; else score given logits"),
+        INT("max-length", &job.windows.max_length, 1, INT32_MAX - 1,
+            "the tokens of a window (the model's context)"),
+        INT("stride", &job.windows.stride, 1, INT32_MAX,
+            "windows start N tokens apart (max-length - 1)"),
+        CHOICE("protocol", &job.windows.protocol, trp_protocol_names,
+               "lm-eval: the windows of that harness"),
+        CHOICE("precision", &job.precision, trp_precision_names, "the inputs of matrix products"),
+        INT("micro-batch-tokens", &job.micro_batch_tokens, 1, INT32_MAX,
+            "tokens that the model takes at once; bounds memory"),
+        TEXT("field", "NAME", &job.field, "the key of a document's ids (input_ids)"),
         INPUT("input", "read FILE as the dataset NAME; may be repeated"),
         CHOICE("objective", &job.objective, trp_objective_names,
                "causal labels are shifted within each sequence (from meta)"),
         INT("step", &job.step, 0, INT64_MAX, "the training step to report"),
         INT("vocab-size", &job.vocab_size, 1, INT64_MAX, "ignore the columns from N on"),
         INT("tp-size", &job.tp_size, 1, 4096, "the logits come in N slices of the vocabulary"),
+        FLAG("per-document", &job.per_document, "report each document instead"),
+        FLAG("per-token", &job.per_token, "report each scored token instead"),
         FLAG("merge", &job.merge, "add up saved reports of the same dataset and step"),
         FLAG("log", &job.log, "also print a line for each dataset on standard error"),
         {0},
     };
     const trp_command command = {
         .name = "val-eval",
-        .purpose = "Report loss, accuracy and perplexity for each dataset, from logits and labels.",
-        .example = "val-eval --step 500 --input wiki=wiki.tps --input code=code.tps",
+        .purpose =
+            "Report loss, accuracy and perplexity for each dataset, from a model or its logits.",
+        .example = "tok-encode --tokenizer smollm2/ --bos val.jsonl.gz | val-eval --model smollm2/",
         .options = options,
     };
     trp_io io = trp_cli_start(&command, argc, argv);

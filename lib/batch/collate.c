@@ -166,15 +166,10 @@ static void put_doc_ids(builder *b)
     trp_record_append(&b->batch, tensor, b->arena);
 }
 
-/* Whether each token of the piece's text takes a loss, here or in an earlier piece. */
-static bool wholly_scored(const builder *b, size_t i)
+bool trp_piece_wholly_scored(const trp_piece *piece, bool opens)
 {
-    const trp_piece *piece = &b->plan->pieces[i];
-    const struct trp_column *columns = piece->from->columns;
-    bool opens = b->options->layout != TRP_FIXED || b->cell[i] % b->options->max_length == 0;
-    int32_t first = ((const int32_t *)columns[TRP_INPUT_IDS].data)[piece->at];
-    return b->options->objective == TRP_CAUSAL && !piece->truncated &&
-           !trp_columns_labelled(piece->from) &&
+    int32_t first = ((const int32_t *)piece->from->columns[TRP_INPUT_IDS].data)[piece->at];
+    return !piece->truncated && !trp_columns_labelled(piece->from) &&
            (!opens || piece->overlap || trp_vocab_is_special(&piece->from->vocab, first));
 }
 
@@ -197,12 +192,13 @@ static void put_meta(builder *b, int64_t loss_tokens)
         trp_meta_set_int(meta, "pad_sequences_to", o->pad_sequences_to, b->arena);
 
     int64_t bytes = 0;
-    bool scored = true;
+    bool scored = o->objective == TRP_CAUSAL;
     for (size_t i = 0; i < b->plan->count; i++) {
         int64_t more = b->plan->pieces[i].bytes;
         if (more == TRP_UNSET || __builtin_add_overflow(bytes, more, &bytes))
             return;
-        scored = scored && wholly_scored(b, i);
+        bool opens = o->layout != TRP_FIXED || b->cell[i] % o->max_length == 0;
+        scored = scored && trp_piece_wholly_scored(&b->plan->pieces[i], opens);
     }
     trp_meta_set_int(meta, "bytes", bytes, b->arena);
     trp_meta_set(meta, "partly_scored", scored ? NULL : "true", b->arena);

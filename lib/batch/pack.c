@@ -37,8 +37,10 @@ static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
         rc = trp_mask_check(packer->options, &vocab, err);
     if (rc == 0 && trp_queue_ungrouped(&packer->grouper.queue) &&
         !trp_vocab_equal(&vocab, &packer->vocab)) {
-        trp_notice_once("a batch ends wherever the documents' meta changes its dataset or special "
-                        "tokens; --dataset and the like override that meta");
+        if (!packer->options->silent)
+            trp_notice_once(
+                "a batch ends wherever the documents' meta changes its dataset or special "
+                "tokens; --dataset and the like override that meta");
         trp_grouper_flush(&packer->grouper, false);
     }
     packer->meta = trp_meta_copy(meta, &arena);
@@ -131,6 +133,8 @@ static int add_document(trp_packer *packer, trp_piece piece, int64_t length, trp
             return -1;
         if (piece.position + piece.length == length)
             return 0;
+        if (o->full_last_piece)
+            stride = TRP_MIN(stride, length - limit - piece.position);
         piece.at += stride;
         piece.overlap = (int32_t)(limit - stride);
         piece.bytes = TRP_MIN(piece.bytes, 0);
@@ -197,7 +201,8 @@ int trp_packer_finish(trp_packer *packer, trp_tally *tally, trp_error *err)
     trp_grouper_flush(&packer->grouper, true);
     if (trp_queue_finish(&packer->grouper.queue, err) < 0)
         return -1;
-    give_notice(packer);
+    if (!packer->options->silent)
+        give_notice(packer);
     *tally = packer->grouper.queue.tally;
     return 0;
 }

@@ -22,7 +22,9 @@ typedef struct {
     int64_t dp_size, dp_rank, batches_per_step, skip_steps;
     int int32; /* ids leave as I32, not I64 */
     bool drop_last, shift_labels, attention_mask, seq_idx, doc_ids, no_position_ids;
-    trp_vocab vocab; /* what it lacks comes from the documents' meta */
+    bool full_last_piece; /* not a flag: the last piece of a split starts early enough to be full */
+    bool silent;          /* not a flag: no notices */
+    trp_vocab vocab;      /* what it lacks comes from the documents' meta */
     trp_strings keep;
 } trp_pack_options;
 

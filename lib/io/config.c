@@ -5,26 +5,42 @@
 #include "base/util.h"
 #include "io/source.h"
 
-static int parse(trp_source *source, cJSON **object, trp_error *err)
+/* Leaves the cursor at the file's object, which it has checked: cJSON would not say what is wrong.
+ */
+static int open_object(trp_source *source, const char *path, trp_json *object, trp_error *err)
 {
-    int rc = trp_source_need(source, TRP_MAX_HEADER + 1, err);
+    int rc = trp_source_open(source, path, err) < 0
+                 ? -1
+                 : trp_source_need(source, TRP_MAX_HEADER + 1, err);
     if (rc != 0)
         return rc < 0 ? -1 : trp_fail(err, "it is over the limit of 100 MB");
     const char *end = source->data + source->size, *text = trp_utf8_skip_mark(source->data, end);
-    /* The cursor says what is wrong and where, which cJSON does not. */
-    trp_json json = trp_json_over(text, (size_t)(end - text));
+    trp_json json = *object = trp_json_over(text, (size_t)(end - text));
     if (trp_json_peek(&json) != '{')
         return trp_fail(err, "it is not a JSON object");
     if (!trp_json_skip(&json, 0) || !trp_json_finish(&json))
         return trp_fail(err, "bad JSON at byte %td: %s", json.p - source->data, json.fault);
-    *object = cJSON_ParseWithLength(text, (size_t)(end - text));
-    return *object ? 0 : trp_fail(err, "it holds NaN, Infinity or half of a surrogate pair");
+    return 0;
 }
 
 int trp_json_load(const char *path, cJSON **object, trp_error *err)
 {
     trp_source source;
-    int rc = trp_source_open(&source, path, err) < 0 ? -1 : parse(&source, object, err);
+    trp_json json;
+    int rc = open_object(&source, path, &json, err);
+    if (rc == 0 && !(*object = cJSON_ParseWithLength(json.p, (size_t)(json.end - json.p))))
+        rc = trp_fail(err, "it holds NaN, Infinity or half of a surrogate pair");
+    trp_source_close(&source);
+    return rc < 0 ? trp_fail_at(err, "%s", path) : 0;
+}
+
+int trp_meta_load(const char *path, trp_meta *meta, trp_arena *arena, trp_error *err)
+{
+    trp_source source;
+    trp_json json;
+    int rc = open_object(&source, path, &json, err);
+    if (rc == 0 && !trp_meta_parse(meta, &json, arena))
+        rc = trp_fail(err, "%s", json.fault);
     trp_source_close(&source);
     return rc < 0 ? trp_fail_at(err, "%s", path) : 0;
 }

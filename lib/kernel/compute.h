@@ -1,6 +1,6 @@
-/* The operations of a transformer, as a table that each device fills in. The forward pass is written
- * once against it. Pointers that come from a device are opaque: they may be offset, but only that
- * device may read through them. Activations are float32 whatever the precision.
+/* The operations of a transformer, as a table that each device fills in. The forward pass is
+ * written once against it. Pointers that come from a device are opaque: they may be offset, but
+ * only that device may read through them. Activations are float32 whatever the precision.
  *
  * Operations return nothing, so that a device can queue them; a failure shows at the next score or
  * download. */
@@ -12,8 +12,8 @@ enum { TRP_COMPUTE_VERSION = 1 };
 
 typedef struct trp_device trp_device;
 
-/* A matrix [rows, cols] of F32, F16 or BF16 as it lies in a checkpoint; a vector has one row. Absent
- * if data is NULL. Its rows come in groups, for the files that interleave several matrices:
+/* A matrix [rows, cols] of F32, F16 or BF16 as it lies in a checkpoint; a vector has one row.
+ * Absent if data is NULL. Its rows come in groups, for the files that interleave several matrices:
  * element (r, c) is number (r / group) * group_step + (r % group) * row_step + c * col_step. */
 typedef struct {
     const void *data;
@@ -34,7 +34,8 @@ typedef struct {
     bool rms; /* the mean is left in */
 } trp_norm;
 
-/* Queries first to first + count - 1 of some packed sequences, against the keys and values of all. */
+/* Queries first to first + count - 1 of some packed sequences, against the keys and values of all.
+ */
 typedef struct {
     const float *q;        /* [count, heads * head_dim] */
     const float *k, *v;    /* [tokens, kv_heads * head_dim] */
@@ -75,8 +76,8 @@ typedef struct {
     void (*linear)(trp_device *device, float *out, const float *in, const trp_linear *linear,
                    trp_activation activation, const trp_linear *up, bool add, int64_t n);
     /* Turns each pair (i, i + pairs) of each head by turns [n, 2 * pairs]: cosines, then sines. */
-    void (*rotate)(trp_device *device, float *x, const float *turns, int64_t heads, int64_t head_dim,
-                   int64_t pairs, int64_t n);
+    void (*rotate)(trp_device *device, float *x, const float *turns, int64_t heads,
+                   int64_t head_dim, int64_t pairs, int64_t n);
     /* out is [count, heads * head_dim]. */
     void (*attend)(trp_device *device, float *out, const trp_attention *attention);
     /* Adds the logits head(in) of the ids from first to end - 1 to scores, in host memory. */

@@ -14,7 +14,8 @@ static int cpu_open(trp_device **out, bool bf16, trp_error *err)
     trp_device *device = *out = trp_alloc(1, sizeof *device);
     device->bf16 = bf16;
     device->native_bf16 = bf16 && trp_gemm_has_bf16();
-    device->seats = trp_arena_zeroed(&device->own, (size_t)trp_pool_threads(), sizeof(trp_cpu_seat));
+    device->seats =
+        trp_arena_zeroed(&device->own, (size_t)trp_pool_threads(), sizeof(trp_cpu_seat));
     return 0;
 }
 
@@ -71,7 +72,8 @@ float *trp_cpu_vector(const trp_weight *vector, int64_t first, int64_t n, trp_ar
     float *values = trp_arena_alloc(arena, (size_t)n, sizeof *values);
     for (int64_t i = 0, run; i < n; i += run) {
         run = TRP_MIN(n - i, vector->group - (first + i) % vector->group);
-        trp_kernel->to_f32(values + i, trp_weight_row(vector, first + i), vector->dtype, (size_t)run);
+        trp_kernel->to_f32(values + i, trp_weight_row(vector, first + i), vector->dtype,
+                           (size_t)run);
     }
     return values;
 }
@@ -165,7 +167,8 @@ static void rotate_rows(void *context, size_t task, int seat)
     const rotate_job job = *(const rotate_job *)context;
     int64_t first = (int64_t)task * TASK_ROWS, end = TRP_MIN(first + TASK_ROWS, job.n);
     for (int64_t head = first * job.heads; head < end * job.heads; head++) {
-        const float *cosine = job.turns + head / job.heads * 2 * job.pairs, *sine = cosine + job.pairs;
+        const float *cosine = job.turns + head / job.heads * 2 * job.pairs,
+                    *sine = cosine + job.pairs;
         float *restrict a = job.x + head * job.head_dim, *restrict b = a + job.pairs;
         for (int64_t i = 0; i < job.pairs; i++) {
             float turned = a[i] * cosine[i] - b[i] * sine[i];
@@ -175,8 +178,8 @@ static void rotate_rows(void *context, size_t task, int seat)
     }
 }
 
-static void rotate(trp_device *device, float *x, const float *turns, int64_t heads, int64_t head_dim,
-                   int64_t pairs, int64_t n)
+static void rotate(trp_device *device, float *x, const float *turns, int64_t heads,
+                   int64_t head_dim, int64_t pairs, int64_t n)
 {
     (void)device;
     trp_pool_run((size_t)(n + TASK_ROWS - 1) / TASK_ROWS, rotate_rows,

@@ -55,7 +55,8 @@ static void attend_block(void *context, size_t task, int seat)
     for (int64_t key = first_key(a, b, b->first); key < end; key += KEY_BLOCK) {
         int64_t n = TRP_MIN(KEY_BLOCK, end - key);
         trp_gemm_strided(&own->gemm, (trp_gemm_shape){b->count, n, d, .transposed = true}, a->scale,
-                         a->q + q_at, q_stride, a->k + key * kv_stride + kv_at, kv_stride, weights, n);
+                         a->q + q_at, q_stride, a->k + key * kv_stride + kv_at, kv_stride, weights,
+                         n);
         for (int64_t r = 0; r < b->count; r++) {
             float *row = weights + r * n, before = max[r];
             int64_t from = TRP_MIN(TRP_MAX(first_key(a, b, b->first + r) - key, 0), n);

@@ -1,5 +1,6 @@
-/* Linear layers and the output head on the CPU, in tiles. A task converts its part of the weights as
- * it goes, which costs under 1% of its product, so that the model needs no memory but its file. */
+/* Linear layers and the output head on the CPU, in tiles. A task converts its part of the weights
+ * as it goes, which costs under 1% of its product, so that the model needs no memory but its file.
+ */
 #include "base/pool.h"
 #include "kernel/cpu.h"
 
@@ -27,8 +28,8 @@ static int64_t pieces(int64_t n, int64_t size)
     return (n + size - 1) / size;
 }
 
-/* Equal tiles, as large as the cache allows, yet enough to keep all threads busy to the end. Returns
- * their number. */
+/* Equal tiles, as large as the cache allows, yet enough to keep all threads busy to the end.
+ * Returns their number. */
 static size_t divide(product *p)
 {
     int64_t width = p->end - p->first, threads = trp_pool_threads();
@@ -102,9 +103,10 @@ static void multiply(const product *p, tile t, trp_cpu_seat *seat, float *result
             if (at == 0)
                 results[i] = trp_arena_alloc(&seat->arena, (size_t)(rows * t.cols), sizeof(float));
             stage_weights(p->device, b, w, t, at, depth);
-            trp_gemm_run(&seat->gemm,
-                         (trp_gemm_shape){rows, t.cols, depth, (int32_t)dtype, w->col_step == 1, at > 0},
-                         a, b, results[i]);
+            trp_gemm_run(
+                &seat->gemm,
+                (trp_gemm_shape){rows, t.cols, depth, (int32_t)dtype, w->col_step == 1, at > 0}, a,
+                b, results[i]);
         }
     }
 }
@@ -137,8 +139,9 @@ static void linear_tile(void *context, size_t task, int seat)
 void trp_cpu_linear(trp_device *device, float *out, const float *in, const trp_linear *linear,
                     trp_activation activation, const trp_linear *up, bool add, int64_t n)
 {
-    product p = {device, in, linear, up, n, 0, linear->weight.rows,
-                 .out = out, .activation = activation, .add = add};
+    product p = {
+        device,    in, linear, up, n, 0, linear->weight.rows, .out = out, .activation = activation,
+        .add = add};
     trp_pool_run(divide(&p), linear_tile, &p);
 }
 

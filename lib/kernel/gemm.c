@@ -82,8 +82,9 @@ static void compile(trp_gemm *gemm, compiled *c)
     TRY(describe(&desc, layouts, gemm->engine, attr));
     TRY(dnnl_primitive_create(&c->primitive, desc));
     for (int i = A; i <= SCRATCH && !gemm->status; i++) {
-        const void *of = i == SCRATCH ? dnnl_primitive_desc_query_md(desc, dnnl_query_scratchpad_md, 0)
-                                      : LAYOUT(layouts[i]);
+        const void *of = i == SCRATCH
+                             ? dnnl_primitive_desc_query_md(desc, dnnl_query_scratchpad_md, 0)
+                             : LAYOUT(layouts[i]);
         c->args[i].arg = roles[i];
         c->scratch_size = dnnl_memory_desc_get_size(of);
         TRY(dnnl_memory_create(&c->args[i].memory, of, gemm->engine, DNNL_MEMORY_NONE));
@@ -99,7 +100,8 @@ void trp_gemm_run(trp_gemm *gemm, trp_gemm_shape shape, const void *a, const voi
 {
     stay_on_this_thread();
     size_t i = 0, count = TRP_LENGTH(gemm->primitives, compiled);
-    while (i < count && memcmp(&TRP_ITEMS(gemm->primitives, compiled)[i].shape, &shape, sizeof shape))
+    while (i < count &&
+           memcmp(&TRP_ITEMS(gemm->primitives, compiled)[i].shape, &shape, sizeof shape))
         i++;
     if (i == count) {
         compiled fresh = {shape};
@@ -117,7 +119,8 @@ void trp_gemm_run(trp_gemm *gemm, trp_gemm_shape shape, const void *a, const voi
 }
 
 void trp_gemm_strided(trp_gemm *gemm, trp_gemm_shape s, float scale, const float *a,
-                      int64_t a_stride, const float *b, int64_t b_stride, float *c, int64_t c_stride)
+                      int64_t a_stride, const float *b, int64_t b_stride, float *c,
+                      int64_t c_stride)
 {
     stay_on_this_thread();
     TRY(dnnl_sgemm('N', s.transposed ? 'T' : 'N', s.m, s.n, s.k, scale, a, a_stride, b, b_stride,
@@ -135,7 +138,8 @@ static bool trial(trp_gemm *gemm, int16_t transposed)
     trp_kernel->to_bf16(short_a, a, TRP_COUNT(a));
     trp_kernel->to_bf16(short_b, b, TRP_COUNT(b));
     for (int16_t add = 0; add < 2; add++) {
-        trp_gemm_run(gemm, (trp_gemm_shape){M, N, K, TRP_BF16, transposed, add}, short_a, short_b, c);
+        trp_gemm_run(gemm, (trp_gemm_shape){M, N, K, TRP_BF16, transposed, add}, short_a, short_b,
+                     c);
         trp_gemm_run(gemm, (trp_gemm_shape){M, N, K, TRP_F32, transposed, add}, a, b, want);
     }
     bool same = !gemm->status;

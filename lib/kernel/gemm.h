@@ -13,8 +13,8 @@ typedef struct {
     int status; /* of the first call that failed */
 } trp_gemm;
 
-/* c [m, n] = a [m, k] b, or c += that if add; b is [k, n], or stored as [n, k] if transposed. All are
- * dense, and c is float32. Each new shape is compiled, so keep them few. */
+/* c [m, n] = a [m, k] b, or c += that if add; b is [k, n], or stored as [n, k] if transposed. All
+ * are dense, and c is float32. Each new shape is compiled, so keep them few. */
 typedef struct {
     int64_t m, n, k;
     int32_t dtype; /* of a and b: TRP_F32 or TRP_BF16 */
@@ -26,7 +26,8 @@ void trp_gemm_run(trp_gemm *gemm, trp_gemm_shape shape, const void *a, const voi
 /* The same in float32 for any shapes and row strides, with nothing to compile; the product is
  * multiplied by scale. */
 void trp_gemm_strided(trp_gemm *gemm, trp_gemm_shape shape, float scale, const float *a,
-                      int64_t a_stride, const float *b, int64_t b_stride, float *c, int64_t c_stride);
+                      int64_t a_stride, const float *b, int64_t b_stride, float *c,
+                      int64_t c_stride);
 
 /* Whether this CPU multiplies bfloat16 itself, and gets a trial product right. */
 bool trp_gemm_has_bf16(void);

@@ -58,7 +58,8 @@ typedef struct {
     void (*to_bf16)(uint16_t *to, const float *from, size_t n);
 
     /* to = activation(x), times up unless that is NULL. to may be x. */
-    void (*activate)(float *to, const float *x, const float *up, trp_activation activation, size_t n);
+    void (*activate)(float *to, const float *x, const float *up, trp_activation activation,
+                     size_t n);
 
     /* A step of an online softmax: raises *max to the largest x, replaces each x with
      * exp(x - *max), and returns their sum. */

@@ -110,7 +110,8 @@ static double activated(double x, trp_activation activation)
     }
 }
 
-static void activate(float *to, const float *x, const float *up, trp_activation activation, size_t n)
+static void activate(float *to, const float *x, const float *up, trp_activation activation,
+                     size_t n)
 {
     for (size_t i = 0; i < n; i++)
         to[i] = (float)activated(x[i], activation) * (up ? up[i] : 1);

@@ -240,7 +240,8 @@ static void to_f32(float *to, const void *from, trp_dtype dtype, size_t n)
 {
     size_t i = 0;
     for (; dtype != TRP_F32 && i + FLOATS <= n; i += FLOATS)
-        STORE(to + i, dtype == TRP_F16 ? floats_at(from, TRP_F16, i) : floats_at(from, TRP_BF16, i));
+        STORE(to + i,
+              dtype == TRP_F16 ? floats_at(from, TRP_F16, i) : floats_at(from, TRP_BF16, i));
     if (i < n)
         trp_convert(to + i, TRP_F32, (const char *)from + i * size_of(dtype), dtype, n - i);
 }
@@ -311,11 +312,13 @@ INLINE vf32 activated(vf32 x, trp_activation activation)
     }
 }
 
-static void activate(float *to, const float *x, const float *up, trp_activation activation, size_t n)
+static void activate(float *to, const float *x, const float *up, trp_activation activation,
+                     size_t n)
 {
     size_t i = 0;
     for (; i + FLOATS <= n; i += FLOATS)
-        STORE(to + i, activated(LOAD(vf32, x + i), activation) * (up ? LOAD(vf32, up + i) : splat(1)));
+        STORE(to + i,
+              activated(LOAD(vf32, x + i), activation) * (up ? LOAD(vf32, up + i) : splat(1)));
     vf32 factor = up ? load_tail(up + i, n - i, 0) : splat(1);
     store_tail(to + i, activated(load_tail(x + i, n - i, 0), activation) * factor, n - i);
 }

@@ -1,8 +1,6 @@
 #include "metric/score.h"
 
-#include <float.h>
 #include <inttypes.h>
-#include <math.h>
 
 #include "base/pool.h"
 #include "batch/labels.h"
@@ -46,22 +44,8 @@ int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective,
     const int64_t *targets = labels.data;
     for (int64_t cell = 0; scores->count < scored; cell++)
         if (targets[cell] != TRP_NO_LOSS)
-            scores->at[scores->count++] = (trp_score){cell, targets[cell], 0, {.max = -FLT_MAX}};
+            scores->at[scores->count++] = trp_score_start(cell, targets[cell]);
     return 0;
-}
-
-void trp_score_add(trp_score *score, const void *logits, trp_dtype dtype, int64_t first, size_t n)
-{
-    trp_softmax more = trp_kernel->softmax(logits, dtype, n), *all = &score->softmax;
-    if (more.max > all->max) {
-        more.sum += all->sum != 0 ? all->sum * exp((double)all->max - more.max) : 0;
-        more.argmax += first;
-        *all = more;
-    } else {
-        all->sum += more.sum * exp((double)more.max - all->max);
-    }
-    if (score->target >= first && score->target - first < (int64_t)n)
-        score->target_logit = (float)trp_real_at(logits, dtype, (size_t)(score->target - first));
 }
 
 typedef struct {
@@ -111,9 +95,4 @@ int trp_scores_check(const trp_scores *scores, trp_error *err)
                             "within the vocabulary of %" PRId64,
                             s->target, s->cell, scores->vocab_size);
     return 0;
-}
-
-double trp_score_loss(const trp_score *score)
-{
-    return (double)score->softmax.max - score->target_logit + log(score->softmax.sum);
 }

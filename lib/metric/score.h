@@ -2,14 +2,8 @@
  * in slices of the vocabulary. */
 #pragma once
 
-#include "kernel/kernel.h"
+#include "kernel/score.h"
 #include "record/record.h"
-
-typedef struct {
-    int64_t cell, target; /* the position that predicts, and the token that it should */
-    float target_logit;
-    trp_softmax softmax; /* over the vocabulary so far */
-} trp_score;
 
 typedef struct {
     trp_score *at; /* in an arena, by cell */
@@ -22,14 +16,8 @@ typedef struct {
 TRP_CHECKED int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective,
                                  trp_arena *arena, trp_error *err);
 
-/* Adds the logits of one position for the token ids from first to first + n - 1, with n > 0, in
- * F32, F16 or BF16. Slices come in rising order. */
-void trp_score_add(trp_score *score, const void *logits, trp_dtype dtype, int64_t first, size_t n);
-
 /* Adds the first n columns of logits [cells, V] as the next slice, on the thread pool. */
 void trp_scores_add(trp_scores *scores, const trp_tensor *logits, int64_t n);
 
 /* Checks, after the last slice, that each target was in the vocabulary. */
 TRP_CHECKED int trp_scores_check(const trp_scores *scores, trp_error *err);
-
-double trp_score_loss(const trp_score *score);

@@ -40,7 +40,8 @@ static const trp_tensor *find(const binder *b, const char *module, const char *e
     for (const char *rest = module; rest && b->weights->count;) {
         const char *stem = spelling(b, &rest);
         for (int i = 0; i < 4; i++) {
-            const char *name = trp_arena_printf(b->arena, "%s%s%s", prefixes[i % 2], stem, endings[i / 2]);
+            const char *name =
+                trp_arena_printf(b->arena, "%s%s%s", prefixes[i % 2], stem, endings[i / 2]);
             const trp_tensor *found =
                 bsearch(name, b->weights->tensors, b->weights->count, sizeof *found, by_name);
             if (found)
@@ -57,22 +58,30 @@ static trp_weight weight_of(binder *b, const char *module, const char *ending, i
     if (!module || b->rc < 0)
         return (trp_weight){0};
     const trp_tensor *t = find(b, module, ending);
-    trp_tensor due = {.ndim = cols ? 2 : 1, .shape = {transposed ? cols : rows, transposed ? rows : cols}};
+    trp_tensor due = {.ndim = cols ? 2 : 1,
+                      .shape = {transposed ? cols : rows, transposed ? rows : cols}};
     if (!t)
-        b->rc = trp_fail(b->err, "the checkpoint has no tensor %s%s, which a %s model with this "
+        b->rc = trp_fail(b->err,
+                         "the checkpoint has no tensor %s%s, which a %s model with this "
                          "config.json needs to predict tokens; is it whole, and saved with its "
-                         "language-model head?", spelling(b, &module), ending,
-                         b->model->config.family->type);
+                         "language-model head?",
+                         spelling(b, &module), ending, b->model->config.family->type);
     else if (!trp_tensor_same_shape(t, &due))
-        b->rc = trp_fail(b->err, "%s is %s, but config.json makes it %s; do the two belong together?",
-                         t->name, trp_tensor_shape_text(t, b->arena),
-                         trp_tensor_shape_text(&due, b->arena));
+        b->rc = trp_fail(
+            b->err, "%s is %s, but config.json makes it %s; do the two belong together?", t->name,
+            trp_tensor_shape_text(t, b->arena), trp_tensor_shape_text(&due, b->arena));
     else if (t->dtype < TRP_F16 || t->dtype > TRP_F32)
         b->rc = trp_fail(b->err, "%s is %s; save the model in F32, BF16 or F16", t->name,
                          trp_dtype_name(t->dtype));
     else
-        return (trp_weight){t->data, t->dtype, rows, TRP_MAX(cols, 1), rows, 0,
-                            transposed ? 1 : TRP_MAX(cols, 1), transposed ? rows : 1};
+        return (trp_weight){t->data,
+                            t->dtype,
+                            rows,
+                            TRP_MAX(cols, 1),
+                            rows,
+                            0,
+                            transposed ? 1 : TRP_MAX(cols, 1),
+                            transposed ? rows : 1};
     return (trp_weight){0};
 }
 
@@ -113,12 +122,13 @@ static void take_third(trp_weight *w, int64_t part, const trp_config *c)
     w->rows /= 3;
     w->group = c->family->interleaved_qkv ? c->head_dim : w->rows;
     w->group_step = 3 * w->group * w->row_step;
-    w->data = (const char *)w->data + (size_t)(part * w->group * w->row_step) * trp_dtype_size(w->dtype);
+    w->data =
+        (const char *)w->data + (size_t)(part * w->group * w->row_step) * trp_dtype_size(w->dtype);
 }
 
 /* part is TRP_UNSET, or which third of the module is meant. */
-static trp_linear linear_of(binder *b, const char *module, int64_t outputs, int64_t inputs, bool bias,
-                            int64_t part)
+static trp_linear linear_of(binder *b, const char *module, int64_t outputs, int64_t inputs,
+                            bool bias, int64_t part)
 {
     const trp_config *c = &b->model->config;
     int64_t rows = part == TRP_UNSET ? outputs : 3 * outputs;
@@ -177,8 +187,10 @@ static void note_spare_layers(binder *b)
     b->layer = b->model->config.layers;
     const trp_tensor *spare = find(b, b->model->config.family->names->mlp_out, ".weight");
     if (spare && b->rc == 0)
-        trp_notice("the checkpoint has %s, but config.json has only %" PRId64 " layers, and only those "
-                   "are run", spare->name, b->layer);
+        trp_notice("the checkpoint has %s, but config.json has only %" PRId64
+                   " layers, and only those "
+                   "are run",
+                   spare->name, b->layer);
 }
 
 int trp_model_bind(trp_model *m, const trp_record *weights, trp_arena *arena, trp_error *err)

@@ -6,7 +6,8 @@
 enum { LARGEST = 1 << 24, MOST_LAYERS = 4096 };
 
 /* Of two equal keys the later counts, so joining the objects overrides. */
-static trp_meta joined(const char *first, const trp_meta *second, const char *third, trp_arena *arena)
+static trp_meta joined(const char *first, const trp_meta *second, const char *third,
+                       trp_arena *arena)
 {
     trp_buf text = {0};
     trp_meta_print(second, &text);
@@ -29,20 +30,19 @@ static int find_family(const trp_meta *json, const trp_family **family, trp_aren
             return 0;
         known = trp_arena_printf(arena, "%s%s%s", known, *known ? ", " : "", (*family)->type);
     }
-    return trp_fail(err, "model_type \"%.60s\" is not one of %s; val-eval without --model scores the "
-                    "logits of any model", type ? type : "", known);
+    return trp_fail(err,
+                    "model_type \"%.60s\" is not one of %s; val-eval without --model scores the "
+                    "logits of any model",
+                    type ? type : "", known);
 }
 
 static int refuse_unimplemented(const trp_meta *keys, trp_error *err)
 {
     /* Each key with the one value, besides null, that is fine. */
     static const char *const rules[][3] = {
-        {"quantization_config", NULL},
-        {"per_layer_config", "{}"},
-        {"add_cross_attention", "false"},
-        {"is_folding_model", "false"},
-        {"rope_interleaved", "false"},
-        {"is_causal", "true"},
+        {"quantization_config", NULL},       {"per_layer_config", "{}"},
+        {"add_cross_attention", "false"},    {"is_folding_model", "false"},
+        {"rope_interleaved", "false"},       {"is_causal", "true"},
         {"_decoder", "false", "is_decoder"},
     };
     for (size_t i = 0; i < TRP_COUNT(rules); i++) {
@@ -80,8 +80,10 @@ static int read_sizes(trp_config *c, const trp_meta *keys, trp_error *err)
     c->intermediate = c->intermediate ? c->intermediate : 4 * c->hidden;
     c->kv_heads = c->kv_heads ? c->kv_heads : c->heads;
     if (c->heads % c->kv_heads || (!c->head_dim && c->hidden % c->heads))
-        return trp_fail(err, "%" PRId64 " heads, %" PRId64 " key-value heads and hidden size %" PRId64
-                        " do not divide", c->heads, c->kv_heads, c->hidden);
+        return trp_fail(err,
+                        "%" PRId64 " heads, %" PRId64 " key-value heads and hidden size %" PRId64
+                        " do not divide",
+                        c->heads, c->kv_heads, c->hidden);
     c->head_dim = c->head_dim ? c->head_dim : c->hidden / c->heads;
     return 0;
 }
@@ -109,7 +111,8 @@ static int read_switches(trp_config *c, const trp_meta *keys, trp_error *err)
     for (size_t i = 0; i < TRP_COUNT(switches); i++) {
         const char *value = trp_meta_get(keys, switches[i].key);
         if (value && trp_choice(answers, value) < 0)
-            return trp_fail(err, "\"%s\" is %.60s, but must be true or false", switches[i].key, value);
+            return trp_fail(err, "\"%s\" is %.60s, but must be true or false", switches[i].key,
+                            value);
         if (value)
             *switches[i].value = trp_choice(answers, value) % 2;
     }
@@ -118,10 +121,20 @@ static int read_switches(trp_config *c, const trp_meta *keys, trp_error *err)
 
 static int read_activation(trp_config *c, const trp_meta *keys, trp_error *err)
 {
-    static const char *const names[] = {"linear",   "relu",      "relu2",       "silu",
-                                        "swish",    "quick_gelu", "gelu",       "gelu_python",
-                                        "gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh",
-                                        "gelu_python_tanh", NULL};
+    static const char *const names[] = {"linear",
+                                        "relu",
+                                        "relu2",
+                                        "silu",
+                                        "swish",
+                                        "quick_gelu",
+                                        "gelu",
+                                        "gelu_python",
+                                        "gelu_new",
+                                        "gelu_fast",
+                                        "gelu_accurate",
+                                        "gelu_pytorch_tanh",
+                                        "gelu_python_tanh",
+                                        NULL};
     static const trp_activation kinds[] = {TRP_IDENTITY, TRP_RELU,       TRP_RELU2, TRP_SILU,
                                            TRP_SILU,     TRP_QUICK_GELU, TRP_GELU,  TRP_GELU};
     int name = TRP_UNSET;
@@ -148,8 +161,10 @@ static int read_windows(trp_config *c, const trp_meta *keys, trp_arena *arena, t
         if (types && !(trp_json_element(&json, (size_t)i) &&
                        ((slides = trp_json_word(&json, "\"sliding_attention\"")) ||
                         trp_json_word(&json, "\"full_attention\""))))
-            return trp_fail(err, "\"layer_types\" must give full_attention or sliding_attention for "
-                            "each layer, but has %.40s for layer %" PRId64, json.p, i);
+            return trp_fail(err,
+                            "\"layer_types\" must give full_attention or sliding_attention for "
+                            "each layer, but has %.40s for layer %" PRId64,
+                            json.p, i);
         if (types && slides && !window)
             return trp_fail(err, "\"layer_types\" has sliding_attention, but there is no window");
         c->windows[i] = slides ? window : 0;
@@ -180,7 +195,8 @@ static int read_positions(trp_config *c, const trp_meta *keys, trp_arena *arena,
                         c->family->type);
     c->positions_after_pad &= !rotary;
     if ((c->positions_after_pad && c->pad_id < 0) || (c->token_dropout && c->mask_id < 0))
-        return trp_fail(err, "there is no \"%s\"", c->pad_id < 0 ? "pad_token_id" : "mask_token_id");
+        return trp_fail(err, "there is no \"%s\"",
+                        c->pad_id < 0 ? "pad_token_id" : "mask_token_id");
     c->reach = c->context = c->positions - (c->positions_after_pad ? c->pad_id + 1 : 0);
     return rotary ? trp_rotary_read(c, keys, arena, err) : 0;
 }
@@ -192,7 +208,8 @@ int trp_config_read(trp_config *c, const trp_meta *json, trp_arena *arena, trp_e
         return -1;
     trp_meta keys = joined(c->family->defaults, json, c->family->fixed, arena);
     for (const char *const *name = c->family->renames; *name; name += 2)
-        if (trp_meta_get(&keys, name[1]) && (trp_meta_get(json, name[1]) || !trp_meta_get(json, name[0])))
+        if (trp_meta_get(&keys, name[1]) &&
+            (trp_meta_get(json, name[1]) || !trp_meta_get(json, name[0])))
             trp_meta_set(&keys, name[0], trp_meta_get(&keys, name[1]), arena);
     if (refuse_unimplemented(&keys, err) < 0 || read_sizes(c, &keys, err) < 0 ||
         read_switches(c, &keys, err) < 0 || read_activation(c, &keys, err) < 0 ||

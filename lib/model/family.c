@@ -84,7 +84,7 @@ const trp_family trp_families[] = {
              "intermediate_size", "n_inner", "hidden_act", "activation_function",
              "layer_norm_eps", "layer_norm_epsilon", "_scale", "scale_attn_weights",
              "_scale_by_layer", "scale_attn_by_inverse_layer_idx"),
-     &gpt2, .transposed = true},
+     &gpt2, .transposed = true, .types_are_tokens = true},
 
     {"gpt_neox", "gpt_neox.",
      JSON({"vocab_size":50432, "hidden_size":6144, "num_hidden_layers":44, "num_attention_heads":64,

@@ -31,9 +31,10 @@ typedef struct {
     const trp_module_names *names;
     trp_norm_place norm_place;
     bool masked, rms;
-    bool transposed;      /* linear weights are [inputs, outputs] */
-    bool interleaved_qkv; /* q, k and v alternate head by head */
-    bool norm_per_head;   /* of q and k; else over all heads */
+    bool transposed;       /* linear weights are [inputs, outputs] */
+    bool types_are_tokens; /* transformers would look token_type_ids up among the tokens */
+    bool interleaved_qkv;  /* q, k and v alternate head by head */
+    bool norm_per_head;    /* of q and k; else over all heads */
 } trp_family;
 
 /* Ends with a row that has no type. */

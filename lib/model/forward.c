@@ -3,7 +3,11 @@
 
 #include "model/model.h"
 
-#define RUN(pass, operation, ...) (pass)->model->compute->operation((pass)->model->device, __VA_ARGS__)
+#define RUN(pass, operation, ...)                                                                  \
+    (pass)->model->compute->operation((pass)->model->device, __VA_ARGS__)
+
+/* What the buffers of a chunk may take together. */
+enum { CHUNK_FLOATS = 16 << 20 };
 
 static float *floats(const trp_pass *p, int64_t rows, int64_t cols)
 {
@@ -46,7 +50,8 @@ static float *make_dropout_scales(const trp_pass *p)
         for (int64_t t = b->bounds[s]; t < b->bounds[s + 1]; t++)
             masks += b->ids[t] == mask_id;
         for (int64_t t = b->bounds[s]; t < b->bounds[s + 1]; t++)
-            host[t] = b->ids[t] == mask_id ? 0 : (1 - 0.15f * 0.8f) / (1 - (float)masks / (float)length);
+            host[t] =
+                b->ids[t] == mask_id ? 0 : (1 - 0.15f * 0.8f) / (1 - (float)masks / (float)length);
     }
     float *scales = on_device(p, host, (size_t)p->tokens * sizeof *host);
     free(host);
@@ -67,8 +72,9 @@ static void embed(const trp_pass *p)
     const float *scales = m->config.token_dropout ? make_dropout_scales(p) : NULL;
     for (size_t i = 0; i < TRP_COUNT(tables); i++)
         if (tables[i]->data)
-            RUN(p, embed, p->x, tables[i], on_device(p, rows[i], (size_t)p->tokens * sizeof(int32_t)),
-                i ? NULL : scales, i > 0, p->tokens);
+            RUN(p, embed, p->x, tables[i],
+                on_device(p, rows[i], (size_t)p->tokens * sizeof(int32_t)), i ? NULL : scales,
+                i > 0, p->tokens);
     normalize(p, p->x, &m->embedding_norm, m->config.hidden, p->tokens);
 }
 
@@ -76,9 +82,11 @@ trp_pass trp_pass_begin(const trp_model *model, trp_micro_batch batch)
 {
     const trp_config *c = &model->config;
     trp_pass p = {model, batch, batch.bounds[batch.sequences]};
-    int64_t chunks = (p.tokens + batch.chunk - 1) / batch.chunk;
-    int64_t chunk = p.batch.chunk = (p.tokens + chunks - 1) / chunks;
     int64_t widest = TRP_MAX(c->hidden, c->heads * c->head_dim);
+    int64_t most =
+        TRP_MIN(batch.chunk, CHUNK_FLOATS / (c->hidden + 2 * widest + c->intermediate) + 1);
+    int64_t chunks = (p.tokens + most - 1) / most;
+    int64_t chunk = p.batch.chunk = (p.tokens + chunks - 1) / chunks;
     model->compute->reset(model->device);
     p.x = floats(&p, p.tokens, c->hidden);
     p.k = floats(&p, p.tokens, c->kv_heads * c->head_dim);
@@ -121,8 +129,8 @@ static void project(const trp_pass *p, float *out, const float *in, const trp_li
     RUN(p, linear, out, in, linear, TRP_IDENTITY, NULL, false, n);
     normalize(p, out, norm, linear->weight.rows, n);
     if (p->turns)
-        RUN(p, rotate, out, p->turns + first * 2 * c->rotary.pairs, linear->weight.rows / c->head_dim,
-            c->head_dim, c->rotary.pairs, n);
+        RUN(p, rotate, out, p->turns + first * 2 * c->rotary.pairs,
+            linear->weight.rows / c->head_dim, c->head_dim, c->rotary.pairs, n);
 }
 
 static void attend(const trp_pass *p, int64_t layer, int64_t first, int64_t n)
@@ -174,15 +182,11 @@ void trp_pass_layer(const trp_pass *p, int64_t layer)
     }
 }
 
-int trp_pass_score(const trp_pass *p, trp_score *scores, size_t count, int64_t first, int64_t end,
-                   trp_error *err)
+int trp_pass_score(const trp_pass *p, int64_t first, int64_t end, trp_error *err)
 {
     const trp_model *m = p->model;
-    int32_t *cells = trp_alloc(count, sizeof *cells);
-    for (size_t i = 0; i < count; i++)
-        cells[i] = (int32_t)scores[i].cell;
-    const int32_t *rows = on_device(p, cells, count * sizeof *cells);
-    free(cells);
+    size_t count = p->batch.scored;
+    const int32_t *rows = on_device(p, p->batch.scored_tokens, count * sizeof *rows);
     for (int64_t at = 0, n; at < (int64_t)count; at += n) {
         float *x = p->normed;
         n = TRP_MIN(p->batch.chunk, (int64_t)count - at);
@@ -192,7 +196,7 @@ int trp_pass_score(const trp_pass *p, trp_score *scores, size_t count, int64_t f
             RUN(p, linear, p->q, x, &m->head_dense, m->config.activation, NULL, false, n);
             normalize(p, x = p->q, &m->head_norm, m->config.hidden, n);
         }
-        if (RUN(p, score, scores + at, x, &m->head, first, end, n, err) < 0)
+        if (RUN(p, score, p->batch.scores + at, x, &m->head, first, end, n, err) < 0)
             return -1;
     }
     return 0;

@@ -33,7 +33,10 @@ typedef struct {
     const int32_t *ids, *positions, *types; /* [tokens] */
     const int32_t *bounds;                  /* [sequences + 1] */
     int64_t sequences;
-    int64_t chunk; /* at most this many tokens go through a product at once */
+    int64_t chunk;                /* at most this many tokens go through a product at once */
+    trp_score *scores;            /* [scored]; their cells mean nothing here */
+    const int32_t *scored_tokens; /* [scored]: the token that each is of */
+    size_t scored;
 } trp_micro_batch;
 
 /* One forward pass. Only the hidden states, keys and values of all tokens are held; all else is
@@ -49,7 +52,6 @@ typedef struct {
 /* Ends the previous pass. Embeds the tokens if the model has layer 0; else the caller fills x. */
 trp_pass trp_pass_begin(const trp_model *model, trp_micro_batch batch);
 void trp_pass_layer(const trp_pass *pass, int64_t layer);
-/* After the last layer: adds the logits of the ids from first to end - 1 to the scores, whose cells
- * are tokens of the batch. No other position goes through the head. */
-TRP_CHECKED int trp_pass_score(const trp_pass *pass, trp_score *scores, size_t count, int64_t first,
-                               int64_t end, trp_error *err);
+/* After the last layer: adds the logits of the ids from first to end - 1 to the batch's scores. No
+ * other position goes through the head. */
+TRP_CHECKED int trp_pass_score(const trp_pass *pass, int64_t first, int64_t end, trp_error *err);

@@ -8,7 +8,7 @@ enum { PLAIN, LINEAR, LLAMA3, YARN };
 typedef struct {
     int type;
     double theta, share, factor, original;
-    double low_freq_factor, high_freq_factor;                         /* llama3 */
+    double low_freq_factor, high_freq_factor;                          /* llama3 */
     double beta_fast, beta_slow, attention_factor, mscale, mscale_all; /* yarn */
     bool truncate;
 } parameters;
@@ -103,12 +103,15 @@ int trp_rotary_read(trp_config *c, const trp_meta *keys, trp_arena *arena, trp_e
     if (p.type != PLAIN && !(p.factor > 0 && isfinite(p.factor)))
         return trp_fail(err, "the rotary scaling has no \"factor\"");
     if (p.type == LLAMA3 && !(p.low_freq_factor > 0 && p.high_freq_factor >= p.low_freq_factor))
-        return trp_fail(err, "llama3 scaling needs a \"low_freq_factor\" below its \"high_freq_factor\"");
+        return trp_fail(
+            err, "llama3 scaling needs a \"low_freq_factor\" below its \"high_freq_factor\"");
     int64_t dims = (int64_t)((double)c->head_dim * fmin(p.share, 2));
     if (!dims || dims % 2 || dims > c->head_dim || p.theta == 0 ||
         (p.share != 1 && !trp_meta_is_true(keys, "_partial_rotary")))
-        return trp_fail(err, "\"partial_rotary_factor\" %g with \"rope_theta\" %g and heads of %d is "
-                        "not implemented for %s", p.share, p.theta, (int)c->head_dim, c->family->type);
+        return trp_fail(err,
+                        "\"partial_rotary_factor\" %g with \"rope_theta\" %g and heads of %d is "
+                        "not implemented for %s",
+                        p.share, p.theta, (int)c->head_dim, c->family->type);
 
     trp_rotary *rotary = &c->rotary;
     rotary->pairs = dims / 2;
@@ -118,7 +121,8 @@ int trp_rotary_read(trp_config *c, const trp_meta *keys, trp_arena *arena, trp_e
         /* In float32, as transformers does; far positions magnify the last bit. */
         float plain = 1 / powf((float)p.theta, (float)(2 * i) / (float)dims);
         double share = slowed_share(&p, (double)i, (double)rotary->pairs, plain);
-        rotary->frequencies[i] = share == 0 ? plain : (float)(plain * (1 - share + share / p.factor));
+        rotary->frequencies[i] =
+            share == 0 ? plain : (float)(plain * (1 - share + share / p.factor));
     }
     if (p.type == LINEAR || p.type == YARN)
         c->reach = (int64_t)fmin(fmax((double)c->reach, p.original * p.factor), INT32_MAX - 1);

@@ -24,34 +24,57 @@ static const struct {
 /* Far above any real count, and far enough below 2^63 to add. */
 static const int64_t MOST = (int64_t)1 << 60;
 
-static int by_dataset_and_step(const void *a, const void *b)
+trp_validation trp_validation_blank(void)
+{
+    return (trp_validation){
+        .step = TRP_UNSET, .doc_id = TRP_UNSET, .max_length = TRP_UNSET, .stride = TRP_UNSET};
+}
+
+static int by_subject(const void *a, const void *b)
 {
     const trp_validation *x = a, *y = b;
+    if (x->doc_id != y->doc_id)
+        return TRP_ORDER(x->doc_id, y->doc_id);
     return x->step != y->step ? TRP_ORDER(x->step, y->step) : strcmp(x->dataset, y->dataset);
+}
+
+/* A report without batches has met no windows yet. */
+static const char *difference(const trp_validation *a, const trp_validation *b)
+{
+    return !trp_same(a->model, b->model)           ? "model"
+           : !trp_same(a->precision, b->precision) ? "precision"
+           : !a->sums.batches || !b->sums.batches  ? NULL
+           : a->max_length != b->max_length        ? "max_length"
+           : a->stride != b->stride                ? "stride"
+           : !trp_same(a->protocol, b->protocol)   ? "protocol"
+                                                   : NULL;
 }
 
 int trp_validations_add(trp_validations *all, const trp_validation *more, trp_error *err)
 {
-    trp_validation **found = tfind(more, &all->tree, by_dataset_and_step);
+    trp_validation **found = tfind(more, &all->tree, by_subject);
     if (!found) {
         trp_validation *report = trp_arena_copy(&all->arena, more, sizeof *more);
-        report->dataset = trp_arena_text(&all->arena, more->dataset);
-        report->model = trp_arena_text(&all->arena, more->model);
+        const char **texts[] = {&report->dataset, &report->model, &report->precision,
+                                &report->protocol};
+        for (size_t i = 0; i < TRP_COUNT(texts); i++)
+            *texts[i] = trp_arena_text(&all->arena, *texts[i]);
         all->at = trp_arena_extend(&all->arena, all->at, all->count, sizeof(void *));
         all->at[all->count++] = report;
-        return tsearch(report, &all->tree, by_dataset_and_step) ? 0
-                                                                : trp_fail(err, "out of memory");
+        return tsearch(report, &all->tree, by_subject) ? 0 : trp_fail(err, "out of memory");
     }
     trp_validation *report = *found;
-    const char *differs = !trp_same(report->model, more->model)    ? "model"
-                          : report->max_length != more->max_length ? "max_length"
-                          : report->stride != more->stride         ? "stride"
-                                                                   : NULL;
+    const char *differs = difference(report, more);
     if (differs)
         return trp_fail(err,
-                        "its %s differs from that of an earlier report of dataset \"%s\" at the "
+                        "its %s differs from that of an earlier part of dataset \"%s\" at the "
                         "same step, so they cannot be added",
                         differs, more->dataset);
+    if (!report->sums.batches && more->sums.batches) {
+        report->protocol = trp_arena_text(&all->arena, more->protocol);
+        report->max_length = more->max_length;
+        report->stride = more->stride;
+    }
     const trp_loss_sums *s = &report->sums;
     if (TRP_MAX(TRP_MAX(s->tokens, s->correct), TRP_MAX(s->batches, s->scored_batches)) > MOST)
         return trp_fail(err, "the counts are too large to add");
@@ -70,12 +93,30 @@ void trp_validations_free(trp_validations *all)
     trp_arena_free(&all->arena);
 }
 
-void trp_validation_print(trp_buf *out, const trp_validation *report)
+static void print_subject(trp_buf *out, const trp_validation *report)
 {
-    trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
     trp_buf_puts(out, "{");
     trp_member_text(out, "dataset", report->dataset);
     trp_member_count(out, "step", report->step);
+    if (report->doc_id != TRP_UNSET)
+        trp_member_count(out, "doc_id", report->doc_id);
+}
+
+void trp_validation_print_token(trp_buf *out, const trp_validation *report, const trp_score *score,
+                                int64_t position)
+{
+    print_subject(out, report);
+    trp_member_count(out, "position", position);
+    trp_member_count(out, "token", score->target);
+    trp_member_real(out, "loss", trp_score_loss(score));
+    trp_member_count(out, "predicted", score->softmax.argmax);
+    trp_buf_puts(out, "}\n");
+}
+
+void trp_validation_print(trp_buf *out, const trp_validation *report)
+{
+    trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
+    print_subject(out, report);
     trp_member_real(out, "loss", metrics.loss);
     trp_member_real(out, "perplexity", metrics.perplexity);
     trp_member_real(out, "acc", metrics.acc);
@@ -83,6 +124,8 @@ void trp_validation_print(trp_buf *out, const trp_validation *report)
     trp_member_real(out, "bits_per_byte", metrics.bits_per_byte);
     trp_member_real(out, "batch_mean_loss", metrics.batch_mean_loss);
     trp_member_text(out, "model", report->model);
+    trp_member_text(out, "precision", report->precision);
+    trp_member_text(out, "protocol", report->protocol);
     trp_member_count(out, "max_length", report->max_length);
     trp_member_count(out, "stride", report->stride);
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
@@ -103,9 +146,13 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
     trp_meta fields;
     if (!trp_meta_parse(&fields, &json, arena) || !trp_json_finish(&json))
         return trp_json_error(&json, line, err);
-    *report = (trp_validation){NULL, NULL, TRP_UNSET, TRP_UNSET, TRP_UNSET, {.bytes = TRP_UNSET}};
+    *report = trp_validation_blank();
+    report->sums.bytes = TRP_UNSET;
     if (trp_meta_text(&fields, "dataset", &report->dataset, arena, err) < 0 ||
         trp_meta_text(&fields, "model", &report->model, arena, err) < 0 ||
+        trp_meta_text(&fields, "precision", &report->precision, arena, err) < 0 ||
+        trp_meta_text(&fields, "protocol", &report->protocol, arena, err) < 0 ||
+        trp_meta_int(&fields, "doc_id", 0, INT64_MAX, &report->doc_id, err) < 0 ||
         trp_meta_int(&fields, "step", 0, INT64_MAX, &report->step, err) < 0 ||
         trp_meta_int(&fields, "max_length", 0, MOST, &report->max_length, err) < 0 ||
         trp_meta_int(&fields, "stride", 0, MOST, &report->stride, err) < 0 ||

@@ -1,13 +1,17 @@
-/* Validation reports: one for each dataset and step, in order of appearance. */
+/* Validation reports: one for each dataset, step and doc_id, in order of appearance. */
 #pragma once
 
 #include "metric/sums.h"
 
 typedef struct {
-    const char *dataset, *model;      /* model may be NULL */
-    int64_t step, max_length, stride; /* each may be TRP_UNSET */
+    const char *dataset;
+    const char *model, *precision, *protocol; /* each may be NULL */
+    int64_t step, doc_id, max_length, stride; /* each may be TRP_UNSET */
     trp_loss_sums sums;
 } trp_validation;
+
+/* Of nothing, with nothing known. */
+trp_validation trp_validation_blank(void);
 
 /* Start with zeros. */
 typedef struct {
@@ -17,14 +21,17 @@ typedef struct {
     trp_arena arena;
 } trp_validations;
 
-/* Adds to the report of that dataset and step, and refuses to mix models or windows. */
+/* Adds to the report of that dataset, step and doc_id, and refuses to mix models or windows. */
 TRP_CHECKED int trp_validations_add(trp_validations *all, const trp_validation *more,
                                     trp_error *err);
 void trp_validations_free(trp_validations *all);
 
 /* Appends one JSON line. */
 void trp_validation_print(trp_buf *out, const trp_validation *report);
-/* Reads such a line back. Its strings live in the arena. */
+/* Appends the line of one token of the report's document. */
+void trp_validation_print_token(trp_buf *out, const trp_validation *report, const trp_score *score,
+                                int64_t position);
+/* Reads a report's line back. Its strings live in the arena. */
 TRP_CHECKED int trp_validation_parse(trp_validation *report, const char *line, size_t size,
                                      trp_arena *arena, trp_error *err);
 /* Appends the line that InternLM logs, without a newline. */

@@ -4,6 +4,7 @@
 #include "batch/pack.h"
 #include "batch/schedule.h"
 #include "batch/shard.h"
+#include "batch/windows.h"
 #include "token/tokenizer.h"
 
 /* What every command line gives. */
@@ -36,11 +37,18 @@ TRP_CHECKED int trp_run_shard(const trp_io *io, const trp_sharding *sharding, in
                               trp_error *err);
 TRP_CHECKED int trp_run_shard_merge(const trp_io *io, const trp_sharding *sharding, trp_error *err);
 
+typedef enum { TRP_PRECISION_F32, TRP_PRECISION_BF16 } trp_precision;
+extern const char *const trp_precision_names[];
+
 typedef struct {
+    const char *model, *field; /* or NULL */
+    trp_windows windows;       /* its numbers may be TRP_UNSET */
+    int precision;
+    int64_t micro_batch_tokens;
     int objective;            /* or TRP_UNSET */
     int64_t step, vocab_size; /* or TRP_UNSET */
     int64_t tp_size;
-    bool merge, log;
+    bool merge, log, per_document, per_token;
 } trp_eval_job;
 
 TRP_CHECKED int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err);

@@ -1,0 +1,184 @@
+#include "run/ledger.h"
+
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "batch/labels.h"
+#include "io/codec.h"
+
+enum { WRITE_BYTES = 1 << 20 };
+
+static const char *name_of_file(const char *path, trp_arena *arena)
+{
+    static const char *const endings[] = {".tps", ".jsonl", ".json", ".ndjson", ".safetensors"};
+    if (trp_same(path, "-"))
+        return "stdin";
+    const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
+    char *name = trp_arena_copy(arena, base, trp_codec_stem(base));
+    for (size_t i = 0; i < TRP_COUNT(endings); i++)
+        if (trp_ends_with(name, endings[i]))
+            return trp_arena_copy(arena, name, strlen(name) - strlen(endings[i]));
+    return name;
+}
+
+int trp_ledger_name(const trp_ledger *ledger, size_t file, const trp_meta *meta, trp_entry *entry,
+                    trp_arena *arena, trp_error *err)
+{
+    *entry = (trp_entry){ledger->about};
+    const char **name = &entry->report.dataset;
+    *name = ledger->io->names[file];
+    if (!*name && trp_meta_text(meta, "dataset", name, arena, err) < 0)
+        return trp_fail_at(err, "meta");
+    if (!*name)
+        *name = name_of_file(ledger->io->files.at[file], arena);
+    return 0;
+}
+
+/* doc_ids ends with a -1 if the batch has filler. */
+static int read_doc_ids(const trp_record *batch, size_t count, const int64_t **ids,
+                        trp_arena *arena, trp_error *err)
+{
+    const trp_tensor *given = trp_record_find(batch, "doc_ids");
+    if (!given)
+        return 0;
+    if (!trp_dtype_is_int(given->dtype))
+        return trp_fail(err, "doc_ids must hold integers");
+    *ids = trp_tensor_as(given, TRP_I64, arena);
+    size_t n = trp_tensor_count(given), known = 0;
+    while (known < n && (*ids)[known] >= 0)
+        known++;
+    if (known != count)
+        return trp_fail(err,
+                        "doc_ids lists %zu documents for %zu sequences, so the tokens cannot be "
+                        "told apart; pack in the thd or padded layout",
+                        known, count);
+    return 0;
+}
+
+static int find_spans(trp_ledger *ledger, const trp_record *batch, bool causal, trp_entry *entry,
+                      trp_arena *arena, trp_error *err)
+{
+    trp_layout layout;
+    const int64_t *ids = NULL;
+    if (trp_layout_of_batch(&layout, batch, arena, err) < 0)
+        return trp_fail_at(err, "--per-document and --per-token need whole batches");
+    entry->span_count = trp_layout_before_filler(&layout);
+    if (read_doc_ids(batch, entry->span_count, &ids, arena, err) < 0)
+        return -1;
+    if (!ids)
+        trp_notice_once("the batches have no doc_ids (pack-collate --doc-ids), so doc_id counts "
+                        "their sequences");
+    const uint8_t *real = trp_layout_real(&layout, batch, arena).data;
+    entry->spans = trp_arena_alloc(arena, entry->span_count, sizeof *entry->spans);
+    for (size_t i = 0; i < entry->span_count; i++, ledger->sequences++) {
+        const trp_sequence *s = &layout.sequences[i];
+        int64_t padding = 0;
+        while (padding < s->span && !real[s->from + padding])
+            padding++;
+        entry->spans[i] =
+            (trp_span){s->from, ids ? ids[i] : ledger->sequences, causal - padding, TRP_UNSET};
+    }
+    return 0;
+}
+
+int trp_ledger_describe(trp_ledger *ledger, const trp_record *batch, bool causal, trp_entry *entry,
+                        trp_arena *arena, trp_error *err)
+{
+    const trp_meta *meta = &batch->meta;
+    int64_t *bytes = &entry->report.sums.bytes;
+    entry->counts = true;
+    *bytes = TRP_UNSET;
+    /* A shard's bytes are those of its whole batch. */
+    if (!trp_meta_is_true(meta, "partly_scored") && !trp_meta_get(meta, "cp_rank") &&
+        trp_meta_int(meta, "bytes", 0, INT64_MAX, bytes, err) < 0)
+        return trp_fail_at(err, "meta");
+    bool by_span = ledger->job->per_document || ledger->job->per_token;
+    return by_span && !entry->spans ? find_spans(ledger, batch, causal, entry, arena, err) : 0;
+}
+
+/* Writes the text once there are this many bytes of it. */
+static int drain(trp_ledger *ledger, trp_buf *text, size_t least, trp_error *err)
+{
+    if (text->size < least)
+        return 0;
+    trp_progress(0, 0, NULL);
+    int rc = trp_sink_write(ledger->sink, text, err);
+    text->size = 0;
+    return rc;
+}
+
+int trp_ledger_add(trp_ledger *ledger, const trp_entry *entry, const trp_score *scores,
+                   size_t count, trp_error *err)
+{
+    trp_validation report = entry->report;
+    if (entry->counts)
+        report.sums = trp_loss_sums_of(scores, count, report.sums.bytes);
+    int rc = trp_validations_add(&ledger->datasets, &report, err);
+    trp_buf text = {0};
+    for (size_t i = 0, first = 0, end = 0; rc == 0 && i < entry->span_count; i++, first = end) {
+        const trp_span *span = &entry->spans[i];
+        while (end < count && (i + 1 == entry->span_count || scores[end].cell < span[1].cell))
+            end++;
+        report.doc_id = span->doc_id;
+        if (ledger->job->per_document) {
+            report.sums = trp_loss_sums_of(scores + first, end - first, span->bytes);
+            rc = trp_validations_add(&ledger->documents, &report, err);
+            continue;
+        }
+        for (size_t t = first; t < end; t++)
+            trp_validation_print_token(&text, &report, &scores[t],
+                                       span->position + scores[t].cell - span->cell);
+        rc = drain(ledger, &text, i + 1 < entry->span_count ? WRITE_BYTES : 1, err);
+    }
+    trp_buf_free(&text);
+    return rc;
+}
+
+int trp_ledger_merge(trp_ledger *ledger, trp_validation report, trp_error *err)
+{
+    if (ledger->job->per_document && report.doc_id == TRP_UNSET)
+        return trp_fail(err, "--per-document: this report has no doc_id");
+    if (ledger->job->per_document && trp_validations_add(&ledger->documents, &report, err) < 0)
+        return -1;
+    report.doc_id = TRP_UNSET;
+    return trp_validations_add(&ledger->datasets, &report, err);
+}
+
+static void remark_on(const trp_validation *report, bool log)
+{
+    if (!report->sums.tokens)
+        trp_notice("dataset \"%s\" has nothing to score", report->dataset);
+    if (report->sums.nonfinite)
+        trp_notice("dataset \"%s\" has NaN or infinite losses (%" PRId64
+                   "), so its metrics are null",
+                   report->dataset, report->sums.nonfinite);
+    if (log && trp_hooks.log) {
+        trp_buf line = {0};
+        trp_validation_log(&line, report);
+        trp_hooks.log(trp_buf_text(&line));
+        trp_buf_free(&line);
+    }
+}
+
+int trp_ledger_finish(trp_ledger *ledger, trp_error *err)
+{
+    const trp_eval_job *job = ledger->job;
+    for (size_t i = 0; i < ledger->datasets.count; i++)
+        remark_on(ledger->datasets.at[i], job->log);
+    const trp_validations *reports =
+        job->per_document || job->per_token ? &ledger->documents : &ledger->datasets;
+    trp_buf text = {0};
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < reports->count; i++) {
+        trp_validation_print(&text, reports->at[i]);
+        rc = drain(ledger, &text, i + 1 < reports->count ? WRITE_BYTES : 1, err);
+    }
+    trp_buf_free(&text);
+    return rc;
+}
+
+void trp_ledger_free(trp_ledger *ledger)
+{
+    trp_validations_free(&ledger->datasets);
+    trp_validations_free(&ledger->documents);
+}

@@ -1,0 +1,76 @@
+#include "run/scorer.h"
+
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "io/config.h"
+
+static int read_config(trp_scorer *s, trp_error *err)
+{
+    const trp_eval_job *job = s->job;
+    trp_config *c = &s->model.config;
+    trp_meta keys;
+    if (!trp_is_folder(job->model))
+        return trp_fail(err,
+                        "%s: there is no such folder; --model takes one with config.json and "
+                        "safetensors files, as save_pretrained or `hf download` leaves it",
+                        job->model);
+    const char *path = trp_path_join(job->model, "config.json", &s->arena);
+    if (trp_meta_load(path, &keys, &s->arena, err) < 0)
+        return -1;
+    if (trp_config_read(c, &keys, &s->arena, err) < 0)
+        return trp_fail_at(err, "%s", path);
+    if (job->objective != TRP_UNSET && (job->objective == TRP_MLM) != c->family->masked)
+        return trp_misuse(err, "--objective %s is not that of a %s model",
+                          trp_objective_names[job->objective], c->family->type);
+    if (job->vocab_size > c->vocab_size)
+        return trp_misuse(err, "--vocab-size is %" PRId64 ", but the model has only %" PRId64,
+                          job->vocab_size, c->vocab_size);
+    s->vocab_size = job->vocab_size == TRP_UNSET ? c->vocab_size : job->vocab_size;
+    return 0;
+}
+
+int trp_scorer_open(trp_scorer *s, const trp_eval_job *job, trp_error *err)
+{
+    *s = (trp_scorer){job};
+    trp_model *m = &s->model;
+    m->compute = &trp_compute_cpu;
+    if (read_config(s, err) < 0 || trp_checkpoint_open(&s->checkpoint, job->model, err) < 0 ||
+        m->compute->open(&m->device, job->precision == TRP_PRECISION_BF16, err) < 0)
+        return -1;
+    m->end_layer = m->config.layers;
+    if (trp_model_bind(m, &s->checkpoint.weights, &s->arena, err) < 0)
+        return trp_fail_at(err, "%s", job->model);
+    return 0;
+}
+
+void trp_scorer_close(trp_scorer *s)
+{
+    if (s->model.device)
+        s->model.compute->close(s->model.device);
+    trp_checkpoint_close(&s->checkpoint);
+    trp_arena_free(&s->arena);
+}
+
+int trp_scorer_run(trp_scorer *s, trp_feed *feed, bool last, trp_score_taker *take, void *context,
+                   trp_error *err)
+{
+    const trp_model *m = &s->model;
+    int64_t total = last ? s->done + trp_feed_tokens(feed) : 0;
+    trp_arena arena = {0};
+    trp_micro_batch batch;
+    int rc = 0;
+    for (; rc == 0 && trp_feed_take(feed, s->job->micro_batch_tokens, &batch, &arena);
+         trp_arena_reset(&arena)) {
+        trp_pass pass = trp_pass_begin(m, batch);
+        for (int64_t layer = m->first_layer; layer < m->end_layer; layer++) {
+            trp_progress(s->done + pass.tokens * layer / m->config.layers, total, "tokens");
+            trp_pass_layer(&pass, layer);
+        }
+        s->done += pass.tokens;
+        if ((rc = trp_pass_score(&pass, 0, s->vocab_size, err)) == 0)
+            rc = take(context, batch.scores, batch.scored, err);
+    }
+    trp_arena_free(&arena);
+    return rc;
+}

@@ -1,0 +1,25 @@
+/* A model from a Hugging Face folder, ready to turn a feed into scores. */
+#pragma once
+
+#include "checkpoint/checkpoint.h"
+#include "model/feed.h"
+#include "run/run.h"
+
+typedef struct {
+    const trp_eval_job *job;
+    trp_checkpoint checkpoint;
+    trp_model model;
+    int64_t vocab_size; /* the columns of the head that count */
+    int64_t done;       /* tokens */
+    trp_arena arena;
+} trp_scorer;
+
+/* Close it even if this fails. */
+TRP_CHECKED int trp_scorer_open(trp_scorer *scorer, const trp_eval_job *job, trp_error *err);
+void trp_scorer_close(trp_scorer *scorer);
+
+typedef int trp_score_taker(void *context, const trp_score *scores, size_t count, trp_error *err);
+
+/* Empties the feed, and hands on its scores in order. last: no more will follow. */
+TRP_CHECKED int trp_scorer_run(trp_scorer *scorer, trp_feed *feed, bool last, trp_score_taker *take,
+                               void *context, trp_error *err);
