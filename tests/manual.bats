@@ -109,5 +109,7 @@ check_examples() {
         <(tensor-cat --select input_ids,labels merged.tps)
     jq -se '[.[] | .tokens_in, .tokens_out] | unique | length == 1 and .[0] > 0' \
         pack.json sched.json shard.json
-    jq -se '(.[0].perplexity - 33 | fabs) < 1e-3 and .[1].loss < .[0].loss' validation.jsonl
+    jq -se '(.[0].bits_per_byte - 8 | fabs) < 0.2 and .[1].loss < .[0].loss and .[2].loss < .[1].loss' \
+        validation.jsonl
+    jq -se '.[0].tev_mean < .[1].tev_mean and .[1].tev_mean < .[2].tev_mean' tev.jsonl
 }

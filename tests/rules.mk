@@ -57,7 +57,7 @@ test-peers bench: $(PEERS_VENV)/.installed
 
 C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] tests/unit/*.[ch])
 SHELL_FILES := .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
-PYTHON_FILES := $(wildcard man/examples/*.py tests/*/*.py)
+PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py)
 TIDY := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint: $(LINT_VENV)/.installed

@@ -19,11 +19,12 @@ from dataclasses import dataclass
 
 import filters
 import metrics
+import model
 import packing
 import torch
 from harness import Disagreement, Result, Skipped, Timing
 
-UNITS = {"Mtok/s": 1e6, "GB/s": 1e9}
+UNITS = {"tok/s": 1, "Mtok/s": 1e6, "GB/s": 1e9}
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ ROWS = [
     Row("mask", packing.mask, "Mtok/s", 100, 300),
     Row("filters/seqlen-sched", filters.schedule, "GB/s", 0.4, 0.8),
     Row("filters/cp-shard", filters.shard, "GB/s", 0.4, 0.8),
+    Row("model/f32", model.in_f32, "tok/s", 1.3, 2),
+    Row("model/bf16", model.in_bf16, "tok/s", 1.3, 2),
     Row("tev", metrics.tev, "GB/s", 15, 35),
     Row("score", metrics.score, "GB/s", 3, 8),
 ]
@@ -96,7 +99,7 @@ def chosen_rows() -> list[Row]:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     known = ", ".join(row.name for row in ROWS)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{known}; or filters, for both")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{known}; or filters or model, for both")
     wanted = set(parser.parse_args().rows)
     names = {row: {row.name, *row.name.split("/")} for row in ROWS}
     if unknown := wanted.difference(*names.values()):

@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import SCRATCH, run, sample, tool
 
 GPT2_VOCABULARY = 50257
+LLAMA_VOCABULARY = 49152
 MASK_REPEATS = 10
 MASK_BUDGET = 16384
 MASK_FLAGS = ("--max-tokens", MASK_BUDGET, "--objective", "mlm")
@@ -86,3 +87,32 @@ def logits(path: Path) -> None:
     ]
     tensors = {"logits": values, "shift_labels": torch.cat(labels).flatten()}
     save_file(tensors, path, {"meta": json.dumps({"objective": "causal"})})
+
+
+@kept("llama-135m")
+def llama(path: Path) -> None:
+    """A Llama of SmolLM2-135M's shape, with random bf16 weights."""
+    import torch
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=LLAMA_VOCABULARY,
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=30,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        max_position_embeddings=8192,
+        tie_word_embeddings=True,
+    )
+    LlamaForCausalLM(config).to(torch.bfloat16).save_pretrained(path)
+
+
+@kept("passages.jsonl")
+def passages(path: Path) -> None:
+    """8 documents of 512 uniform ids."""
+    import numpy as np
+
+    rows = np.random.default_rng(0).integers(LLAMA_VOCABULARY, size=(8, 512))
+    path.write_text("".join(json.dumps(row.tolist()) + "\n" for row in rows))

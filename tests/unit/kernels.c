@@ -176,6 +176,82 @@ static bool takes_softmax(const trp_kernels *level)
     return true;
 }
 
+static bool converts(const trp_kernels *level)
+{
+    for (int round = 0; round < 300; round++) {
+        trp_dtype dtype = (trp_dtype)(TRP_F16 + round % 3);
+        size_t n = 1 + below(100);
+        char *data = random_floats(dtype, n);
+        plant(data, dtype, below(n), below(3));
+        float *wide = before_guard(1, n * sizeof *wide);
+        level->to_f32(wide, data, dtype, n);
+        for (size_t i = 0; i < n; i++)
+            CHECK(near(wide[i], trp_real_at(data, dtype, i), 0));
+        /* Halfway between two bfloat16 numbers. */
+        wide[below(n)] = 1 + (float)(2 * below(100) + 1) / 256;
+        uint16_t *narrow = before_guard(2, n * sizeof *narrow);
+        level->to_bf16(narrow, wide, n);
+        for (size_t i = 0; i < n; i++) {
+            int exponent = 0;
+            double digits = nearbyint(frexp(wide[i], &exponent) * 256);
+            double got = trp_real_at(narrow, TRP_BF16, i);
+            CHECK(isnan(digits) ? isnan(got) : got == ldexp(digits / 256, exponent));
+        }
+    }
+    return true;
+}
+
+/* In the order of trp_activation. */
+static double activated(double x, int which)
+{
+    double factors[] = {1,
+                        x > 0,
+                        x > 0 ? x : 0,
+                        1 / (1 + exp(-x)),
+                        1 / (1 + exp(-1.702 * x)),
+                        (1 + tanh(0.7978845608028654 * (x + 0.044715 * pow(x, 3)))) / 2,
+                        (1 + erf(x / sqrt(2))) / 2};
+    return x * factors[which];
+}
+
+static bool activates(const trp_kernels *level)
+{
+    for (int round = 0; round < 420; round++) {
+        size_t n = 1 + below(100);
+        float *x = before_guard(1, n * sizeof *x),
+              *up = round % 2 ? before_guard(2, n * sizeof *up) : NULL;
+        plain->to_f32(x, random_floats(TRP_F32, n), TRP_F32, n);
+        x[below(n)] = round % 3 == 0 ? NAN : round % 3 == 1 ? 300 : -300;
+        for (size_t i = 0; up && i < n; i++)
+            up[i] = (float)below(9) - 4;
+        float *to = before_guard(0, n * sizeof *to);
+        level->activate(to, x, up, (trp_activation)(round % 7), n);
+        for (size_t i = 0; i < n; i++) {
+            double want = activated(x[i], round % 7) * (up ? up[i] : 1);
+            CHECK(near(to[i], want, 2e-6 * (1 + fabs(want))));
+        }
+    }
+    return true;
+}
+
+static bool weighs(const trp_kernels *level)
+{
+    for (int round = 0; round < 300; round++) {
+        size_t n = below(100);
+        float before[100], *x = before_guard(1, n * sizeof *x),
+                           max = round % 2 ? -FLT_MAX : (float)below(20);
+        plain->to_f32(before, random_floats(TRP_F32, n), TRP_F32, n);
+        memcpy(x, before, n * sizeof *x);
+        double top = max, sum = 0, got = level->weigh(x, n, &max);
+        for (size_t i = 0; i < n; i++)
+            top = TRP_MAX(top, before[i]);
+        for (size_t i = 0; i < n; sum += exp(before[i++] - top))
+            CHECK(near(x[i], exp(before[i] - top), 1e-6));
+        CHECK(max == top && near(got, sum, 1e-6 * (1 + sum)));
+    }
+    return true;
+}
+
 /* The level to test under this name, or NULL if the CPU lacks it. */
 static const trp_kernels *level_named(const char *name)
 {
@@ -200,7 +276,10 @@ int main(int argc, char **argv)
     } checks[] = {{"scan_ints", scans_ints},
                   {"choose", chooses},
                   {"moments", sums_moments},
-                  {"softmax", takes_softmax}};
+                  {"softmax", takes_softmax},
+                  {"to_f32 and to_bf16", converts},
+                  {"activate", activates},
+                  {"weigh", weighs}};
     int failed = 0, number = 0;
     plain = trp_kernel_level(0);
     for (int a = 1; a < argc; a++) {

@@ -1,0 +1,225 @@
+"""val-eval --model beside transformers: every family and option on small random models, token by
+token against float64; three published models; and the windows of lm-eval."""
+
+import gzip
+import json
+import math
+
+import pytest
+import torch
+import transformers
+from conftest import sample
+from huggingface_hub import snapshot_download
+from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
+from tools import GPT2, json_lines, records, report, run
+from torch.nn.functional import cross_entropy
+
+SIZES = {
+    "vocab_size": 101,
+    "hidden_size": 48,
+    "intermediate_size": 80,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 6,
+    "max_position_embeddings": 640,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+GROUPED = {"num_key_value_heads": 2}
+LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 160}
+SLIDING = {"use_sliding_window": True, "sliding_window": 20, **GROUPED}
+ESM = {"mask_token_id": 100, "max_position_embeddings": 642}
+
+# Each is written to config.json as it stands here, so old spellings stay old.
+CAUSAL = [
+    ("gpt2", {}),
+    ("gpt2", {"n_inner": 50, "activation_function": "relu", "tie_word_embeddings": False}),
+    ("gpt2", {"scale_attn_by_inverse_layer_idx": True, "layer_norm_epsilon": 0.1}),
+    ("gpt2", {"scale_attn_weights": False, "activation_function": "gelu_pytorch_tanh"}),
+    ("gpt_neox", {}),
+    ("gpt_neox", {"use_parallel_residual": False, "rotary_pct": 0.5, "rotary_emb_base": 300}),
+    ("gpt_neox", {"attention_bias": False, "hidden_act": "gelu_fast", "layer_norm_eps": 0.1}),
+    ("gpt_neox", {"rope_parameters": {"rope_theta": 99.0, "partial_rotary_factor": 1.0}}),
+    ("gpt_neox", {"rope_scaling": {"type": "linear", "factor": 2.0}, "hidden_act": "quick_gelu"}),
+    ("llama", {}),
+    ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 20, **GROUPED}),
+    ("llama", {"tie_word_embeddings": True, "rope_theta": 500.0, "rms_norm_eps": 0.1}),
+    ("llama", {"rope_scaling": {"type": "linear", "factor": 3.0}, "hidden_act": "relu2"}),
+    ("llama", {"rope_scaling": {**LLAMA3, "original_max_position_embeddings": 128}}),
+    ("llama", {"rope_parameters": {**YARN, "rope_theta": 700.0}, "head_dim": 32}),
+    ("llama", {"rope_scaling": {**YARN, "beta_fast": 8, "beta_slow": 2, "truncate": False}}),
+    ("llama", {"rope_scaling": {**YARN, "mscale": 2.0, "mscale_all_dim": 1.0}}),
+    ("llama", {"rope_scaling": {**YARN, "attention_factor": 0.7}, "hidden_act": "gelu"}),
+    ("mistral", {"sliding_window": 33, **GROUPED}),
+    ("mistral", {"sliding_window": None, "head_dim": 16, "num_key_value_heads": 1}),
+    ("qwen2", {"sliding_window": 5, **GROUPED}),
+    ("qwen2", {**SLIDING, "max_window_layers": 1}),
+    ("qwen2", {**SLIDING, "layer_types": ["sliding_attention"] + ["full_attention"] * 2}),
+    ("qwen3", GROUPED),
+    ("qwen3", {**SLIDING, "max_window_layers": 2, "head_dim": 12, "attention_bias": True}),
+    ("olmo2", {}),
+    ("olmo2", {"attention_bias": True, "rope_theta": 5e5, "tie_word_embeddings": True, **GROUPED}),
+]
+MASKED = [
+    ("bert", {}),
+    ("bert", {"hidden_act": "gelu_new", "tie_word_embeddings": False, "layer_norm_eps": 0.1}),
+    ("esm", {**ESM, "emb_layer_norm_before": True, "token_dropout": False}),
+    ("esm", {**ESM, "emb_layer_norm_before": False, "token_dropout": True}),
+    ("esm", {**ESM, "position_embedding_type": "rotary", "token_dropout": True}),
+]
+
+
+def ids_of(cases):
+    return [f"{family}-{'-'.join(options)}" for family, options in cases]
+
+
+def random_model(folder, family, options, dtype=torch.float32):
+    """Saves a model in which every weight matters, and returns it as float64."""
+    config = {"model_type": family, **SIZES, **options}
+    if family == "gpt2":
+        del config["intermediate_size"]
+    (folder / "config.json").write_text(json.dumps(config))
+    masked = family in ("bert", "esm")
+    kind = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
+    torch.manual_seed(0)
+    model = kind.from_config(transformers.AutoConfig.from_pretrained(folder))
+    for name, weight in model.named_parameters():
+        weight.data.normal_(float(weight.ndim == 1 and "bias" not in name), 0.2)
+    model.to(dtype).save_pretrained(folder)
+    (folder / "config.json").write_text(json.dumps(config))
+    loaded = kind.from_pretrained(folder, dtype=torch.float64, attn_implementation="eager")
+    return loaded.requires_grad_(False)
+
+
+def random_documents(*lengths):
+    random = torch.Generator().manual_seed(1)
+    return [torch.randint(3, 100, (n,), generator=random).tolist() for n in lengths]
+
+
+def lines(*arguments, stdin):
+    return [json.loads(line) for line in run("val-eval", *arguments, stdin=stdin).splitlines()]
+
+
+def token_losses(folder, stdin, *flags):
+    return [token["loss"] for token in lines("--model", folder, "--per-token", *flags, stdin=stdin)]
+
+
+def causal_losses(model, ids, targets):
+    """The losses of the last positions of ids, against targets."""
+    logits = model(torch.tensor([ids])).logits[0, -len(targets) :]
+    return cross_entropy(logits.double(), torch.tensor(targets), reduction="none").tolist()
+
+
+def losses_alone(model, documents):
+    return [loss for ids in documents for loss in causal_losses(model, ids[:-1], ids[1:])]
+
+
+def masked_losses(model, batches):
+    losses = []
+    for batch in records(batches):
+        for row, length in enumerate(batch.pop("attention_mask").sum(1)):
+            one = {name: tensor[row : row + 1, :length] for name, tensor in batch.items()}
+            labels = one.pop("labels")
+            logits = model(**one).logits[labels != -100].double()
+            losses += cross_entropy(logits, labels[labels != -100], reduction="none").tolist()
+    return losses
+
+
+@pytest.mark.parametrize(("family", "options"), CAUSAL, ids=ids_of(CAUSAL))
+def test_causal_options(tmp_path, family, options):
+    model = random_model(tmp_path, family, options)
+    documents = random_documents(2, 640, 97, 31)
+    want = pytest.approx(losses_alone(model, documents), abs=2e-4)
+    assert token_losses(tmp_path, json_lines(documents)) == want
+    assert token_losses(tmp_path, json_lines(documents), "--micro-batch-tokens", 50) == want
+
+
+@pytest.mark.parametrize(("family", "options"), MASKED, ids=ids_of(MASKED))
+def test_masked_options(tmp_path, family, options):
+    model = random_model(tmp_path, family, options)
+    documents = [{"input_ids": ids} for ids in random_documents(20, 640, 97, 31)]
+    for document in documents if family == "bert" else []:
+        document["token_type_ids"] = [token % 2 for token in document["input_ids"]]
+    text = "\n".join(map(json.dumps, documents)).encode()
+    flags = "--objective mlm --mask-id 100 --vocab-size 101 --special-ids 0,1,2 --batch-size 3"
+    flags = flags.split()
+    padded = run("pack-collate", *flags, "--layout", "padded", stdin=text)
+    packed = run("pack-collate", *flags, "--pad-sequences-to", 8, stdin=text)
+    want = pytest.approx(masked_losses(model, padded), abs=2e-4)
+    assert token_losses(tmp_path, padded) == want
+    assert token_losses(tmp_path, packed, "--micro-batch-tokens", 50) == want
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "llama"])
+def test_stored_types_and_precisions(tmp_path, family, dtype):
+    model = random_model(tmp_path, family, {}, dtype)
+    documents = random_documents(200, 50)
+    want = losses_alone(model, documents)
+    assert token_losses(tmp_path, json_lines(documents)) == pytest.approx(want, abs=2e-4)
+    rounded = token_losses(tmp_path, json_lines(documents), "--precision", "bf16")
+    assert rounded == pytest.approx(want, abs=0.3)
+    assert rounded != pytest.approx(want, abs=2e-4)
+    assert sum(rounded) == pytest.approx(sum(want), rel=2e-3)
+
+
+def test_flattened_batches_divide_where_positions_restart(tmp_path):
+    model = random_model(tmp_path, "gpt2", {})
+    documents = random_documents(9, 30, 12)
+    batch = transformers.DataCollatorWithFlattening()([{"input_ids": ids} for ids in documents])
+    line = json.dumps({name: tensor.tolist() for name, tensor in batch.items()}).encode()
+    assert token_losses(tmp_path, line) == pytest.approx(losses_alone(model, documents), abs=2e-4)
+
+
+@pytest.mark.parametrize("window", [1, 7, 64])
+def test_the_windows_of_lm_eval(tmp_path, window):
+    model = random_model(tmp_path, "llama", {})
+    documents = random_documents(1, 6, 7, 8, 14, 15, 64, 65, 150)
+    want = []
+    for ids in documents:
+        for pair in get_rolling_token_windows(ids, SIZES["bos_token_id"], window, context_len=1):
+            context, targets = make_disjoint_window(pair)
+            want += causal_losses(model, (context + targets)[-window - 1 : -1], targets)
+    assert len(want) == sum(map(len, documents))
+    flags = ["--protocol", "lm-eval", "--max-length", window]
+    assert token_losses(tmp_path, json_lines(documents), *flags) == pytest.approx(want, abs=2e-4)
+
+
+@pytest.fixture(scope="module")
+def texts():
+    with gzip.open(sample("dclm.jsonl.gz")) as file:
+        return [json.loads(next(file))["text"][: 300 * number] for number in range(1, 7)]
+
+
+def published(name, texts, *flags):
+    """The model's folder, and our ids for the texts."""
+    folder = snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+    text = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
+    return folder, run("tok-encode", "--tokenizer", folder, *flags, stdin=text)
+
+
+@pytest.mark.parametrize("name", [GPT2, "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_published_causal_models(name, texts):
+    folder, stream = published(name, texts, "--bos")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    documents = [[tokenizer.bos_token_id, *tokenizer(text)["input_ids"]] for text in texts]
+    losses = torch.tensor(losses_alone(model.requires_grad_(False), documents), dtype=torch.float64)
+    ours = report("val-eval", "--model", folder, stdin=stream)
+    bits = losses.sum().item() / math.log(2)
+    assert ours["tokens"] == len(losses)
+    assert ours["loss"] == pytest.approx(losses.mean().item(), abs=1e-5)
+    assert ours["loss_stderr"] == pytest.approx(losses.std().item() / len(losses) ** 0.5, rel=1e-5)
+    assert ours["bits_per_byte"] == pytest.approx(bits / len("".join(texts).encode()), rel=1e-5)
+
+
+def test_published_bert(texts):
+    folder, stream = published("google-bert/bert-base-uncased", texts)
+    flags = "--objective mlm --layout padded --batch-size 4 --max-length 512".split()
+    batches = run("pack-collate", *flags, stdin=stream)
+    model = transformers.AutoModelForMaskedLM.from_pretrained(folder).requires_grad_(False)
+    losses = masked_losses(model, batches)
+    ours = report("val-eval", "--model", folder, stdin=batches)
+    assert ours["tokens"] == len(losses)
+    assert ours["loss"] == pytest.approx(sum(losses) / len(losses), abs=1e-5)
