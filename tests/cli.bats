@@ -265,3 +265,12 @@ END
     ends 1 bzcat tok-encode --tokenizer bytes <<<'BZh91AY&SY...'
     ends 1 lz4cat tok-encode --tokenizer bytes <<<$'\x04\x22\x4d\x18d@'
 }
+
+@test "damaged and wrapped text is not tokenized in silence" {
+    ends 1 'line 3: .*zero bytes' tok-encode --tokenizer esm2 < <(printf '>a\nMK\n>b\0\0GSH\nML\n')
+    ends 0 'line 2 looks like JSON lines' tok-encode --tokenizer bytes < <(printf '# exported\n{"text":"a"}\n')
+    echo hello >text
+    tar czf text.tar.gz text
+    ends 1 'tar archive' tok-encode --tokenizer bytes text.tar.gz
+    ends 1 'CR alone' pack-collate --max-tokens 4 < <(printf '[1]\r[2]\r')
+}

@@ -71,3 +71,31 @@ batches() {
     ends 1 'shards: .*shard' cp-shard --cp-size 3 shards
     ends 2 --cp-size cp-shard shards
 }
+
+@test "--merge refuses the shards of two batches that look alike" {
+    seq 10 41 | jq -sc . >docs
+    for rank in 0 1; do
+        pack-collate --max-tokens 8 --layout fixed --dp-size 2 --dp-rank $rank docs |
+            cp-shard --cp-size 2 --cp-rank $rank >"shard$rank"
+    done
+    ends 1 'shard1: .*cp_batch differs' cp-shard --merge --cp-size 2 shard0 shard1
+}
+
+@test "warns of what it cannot cut or merge as the user may expect" {
+    local row='"input_ids":[[1,2,3,4]],"labels":[[1,2,3,4]],"meta":{"objective":"causal"}'
+    ends 0 'name it cu_seq_lens_q' cp-shard --cp-size 2 <<<"{$row,\"cu_seqlens\":[0,1,4]}"
+    ends 0 'position_ids restart' cp-shard --cp-size 2 <<<"{$row,\"position_ids\":[[0,0,1,2]]}"
+    ends 0 'loss_mask stays' cp-shard --cp-size 2 <<<"{$row,\"loss_mask\":[[0,0,1,1]]}"
+    ends 0 'overrides meta.objective' cp-shard --cp-size 2 --objective mlm <<<"{$row}"
+    cp-shard --cp-size 2 --json <<<"{$row}" | jq -c '.logits = [.input_ids[0][] | [., 0]]' >shards
+    ends 0 'logits differs' cp-shard --merge --cp-size 2 shards
+    ends 2 'written \{rank\}' cp-shard --cp-size 2 -o 'out{rank:02d}' <<<"{$row}"
+}
+
+@test "a failure before the first batch reaches a reader that waits on a FIFO" {
+    mkfifo out0 out1
+    exec {held}< <(exec timeout 60 tensor-cat --check out0 2>&1)
+    until read -rt 0 -u "$held"; do ends 1 missing cp-shard --cp-size 2 -o 'out{rank}' missing; done
+    read -r -u "$held" said
+    [[ $said == *'input is empty'* ]]
+}

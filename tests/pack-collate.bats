@@ -97,3 +97,16 @@ END
         --dp-size 40000 --dp-rank 0 --stats stats docs >/dev/null
     gives .tokens_in 300000 cat stats
 }
+
+@test "warns of masks and flags that have no effect" {
+    ends 0 'without --objective mlm' pack-collate --max-tokens 4 --mlm-probability 0.3 <<<'[1,2]'
+    ends 0 '"label_mask" is ignored' pack-collate --max-tokens 4 <<<'{"input_ids":[1,2],"label_mask":[0,1]}'
+    ends 0 'no special tokens' pack-collate --max-tokens 4 --objective mlm --mask-id 3 --vocab-size 9 <<<'[1,2]'
+    ends 0 'loss_mask stays' pack-collate --max-tokens 4 --shift-labels --keep loss_mask <<<'{"input_ids":[1,2],"loss_mask":[0,1]}'
+}
+
+@test "--stats does not replace an input" {
+    echo '[1,2]' >docs
+    ends 2 '--stats' pack-collate --max-tokens 4 --stats ./docs docs
+    same "$(cat docs)" '[1,2]'
+}

@@ -75,3 +75,12 @@ load helpers
     ends 0 doc_ids seqlen-sched --min-length 2 rows
     gives .doc_ids '[0,1,1,2]' seqlen-sched --min-length 2 --warmup-steps 0 --json rows
 }
+
+@test "--truncate keeps the tokens of a left-padded row" {
+    gives '.input_ids' '[[20,21],[1,2],[0,9]]' seqlen-sched --json --min-length 2 --truncate --keep-multiple-of 2 \
+        <<<'{"input_ids":[[0,0,20,21,22],[1,2,3,4,5],[0,0,0,0,9]],"attention_mask":[[0,0,1,1,1],[1,1,1,1,1],[0,0,0,0,1]]}'
+}
+
+@test "warns that meta.step overrides --start-step" {
+    ends 0 'skip-steps' seqlen-sched --min-length 2 --start-step 500 <(pack-collate --max-tokens 4 <<<'[1,2]')
+}

@@ -64,3 +64,11 @@ END
     ends 1 'line 2: .*3 columns' tev-stat --tp-size 2 in
     ends 1 --vocab-size tev-stat --vocab-size 3 in
 }
+
+@test "refuses shards of two steps, and a folder that lacks one of its files" {
+    echo "{\"wte.weight\":$MATRIX}" | tensor-cat | tee step_5 >step_6
+    ends 1 'step_6: .*step 6' tev-stat --tp-size 2 step_5 step_6
+    mkdir part
+    cp step_5 part/model-00002-of-00002.safetensors
+    ends 1 'not all of the other files' tev-stat part
+}

@@ -91,3 +91,30 @@ record() {
     ends 1 'line 1: .*-1' val-eval <<<'{"logits":[[[0.5,1]]],"shift_labels":[[-1]]}'
     ends 1 'line 1: --vocab-size' val-eval --vocab-size 3 < <(record)
 }
+
+@test "bits_per_byte is null until all pieces of a document are in" {
+    for rank in 0 1; do
+        echo 'to be or not to be' | tok-encode --tokenizer bytes --bos |
+            pack-collate --max-tokens 8 --stride 7 --dp-size 2 --dp-rank $rank --json |
+            jq -c '.logits = [.input_ids[] | map([range(256) | 0])]' | val-eval -o "rank$rank"
+    done
+    gives .bits_per_byte 'null null' cat rank0 rank1
+    gives '.bits_per_byte * 1e6 | round' 8000000 val-eval --merge rank0 rank1
+}
+
+@test "--per-token and --per-document work on logits" {
+    printf '%s\n' '{"doc_id":7,"input_ids":[0,1,1]}' '{"doc_id":9,"input_ids":[1,0]}' |
+        pack-collate --max-tokens 8 --pad-to-multiple-of 8 --doc-ids --json |
+        jq -c '.logits = [.input_ids[] | map([0, (3 | log)])]' >in
+    gives '[.doc_id, .position, .token, .predicted, (-.loss | exp * 100 | round)]' \
+        '[7,1,1,1,75] [7,2,1,1,75] [9,1,0,1,25]' val-eval --per-token in
+    gives '[.doc_id, .tokens, .acc]' '[7,2,1] [9,1,0]' val-eval --per-document in
+}
+
+@test "warns of a loss_mask that it does not apply, and of files that share a name" {
+    ends 0 'loss_mask is not applied' val-eval <<<'{"logits":[[[0,1]]],"shift_labels":[[1]],"loss_mask":[[0]]}'
+    mkdir a b
+    record | tee a/val.jsonl >b/val.jsonl
+    ends 0 'one dataset' val-eval a/val.jsonl b/val.jsonl
+    ends 1 'more than tokens' val-eval --merge <(record | val-eval | jq -c '.correct = 9')
+}

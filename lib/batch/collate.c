@@ -1,5 +1,6 @@
 #include "batch/collate.h"
 
+#include "base/random.h"
 #include "batch/labels.h"
 
 typedef struct {
@@ -173,6 +174,19 @@ bool trp_piece_wholly_scored(const trp_piece *piece, bool opens)
            (!opens || piece->overlap || trp_vocab_is_special(&piece->from->vocab, first));
 }
 
+static uint64_t cut_number(const trp_piece *piece, int64_t position)
+{
+    return trp_splitmix(trp_splitmix(0, (uint64_t)piece->place), (uint64_t)position);
+}
+
+int64_t trp_piece_loose_ends(const trp_piece *piece)
+{
+    int64_t start = piece->position + piece->overlap, end = piece->position + piece->length;
+    uint64_t sum =
+        (piece->continues ? cut_number(piece, end) : 0) - (start ? cut_number(piece, start) : 0);
+    return (int64_t)(sum & TRP_LOOSE_ENDS_MASK);
+}
+
 static void put_meta(builder *b, int64_t loss_tokens)
 {
     const trp_pack_options *o = b->options;
@@ -191,16 +205,19 @@ static void put_meta(builder *b, int64_t loss_tokens)
     if (o->pad_sequences_to > 1)
         trp_meta_set_int(meta, "pad_sequences_to", o->pad_sequences_to, b->arena);
 
-    int64_t bytes = 0;
+    int64_t bytes = 0, loose_ends = 0;
     bool scored = o->objective == TRP_CAUSAL;
     for (size_t i = 0; i < b->plan->count; i++) {
         int64_t more = b->plan->pieces[i].bytes;
         if (more == TRP_UNSET || __builtin_add_overflow(bytes, more, &bytes))
             return;
+        loose_ends = (loose_ends + trp_piece_loose_ends(&b->plan->pieces[i])) & TRP_LOOSE_ENDS_MASK;
         bool opens = o->layout != TRP_FIXED || b->cell[i] % o->max_length == 0;
         scored = scored && trp_piece_wholly_scored(&b->plan->pieces[i], opens);
     }
     trp_meta_set_int(meta, "bytes", bytes, b->arena);
+    if (scored && loose_ends)
+        trp_meta_set_int(meta, "loose_ends", loose_ends, b->arena);
     trp_meta_set(meta, "partly_scored", scored ? NULL : "true", b->arena);
 }
 

@@ -11,3 +11,5 @@ trp_record trp_collate(const trp_pack_options *options, const trp_plan *plan, tr
 /* Whether each token of the piece's text takes a causal loss, there or in an earlier piece. opens:
  * the piece begins a sequence. */
 bool trp_piece_wholly_scored(const trp_piece *piece, bool opens);
+/* Its part of meta.loose_ends; see tally.h. */
+int64_t trp_piece_loose_ends(const trp_piece *piece);

@@ -68,6 +68,7 @@ static trp_piece cut_off(trp_piece *rest, int32_t length)
 {
     trp_piece first = *rest;
     first.length = length;
+    first.continues = true;
     first.last = first.at + length - 1;
     first.overlap = TRP_MIN(rest->overlap, length);
     rest->at += length;

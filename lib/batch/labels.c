@@ -1,10 +1,18 @@
 #include "batch/labels.h"
 
+#include "base/notice.h"
+
 int trp_objective_read(const trp_meta *meta, int *objective, trp_error *err)
 {
-    if (*objective == TRP_UNSET &&
-        trp_meta_choice(meta, "objective", trp_objective_names, objective, err) < 0)
+    int told = TRP_UNSET;
+    if (trp_meta_choice(meta, "objective", trp_objective_names, &told, err) < 0 &&
+        *objective == TRP_UNSET)
         return trp_fail_at(err, "meta");
+    if (*objective == TRP_UNSET)
+        *objective = told;
+    else if (told != TRP_UNSET && told != *objective)
+        trp_notice_once("--objective overrides meta.objective, which is %s",
+                        trp_objective_names[told]);
     return 0;
 }
 

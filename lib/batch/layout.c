@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/notice.h"
+
 const char *const trp_objective_names[] = {"causal", "mlm", NULL};
 
 void trp_layout_add(trp_layout *layout, trp_sequence sequence, trp_arena *arena)
@@ -88,6 +90,9 @@ static int read_packed(trp_layout *layout, const trp_record *batch, int64_t rows
         return -1;
     if (padded && (!plain || padded_count != count))
         return trp_fail(err, "cu_seq_lens_q_padded needs a cu_seq_lens_q of the same length");
+    if (!plain && (trp_record_find(batch, "cu_seqlens") || trp_record_find(batch, "cu_seqlens_q")))
+        trp_notice_once(
+            "cu_seqlens is not read, so each row is one sequence; name it cu_seq_lens_q");
     if (!plain)
         return 0;
     layout->packed = true;

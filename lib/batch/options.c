@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "base/notice.h"
 #include "batch/pack.h"
 
 trp_pack_options trp_pack_defaults(void)
@@ -90,6 +91,8 @@ static int settle_keep(trp_pack_options *o, trp_error *err)
     for (size_t i = 0; i < o->keep.count; i++) {
         const char *name = o->keep.at[i];
         int known = trp_choice(trp_field_names, name);
+        if (o->shift_labels && known >= TRP_LOSS_MASK && known <= TRP_ASSISTANT_MASKS)
+            trp_notice("labels are shifted, but %s stays in line with input_ids", name);
         if (trp_choice(written, name) >= 0 || !strncmp(name, "cu_seq_lens", 11) ||
             known == TRP_INPUT_IDS || known == TRP_LABELS || known == TRP_ATTENTION_MASK)
             return trp_misuse(err, "--keep %s: that name has a meaning of its own in a batch",
@@ -113,5 +116,11 @@ int trp_pack_settle(trp_pack_options *o, trp_error *err)
                           "--mask-replace-prob %g and --random-replace-prob %g add up to more "
                           "than 1",
                           o->mask_replace_prob, o->random_replace_prob);
+    trp_pack_options usual = trp_pack_defaults();
+    if (o->objective == TRP_CAUSAL && (o->vocab.mask_id != TRP_UNSET || o->rng != usual.rng ||
+                                       o->mlm_probability != usual.mlm_probability ||
+                                       o->mask_replace_prob != usual.mask_replace_prob ||
+                                       o->random_replace_prob != usual.random_replace_prob))
+        trp_notice("nothing is masked without --objective mlm; these batches are causal");
     return settle_lengths(o, err) < 0 ? -1 : settle_keep(o, err);
 }

@@ -128,10 +128,11 @@ static int add_document(trp_packer *packer, trp_piece piece, int64_t length, trp
     for (int64_t stride = o->stride == TRP_UNSET ? limit : o->stride;; piece.position += stride) {
         piece.length = (int32_t)TRP_MIN(limit, length - piece.position);
         piece.last = piece.at + piece.length - 1;
+        piece.continues = piece.position + piece.length < length;
         tally->tokens_repeated += piece.overlap;
         if (trp_grouper_add(&packer->grouper, piece, err) < 0)
             return -1;
-        if (piece.position + piece.length == length)
+        if (!piece.continues)
             return 0;
         if (o->full_last_piece)
             stride = TRP_MIN(stride, length - limit - piece.position);
@@ -150,6 +151,10 @@ int trp_packer_add(trp_packer *packer, const trp_record *record, size_t *culprit
         return 0;
     if (follow_meta(packer, &record->meta, err) < 0 || find_columns(packer, record, &from, err) < 0)
         return -1;
+    if (packer->options->objective == TRP_MLM && !from->vocab.special_ids.count &&
+        !from->columns[TRP_SPECIAL_TOKENS_MASK].data)
+        trp_notice_once(
+            "no special tokens are known, so any token may be masked; --special-ids names them");
     for (size_t d = 0; d < docs->count; d++, packer->documents++) {
         int64_t length = docs->offsets[d + 1] - docs->offsets[d];
         trp_piece piece = {.from = from,

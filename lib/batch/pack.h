@@ -61,6 +61,7 @@ typedef struct {
     int32_t length;
     int32_t overlap; /* its first tokens, which an earlier piece holds too */
     bool truncated;
+    bool continues; /* a later piece has more of the document */
 } trp_piece;
 
 /* Copies one field of the piece to `to`, as dtype. */

@@ -60,8 +60,10 @@ int64_t trp_schedule_next_change(const trp_schedule *s, int64_t step)
     return high;
 }
 
-/* The old sequences in pieces of at most length, or only the first piece of each. */
-static trp_layout cut_layout(const trp_layout *old, int64_t length, bool truncate, trp_arena *arena)
+/* The old sequences in pieces of at most length, or only the piece of each that has its first
+ * tokens. real is NULL for the former, and for the latter tells tokens from padding. */
+static trp_layout cut_layout(const trp_layout *old, int64_t length, const uint8_t *real,
+                             trp_arena *arena)
 {
     trp_layout layout = *old;
     layout.sequences = NULL;
@@ -69,6 +71,8 @@ static trp_layout cut_layout(const trp_layout *old, int64_t length, bool truncat
     for (size_t i = 0, count = trp_layout_before_filler(old); i < count; i++) {
         const trp_sequence *s = &old->sequences[i];
         int64_t at = 0;
+        while (real && !old->packed && at + length < s->length && !real[s->from + at])
+            at++;
         do {
             trp_sequence piece = {.from = s->from + at, .parent = i};
             piece.length = piece.span = piece.copied = TRP_MIN(length, s->length - at);
@@ -80,7 +84,7 @@ static trp_layout cut_layout(const trp_layout *old, int64_t length, bool truncat
             }
             trp_layout_add(&layout, piece, arena);
             at += length;
-        } while (at < s->length && !truncate);
+        } while (at < s->length && !real);
     }
     trp_layout_pad(&layout, arena);
     return layout;
@@ -139,7 +143,8 @@ static int cut(const trp_record *batch, trp_layout *layout, int64_t length, bool
                trp_record *out, trp_arena *arena, trp_error *err)
 {
     int objective = TRP_UNSET;
-    trp_layout pieces = cut_layout(layout, length, truncate, arena);
+    const uint8_t *real = truncate ? trp_layout_real(layout, batch, arena).data : NULL;
+    trp_layout pieces = cut_layout(layout, length, real, arena);
     if (trp_objective_read(&batch->meta, &objective, err) < 0 ||
         trp_layout_apply(&pieces, layout, batch, out, arena, err) < 0)
         return -1;
@@ -210,6 +215,9 @@ int trp_scheduler_cut(trp_scheduler *scheduler, const trp_record *batch, trp_rec
     int64_t step = TRP_UNSET;
     if (trp_meta_int(&batch->meta, "step", 0, INT64_MAX, &step, err) < 0)
         return trp_fail_at(err, "meta");
+    if (step != TRP_UNSET && schedule.start_step != 1)
+        trp_notice_once("--start-step is ignored, as the batches have a meta.step; pack-collate "
+                        "--skip-steps resumes a run");
     if (step == TRP_UNSET)
         step = schedule.start_step + scheduler->counted++;
     int64_t length = trp_schedule_length(&schedule, step);

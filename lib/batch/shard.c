@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/notice.h"
+#include "base/random.h"
 #include "batch/labels.h"
 
 const char *const trp_shard_mode_names[] = {"zigzag", "striped", "contiguous", NULL};
@@ -103,6 +104,31 @@ static void round_scalar(trp_record *batch, const char *name, trp_arena *arena)
     trp_record_put_scalar(batch, name, value > INT32_MAX ? TRP_I64 : old->dtype, value, arena);
 }
 
+/* Tells the shards of one batch from those of another with the same step and boundaries. */
+static int64_t fingerprint(const trp_tensor *tokens)
+{
+    enum { SAMPLES = 64 };
+    size_t count = trp_tensor_count(tokens);
+    uint64_t mixed = count;
+    for (size_t t = 0; t < count; t += count / SAMPLES | 1)
+        mixed = trp_splitmix(mixed, (uint64_t)trp_int_at(tokens->data, tokens->dtype, t));
+    return (int64_t)(mixed >> 33);
+}
+
+static void doubt(const trp_record *batch, const trp_layout *layout, bool shift, trp_arena *arena)
+{
+    const trp_tensor *given = trp_record_find(batch, "position_ids");
+    if (given && !layout->packed && !trp_record_find(batch, "attention_mask")) {
+        const int64_t *positions = trp_tensor_as(given, TRP_I64, arena);
+        for (size_t t = 0, n = trp_tensor_count(given); t < n; t++)
+            if (positions[t] == 0 && t % (size_t)given->shape[1])
+                trp_notice_once("position_ids restart within a row, but without cu_seq_lens_q each "
+                                "row is cut as one sequence");
+    }
+    if (shift && trp_record_find(batch, "loss_mask"))
+        trp_notice_once("labels are shifted, but loss_mask stays in line with input_ids");
+}
+
 int trp_shard_prepare(trp_whole *whole, const trp_record *batch, const trp_sharding *sharding,
                       trp_arena *arena, trp_error *err)
 {
@@ -117,6 +143,8 @@ int trp_shard_prepare(trp_whole *whole, const trp_record *batch, const trp_shard
         (!divides(whole) && pad(whole, batch, arena, err) < 0))
         return -1;
     trp_record *out = &whole->batch;
+    doubt(out, &whole->layout, shift, arena);
+    trp_meta_set_int(&out->meta, "cp_batch", fingerprint(trp_batch_tokens(out)), arena);
     if (shift) {
         trp_tensor *labels = trp_record_find(out, "labels");
         *labels = trp_labels_shift(labels, &whole->layout, arena);
@@ -182,6 +210,7 @@ static int merger_begin(trp_merger *merger, const trp_record *shard, const trp_s
     trp_meta_set(&batch->meta, "cp_size", NULL, arena);
     trp_meta_set(&batch->meta, "cp_rank", NULL, arena);
     trp_meta_set(&batch->meta, "cp_mode", NULL, arena);
+    trp_meta_set(&batch->meta, "cp_batch", NULL, arena);
     for (trp_tensor *t = batch->tensors; t < batch->tensors + batch->count; t++) {
         t->name = trp_arena_text(arena, t->name);
         if (trp_is_per_token(t, tokens)) {
@@ -203,7 +232,7 @@ static int merger_begin(trp_merger *merger, const trp_record *shard, const trp_s
 
 static int check_sibling(const trp_merger *merger, const trp_record *shard, trp_error *err)
 {
-    static const char *const keys[] = {"step", "loss_tokens", "dataset", "cp_mode"};
+    static const char *const keys[] = {"cp_batch", "step", "loss_tokens", "dataset", "cp_mode"};
     static const char *const names[] = {"cu_seq_lens_q", "cu_seq_lens_q_padded", "doc_ids"};
     const trp_record *batch = &merger->whole.batch;
     const char *odd = shard->count != batch->count ? "list of tensors" : NULL;
@@ -240,9 +269,14 @@ int trp_merger_add(trp_merger *merger, const trp_record *shard, const trp_shardi
     trp_whole *whole = &merger->whole;
     trp_record *batch = &whole->batch;
     for (const trp_tensor *t = batch->tensors; t < batch->tensors + batch->count; t++) {
-        if (!trp_is_per_token(t, trp_batch_tokens(batch)))
-            continue;
         const trp_tensor *part = trp_record_find(shard, t->name);
+        if (!trp_is_per_token(t, trp_batch_tokens(batch))) {
+            if (!trp_tensor_equal(t, part))
+                trp_notice_once("%s differs between the shards, but only the first one's is kept: "
+                                "its first two dimensions are not those of input_ids",
+                                t->name);
+            continue;
+        }
         trp_tensor due = *t;
         due.shape[1] /= size;
         if (!part || part->dtype != due.dtype || !trp_tensor_same_shape(part, &due))

@@ -66,6 +66,9 @@ static int names_in_folder(const char *folder, trp_strings *names, trp_arena *ar
         if (entry->d_name[0] != '.' && trp_ends_with(entry->d_name, ".safetensors"))
             trp_strings_add(names, trp_arena_text(arena, entry->d_name), arena);
     closedir(dir);
+    const char *of = names->count ? strstr(names->at[0], "-of-") : NULL;
+    if (of && strtoull(of + 4, NULL, 10) > names->count)
+        return trp_fail(err, "%s: it has %s, but not all of the other files", folder, names->at[0]);
     return 0;
 }
 

@@ -1,5 +1,7 @@
 #include "checkpoint/embedding.h"
 
+#include "base/notice.h"
+
 /* Whether name is [PREFIX.]MODULE.weight for one of the modules. */
 static bool is_weight_of(const char *name, const char *const *modules)
 {
@@ -38,7 +40,8 @@ static bool is_known(const char *name)
 /* A table of positions or segments can be the only such name when a tied head holds the tokens. */
 static bool says_embed(const char *name)
 {
-    return strstr(name, "embed") && !strstr(name, "position") && !strstr(name, "token_type");
+    return strstr(name, "embed") && !strstr(name, "position") && !strstr(name, "token_type") &&
+           !strstr(name, "lora_");
 }
 
 static bool is_head(const char *name)

@@ -180,9 +180,12 @@ static void read_environment(void)
     const char *limit = getenv("TRAINPIPE_MAX_RECORD");
     if (trp_kernel_select(getenv("TRAINPIPE_ISA"), &err) < 0)
         trp_cli_misuse("TRAINPIPE_ISA: %s", err.message);
-    if (limit && *limit)
-        trp_max.line = trp_max.frame =
-            (size_t)whole_number("", "TRAINPIPE_MAX_RECORD", limit, 1, (int64_t)1 << 60);
+    if (!limit || !*limit)
+        return;
+    size_t bytes = (size_t)whole_number("", "TRAINPIPE_MAX_RECORD", limit, 1, (int64_t)1 << 60);
+    /* Raising the lower of the two must not lower the other. */
+    trp_max.frame = bytes < trp_max.line ? bytes : TRP_MAX(bytes, trp_max.frame);
+    trp_max.line = bytes;
 }
 
 static _Noreturn void exit_after_printing(void)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/json.h"
+#include "base/notice.h"
 #include "base/utf8.h"
 #include "base/util.h"
 
@@ -39,11 +40,16 @@ static int lead(const walk *w)
     return trp_json_peek(&(trp_json){w->source->data + w->start, w->source->data + w->stop, NULL});
 }
 
+static bool is_letter(char c)
+{
+    return c != ' ' && (uint8_t)(c - '\t') > '\r' - '\t';
+}
+
 static size_t letters(const walk *w)
 {
     size_t n = 0;
     for (size_t i = w->start; i < w->stop; i++)
-        n += (uint8_t)w->source->data[i] > ' ';
+        n += is_letter(w->source->data[i]);
     return n;
 }
 
@@ -149,6 +155,33 @@ static int find_fastq(walk *w, trp_text_entry *entry, trp_error *err)
     return 1;
 }
 
+/* A crash or a broken download leaves zeros, which may have swallowed whole records. */
+static int check_for_hole(walk *w, walk before, trp_error *err)
+{
+    const char *p = w->source->data + before.stop, *zero = memchr(p, 0, w->stop - before.stop);
+    if (!zero)
+        return 0;
+    for (w->line = before.line + 1; p < zero; p++)
+        w->line += *p == '\n';
+    return trp_fail(err, "there are zero bytes among the sequences; the file is damaged");
+}
+
+/* A title or a comment at the top must not turn a whole corpus into one document in silence. */
+static int doubt_plain(walk *w, trp_error *err)
+{
+    int rc = 0;
+    for (int i = 0; i < 4 && (rc = next_filled_line(w, err)) > 0; i++) {
+        const char *p = w->source->data + w->start;
+        if (w->stop - w->start > 2 && (!memcmp(p, "{\"", 2) || (*p == '>' && is_letter(p[1])))) {
+            trp_notice("%s: it is read as one document of plain text, though line %" PRId64
+                       " looks like %s; remove the lines before that, or say --format text",
+                       w->source->name, w->line, *p == '>' ? "FASTA" : "JSON lines");
+            break;
+        }
+    }
+    return rc;
+}
+
 static int guess_format(trp_text_file *file, trp_error *err)
 {
     walk w = {&file->source, .wait = true};
@@ -165,7 +198,7 @@ static int guess_format(trp_text_file *file, trp_error *err)
         (trp_json_peek(&json) == '{' || trp_json_peek(&json) < 0))
         return trp_fail(err, "this looks like one JSON array; jq -c '.[]' makes JSON lines of it, "
                              "and --format text reads it as it is");
-    return rc;
+    return rc > 0 && file->format == TRP_PLAIN ? doubt_plain(&w, err) : rc;
 }
 
 int trp_text_open(trp_text_file *file, const char *path, trp_error *err)
@@ -188,7 +221,11 @@ int trp_text_next(trp_text_file *file, const trp_text_entry **entries, size_t *c
     file->walked = file->entries.size = *count = 0;
     for (; w.stop < ROUND_BYTES && *count < ROUND_ENTRIES; ++*count, w.wait = false) {
         trp_text_entry entry;
+        walk before = w;
         int rc = finders[file->format](&w, &entry, err);
+        if ((file->format == TRP_FASTA || file->format == TRP_FASTQ) &&
+            check_for_hole(&w, before, err) < 0)
+            rc = -1;
         /* After good entries a fault waits for the next call, which meets it again. */
         if (rc < 0 && !*count)
             return trp_text_blame(file, &(trp_text_entry){.line = w.line}, err);
@@ -227,7 +264,7 @@ static void add_letters(trp_buf *text, const char *p, const char *end)
     char *to = trp_buf_room(text, (size_t)(end - p)), *start = to;
     for (; p < end; p++) {
         *to = *p;
-        to += (uint8_t)*p > ' ';
+        to += is_letter(*p);
     }
     text->size += (size_t)(to - start);
 }

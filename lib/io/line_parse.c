@@ -162,6 +162,10 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
         } else {
             found.has_logits |= trp_same(key, "logits");
             found.has_text |= trp_json_peek(json) == '"';
+            if (options->kind == TRP_DOCUMENTS && trp_json_peek(json) == '[' &&
+                (strstr(key, "mask") || trp_ends_with(key, "labels")))
+                trp_notice_once(
+                    "\"%s\" is ignored; labels and loss_mask say which tokens take a loss", key);
             good = trp_json_skip(json, 1);
         }
     }
@@ -188,6 +192,8 @@ static int parse_document(trp_line_parser *parser, trp_json *json, const trp_rea
         return 0;
     if (found.misshapen == TRP_INPUT_IDS && trp_json_peek(json) == '"')
         return trp_fail(err, "\"%s\" is text; tok-encode turns text into ids", field);
+    if (found.misshapen == TRP_INPUT_IDS && trp_array_depth(*json) < 0)
+        return trp_fail(err, "\"%s\" holds strings or objects, not numbers", field);
     if (found.misshapen == TRP_INPUT_IDS)
         return trp_fail(err, "\"%s\" is not a flat list of ids; is this a batch already?", field);
     if (!(found.present & 1))
@@ -217,6 +223,8 @@ int trp_line_parse(trp_line_parser *parser, const char *line, size_t size,
         json = trp_json_over(line, size);
         rc = parse_tensors(parser, &json, record, arena, err);
     }
+    if (json.fault && json.p > line && json.p < json.end && json.p[-1] == '\r')
+        return trp_fail(err, "lines end in CR alone; convert them with tr '\\r' '\\n'");
     if (json.fault && json.p == json.end)
         return trp_fail(err, "the JSON is cut short; each record must be whole on one line, as "
                              "jq -c prints it");

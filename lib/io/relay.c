@@ -1,8 +1,10 @@
 #include "io/relay.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 struct trp_relay {
     char *path;
@@ -112,6 +114,10 @@ void trp_relay_free(trp_relay *relay)
          * closes with the process; there is no file to discard. */
         struct stat status;
         if (stat(relay->path, &status) == 0 && !S_ISREG(status.st_mode)) {
+            /* Or it has not got that far, and a reader that waits must be let go. */
+            int fd = open(relay->path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
+            if (fd >= 0)
+                close(fd);
             pthread_detach(relay->thread);
             return;
         }

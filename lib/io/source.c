@@ -147,6 +147,9 @@ static int refuse_binary(const trp_source *source, trp_error *err)
         if (source->size >= at + n && !memcmp(source->data + at, others[i].magic, n))
             return trp_fail(err, "this is %s", others[i].what);
     }
+    if (source->size >= 262 && !memcmp(source->data + 257, "ustar", 5) &&
+        memchr(source->data, 0, 257))
+        return trp_fail(err, "this is a tar archive; unpack it, or pipe it through tar -xO");
     if (memchr(source->data, 0, TRP_MIN(source->size, 4)))
         return trp_fail(err, "this is not UTF-8 text, and not a tensor stream or safetensors file "
                              "(or its start is damaged, or its header is over 100 MB)");
@@ -196,6 +199,8 @@ int trp_source_open(trp_source *source, const char *path, trp_error *err)
     bool named_stream = stem >= 4 && !memcmp(path + stem - 4, ".tps", 4);
     if (!source->size && (!named || !S_ISREG(status.st_mode) || named_stream))
         return trp_fail(err, "the input is empty; did the command that writes it fail?");
+    if (!source->size)
+        trp_notice("%s: the file is empty", path);
     return source->is_frames ? 0 : refuse_binary(source, err);
 }
 

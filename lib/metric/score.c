@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/notice.h"
 #include "base/pool.h"
 #include "batch/labels.h"
 
@@ -24,6 +25,17 @@ static int shift(trp_tensor *labels, const trp_record *batch, trp_arena *arena, 
     return 0;
 }
 
+static void doubt_mask(const trp_record *batch, const trp_tensor *labels, trp_arena *arena)
+{
+    const trp_tensor *mask = trp_record_find(batch, "loss_mask");
+    if (!mask || mask->dtype == TRP_OPAQUE || !trp_tensor_same_shape(mask, labels))
+        return;
+    const int64_t *targets = labels->data, *kept = trp_tensor_as(mask, TRP_I64, arena);
+    for (size_t t = 0, n = trp_tensor_count(labels); t < n; t++)
+        if (!kept[t] && targets[t] != TRP_NO_LOSS)
+            trp_notice_once("a batch's loss_mask is not applied: every label but -100 is scored");
+}
+
 int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective, trp_arena *arena,
                      trp_error *err)
 {
@@ -36,6 +48,7 @@ int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective,
     trp_tensor labels = *given;
     labels.data = trp_tensor_as(given, TRP_I64, arena);
     labels.dtype = TRP_I64;
+    doubt_mask(batch, &labels, arena);
     if (trp_labels_need_shift(batch, objective, &needs_shift, err) < 0 ||
         (needs_shift && shift(&labels, batch, arena, err) < 0))
         return -1;

@@ -11,11 +11,16 @@ typedef struct {
     double loss_sum, loss_scatter;
     int64_t batches, scored_batches;
     double batch_mean_sum;
-    int64_t bytes; /* of the scored text; TRP_UNSET once any part's is unknown */
+    int64_t bytes;      /* of the scored text; TRP_UNSET once any part's is unknown */
+    int64_t loose_ends; /* bytes counts only while this is 0; see batch/tally.h */
 } trp_loss_sums;
 
+typedef struct {
+    int64_t bytes, loose_ends; /* as above */
+} trp_text_size;
+
 /* Of one batch. */
-trp_loss_sums trp_loss_sums_of(const trp_score *scores, size_t count, int64_t bytes);
+trp_loss_sums trp_loss_sums_of(const trp_score *scores, size_t count, trp_text_size text);
 void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more);
 
 /* Each is NaN where it is undefined. */

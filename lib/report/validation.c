@@ -5,6 +5,7 @@
 #include <search.h>
 
 #include "base/print.h"
+#include "batch/tally.h"
 
 static const struct {
     const char *key;
@@ -136,6 +137,8 @@ void trp_validation_print(trp_buf *out, const trp_validation *report)
             trp_member_count(out, sums_table[i].key, *(const int64_t *)sum);
     }
     trp_member_count(out, "bytes", report->sums.bytes);
+    if (report->sums.loose_ends)
+        trp_member_count(out, "loose_ends", report->sums.loose_ends);
     trp_buf_puts(out, "}\n");
 }
 
@@ -156,6 +159,8 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
         trp_meta_int(&fields, "step", 0, INT64_MAX, &report->step, err) < 0 ||
         trp_meta_int(&fields, "max_length", 0, MOST, &report->max_length, err) < 0 ||
         trp_meta_int(&fields, "stride", 0, MOST, &report->stride, err) < 0 ||
+        trp_meta_int(&fields, "loose_ends", 0, TRP_LOOSE_ENDS_MASK, &report->sums.loose_ends, err) <
+            0 ||
         trp_meta_int(&fields, "bytes", 0, INT64_MAX, &report->sums.bytes, err) < 0)
         return -1;
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
@@ -168,8 +173,8 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
                                 : trp_meta_int(&fields, key, 0, MOST, sum, err)) < 0)
             return -1;
     }
-    if (report->sums.nonfinite > report->sums.tokens)
-        return trp_fail(err, "nonfinite is more than tokens");
+    if (report->sums.nonfinite + report->sums.correct > report->sums.tokens)
+        return trp_fail(err, "correct and nonfinite are more than tokens");
     return 0;
 }
 

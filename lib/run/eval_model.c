@@ -118,8 +118,11 @@ static int add_windows(void *context, const trp_plan *plans, size_t count, trp_e
         for (size_t i = 0; i < entry.span_count; cell += plan->pieces[i++].length) {
             const trp_piece *piece = &plan->pieces[i];
             entry.spans[i] =
-                (trp_span){cell, piece->doc_id, piece->position + 1,
-                           trp_piece_wholly_scored(piece, true) ? piece->bytes : TRP_UNSET};
+                (trp_span){cell,
+                           piece->doc_id,
+                           piece->position + 1,
+                           {trp_piece_wholly_scored(piece, true) ? piece->bytes : TRP_UNSET,
+                            trp_piece_loose_ends(piece)}};
         }
         trp_record batch = trp_collate(&e->packing, plan, NULL, &(trp_tally){0}, arena);
         if (add_batch(e, &batch, entry, e->packing.max_length, arena, err) < 0)

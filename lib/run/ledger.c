@@ -29,8 +29,15 @@ int trp_ledger_name(const trp_ledger *ledger, size_t file, const trp_meta *meta,
     *name = ledger->io->names[file];
     if (!*name && trp_meta_text(meta, "dataset", name, arena, err) < 0)
         return trp_fail_at(err, "meta");
-    if (!*name)
-        *name = name_of_file(ledger->io->files.at[file], arena);
+    if (*name)
+        return 0;
+    const char *const *paths = ledger->io->files.at;
+    *name = name_of_file(paths[file], arena);
+    if (file && !ledger->io->names[file - 1] &&
+        trp_same(*name, name_of_file(paths[file - 1], arena)))
+        trp_notice_once(
+            "%s and %s count as one dataset, \"%s\"; --input NAME=FILE keeps files apart",
+            paths[file - 1], paths[file], *name);
     return 0;
 }
 
@@ -76,7 +83,7 @@ static int find_spans(trp_ledger *ledger, const trp_record *batch, bool causal, 
         while (padding < s->span && !real[s->from + padding])
             padding++;
         entry->spans[i] =
-            (trp_span){s->from, ids ? ids[i] : ledger->sequences, causal - padding, TRP_UNSET};
+            (trp_span){s->from, ids ? ids[i] : ledger->sequences, causal - padding, {TRP_UNSET}};
     }
     return 0;
 }
@@ -85,12 +92,13 @@ int trp_ledger_describe(trp_ledger *ledger, const trp_record *batch, bool causal
                         trp_arena *arena, trp_error *err)
 {
     const trp_meta *meta = &batch->meta;
-    int64_t *bytes = &entry->report.sums.bytes;
+    trp_text_size *text = &entry->text;
     entry->counts = true;
-    *bytes = TRP_UNSET;
+    text->bytes = TRP_UNSET;
     /* A shard's bytes are those of its whole batch. */
     if (!trp_meta_is_true(meta, "partly_scored") && !trp_meta_get(meta, "cp_rank") &&
-        trp_meta_int(meta, "bytes", 0, INT64_MAX, bytes, err) < 0)
+        (trp_meta_int(meta, "bytes", 0, INT64_MAX, &text->bytes, err) < 0 ||
+         trp_meta_int(meta, "loose_ends", 0, TRP_LOOSE_ENDS_MASK, &text->loose_ends, err) < 0))
         return trp_fail_at(err, "meta");
     bool by_span = ledger->job->per_document || ledger->job->per_token;
     return by_span && !entry->spans ? find_spans(ledger, batch, causal, entry, arena, err) : 0;
@@ -112,7 +120,7 @@ int trp_ledger_add(trp_ledger *ledger, const trp_entry *entry, const trp_score *
 {
     trp_validation report = entry->report;
     if (entry->counts)
-        report.sums = trp_loss_sums_of(scores, count, report.sums.bytes);
+        report.sums = trp_loss_sums_of(scores, count, entry->text);
     int rc = trp_validations_add(&ledger->datasets, &report, err);
     trp_buf text = {0};
     for (size_t i = 0, first = 0, end = 0; rc == 0 && i < entry->span_count; i++, first = end) {
@@ -121,7 +129,7 @@ int trp_ledger_add(trp_ledger *ledger, const trp_entry *entry, const trp_score *
             end++;
         report.doc_id = span->doc_id;
         if (ledger->job->per_document) {
-            report.sums = trp_loss_sums_of(scores + first, end - first, span->bytes);
+            report.sums = trp_loss_sums_of(scores + first, end - first, span->text);
             rc = trp_validations_add(&ledger->documents, &report, err);
             continue;
         }

@@ -10,13 +10,14 @@
 typedef struct {
     int64_t cell, doc_id;
     int64_t position; /* in the document, of the token that the first cell is scored on */
-    int64_t bytes;    /* or TRP_UNSET */
+    trp_text_size text;
 } trp_span;
 
 /* One batch, less its scores. */
 typedef struct {
-    trp_validation report; /* of its sums, only bytes is set */
-    trp_span *spans;       /* by cell; none unless documents or tokens are reported */
+    trp_validation report; /* without sums */
+    trp_text_size text;
+    trp_span *spans; /* by cell; none unless documents or tokens are reported */
     size_t span_count;
     bool counts; /* false for a repeated batch, or for none: then it only brings the dataset in */
 } trp_entry;

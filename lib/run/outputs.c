@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "corpus/reader.h"
 #include "report/report.h"
@@ -26,6 +27,16 @@ static int open_rank(trp_writer **writer, const trp_io *io, int64_t rank, size_t
     return rc;
 }
 
+static bool is_an_input(const char *path, trp_strings files)
+{
+    struct stat own, other;
+    for (size_t i = 0; i < files.count && stat(path, &own) == 0 && S_ISREG(own.st_mode); i++)
+        if ((trp_same(files.at[i], "-") ? fstat(0, &other) : stat(files.at[i], &other)) == 0 &&
+            own.st_dev == other.st_dev && own.st_ino == other.st_ino)
+            return true;
+    return false;
+}
+
 int trp_outputs_open(trp_outputs *outputs, const trp_io *io, int64_t first_rank, size_t ranks,
                      trp_error *err)
 {
@@ -34,17 +45,21 @@ int trp_outputs_open(trp_outputs *outputs, const trp_io *io, int64_t first_rank,
     outputs->writers = trp_alloc(outputs->count, sizeof(trp_writer *));
     if (by_rank && !ranks)
         return trp_misuse(err, "-o %s: {rank} is for the shards that cp-shard cuts", io->output);
-    if (io->stats && trp_same(io->stats, io->output ? io->output : "-"))
+    if (!by_rank && io->output && strcasestr(io->output, "{rank"))
+        return trp_misuse(err, "-o %s: the rank is written {rank}", io->output);
+    if (io->stats &&
+        (trp_same(io->stats, io->output ? io->output : "-") || is_an_input(io->stats, io->files)))
         return trp_misuse(err, "--stats needs a file of its own");
-    if (trp_inputs_check(io->files, err) < 0 ||
-        (io->stats && trp_sink_open(&outputs->stats, io->stats, err) < 0))
+    /* The outputs first, as in a shell: the reader of a FIFO then sees any failure. */
+    if (!by_rank &&
+        trp_writer_open(outputs->writers, (trp_write_options){io->output, io->json, 0}, err) < 0)
         return -1;
-    if (!by_rank)
-        return trp_writer_open(outputs->writers, (trp_write_options){io->output, io->json, 0}, err);
-    for (size_t i = 0; i < ranks; i++)
+    for (size_t i = 0; by_rank && i < ranks; i++)
         if (open_rank(&outputs->writers[i], io, first_rank + (int64_t)i, ranks, err) < 0)
             return -1;
-    return 0;
+    if (io->stats && trp_sink_open(&outputs->stats, io->stats, err) < 0)
+        return -1;
+    return trp_inputs_check(io->files, err);
 }
 
 int trp_outputs_close(trp_outputs *outputs, int rc, const trp_tally *tally, trp_error *err)

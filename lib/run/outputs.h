@@ -11,7 +11,7 @@ typedef struct {
     trp_sink *stats;
 } trp_outputs;
 
-/* Checks that the inputs exist, then opens one writer; or, if the output's name holds {rank} and
+/* Checks that the inputs exist, and opens one writer; or, if the output's name holds {rank} and
  * ranks > 0, one for each rank from first_rank on. Call trp_outputs_close even if this fails. */
 TRP_CHECKED int trp_outputs_open(trp_outputs *outputs, const trp_io *io, int64_t first_rank,
                                  size_t ranks, trp_error *err);

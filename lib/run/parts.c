@@ -92,6 +92,7 @@ int trp_parts_next(trp_parts *parts, trp_part *part, trp_error *err)
         parts->last = in;
         part->index = parts->records % parts->options.size;
         part->file = parts->file;
+        part->path = in->path;
         int rc = read_input(in, &part->record, err);
         if (rc != 0) {
             parts->records++;

@@ -25,6 +25,7 @@ typedef struct {
     trp_record record; /* lasts until the next call */
     size_t index;      /* from 0 to N - 1 */
     size_t file;       /* the first file of its group */
+    const char *path;  /* its own */
 } trp_part;
 
 /* Free *parts even if this fails. */

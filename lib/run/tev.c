@@ -18,7 +18,7 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
 {
     const trp_tev_job *job = m->job;
     const trp_tensor *shard;
-    int64_t step = trp_step_in_path(path);
+    int64_t step = trp_step_in_path(part->path);
     if (trp_embedding_find(&part->record, job->tensor, &shard, err) < 0)
         return -1;
     if (trp_meta_int(&part->record.meta, "step", 0, INT64_MAX, &step, err) < 0)
@@ -29,11 +29,15 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
         m->about = (trp_tev_about){trp_same(path, "-") ? "stdin" : path,
                                    trp_arena_text(&m->arena, shard->name), shard->dtype, step,
                                    job->lowest};
-    } else if (step != m->about.step && trp_meta_get(&part->record.meta, "step") &&
-               m->about.step != TRP_UNSET) {
+    } else if (step != m->about.step && step != TRP_UNSET && m->about.step != TRP_UNSET) {
         return trp_fail(err, "this shard is of step %" PRId64 ", but the one before it of %" PRId64,
                         step, m->about.step);
     }
+    if (trp_dtype_size(shard->dtype) == 1 &&
+        (trp_record_find(&part->record, trp_arena_printf(&m->arena, "%s_scale", shard->name)) ||
+         trp_record_find(&part->record, trp_arena_printf(&m->arena, "%s_scale_inv", shard->name))))
+        trp_notice_once("\"%s\" is measured as it is stored, without the scale beside it",
+                        shard->name);
     int64_t rows = shard->shape[0];
     if (job->vocab_size != TRP_UNSET)
         rows = TRP_MIN(rows, job->vocab_size - (job->last_dim ? 0 : m->tev.rows));

@@ -45,6 +45,8 @@ def main() -> None:
     for line in sys.stdin:
         record = json.loads(line)
         meta = record.pop("meta")
+        if "cp_size" in meta:
+            sys.exit("logits.py: a shard lacks its context; join them with cp-shard --merge")
         batch = {
             name: torch.tensor(value, dtype=torch.int32 if name.startswith("cu_seq_lens") else None)
             for name, value in record.items()

@@ -181,6 +181,7 @@ def shard(layout: str, cases: str = "36") -> None:
                     column = flat(whole, name)
                     same(flat(part, name), [column[c] for c in cells], f"{where}: {name}")
                 gained = {"cp_size": size, "cp_rank": r, "cp_mode": mode}
+                gained["cp_batch"] = shards[k * size]["meta"]["cp_batch"]
                 same(part["meta"], whole["meta"] | gained, where)
                 if layout == "thd":
                     longest = max(b - a for a, b in bounds(whole))

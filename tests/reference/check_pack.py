@@ -67,7 +67,7 @@ def compare(options: Record, docs: list[Record], as_stream: bool = False) -> int
     packer = Packer(options)
     want = packer.pack(docs)
     if want is None:
-        refuses(command, data, "past the end")
+        refuses(f"{command} --quiet", data, "past the end")
         return 0
     got = from_lines(run(command, data))
     for k, (a, b) in enumerate(zip(got, want)):
