@@ -93,6 +93,8 @@ static void multiply(const product *p, tile t, trp_cpu_seat *seat, float *result
     trp_arena_reset(&seat->arena);
     char *a = trp_arena_alloc(&seat->arena, (size_t)(rows * step), size);
     void *b = trp_arena_alloc(&seat->arena, (size_t)(t.cols * step), size);
+    results[0] = trp_arena_alloc(&seat->arena, (size_t)(rows * t.cols), sizeof(float));
+    results[1] = trp_arena_alloc(&seat->arena, p->up ? (size_t)(rows * t.cols) : 0, sizeof(float));
     for (int64_t at = 0; at < inputs; at += step) {
         int64_t depth = TRP_MIN(step, inputs - at);
         for (int64_t r = 0; r < t.rows; r++)
@@ -100,13 +102,11 @@ static void multiply(const product *p, tile t, trp_cpu_seat *seat, float *result
         memset(a + (size_t)(t.rows * depth) * size, 0, (size_t)((rows - t.rows) * depth) * size);
         for (int i = 0; i < 2 && layers[i]; i++) {
             const trp_weight *w = &layers[i]->weight;
-            if (at == 0)
-                results[i] = trp_arena_alloc(&seat->arena, (size_t)(rows * t.cols), sizeof(float));
             stage_weights(p->device, b, w, t, at, depth);
-            trp_gemm_run(
-                &seat->gemm,
-                (trp_gemm_shape){rows, t.cols, depth, (int32_t)dtype, w->col_step == 1, at > 0}, a,
-                b, results[i]);
+            trp_gemm_run(&seat->gemm,
+                         (trp_gemm_shape){rows, t.cols, depth, (int32_t)dtype,
+                                          (bool)(w->col_step == 1), (bool)at},
+                         a, b, results[i]);
         }
     }
 }

@@ -99,7 +99,9 @@ def chosen_rows() -> list[Row]:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     known = ", ".join(row.name for row in ROWS)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"{known}; or filters or model, for both")
+    parser.add_argument(
+        "rows", nargs="*", metavar="ROW", help=f"{known}; or filters or model, for both"
+    )
     wanted = set(parser.parse_args().rows)
     names = {row: {row.name, *row.name.split("/")} for row in ROWS}
     if unknown := wanted.difference(*names.values()):
