@@ -17,7 +17,7 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -Ilib
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fno-math-errno -ffunction-sections \
           $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,--as-needed $(LDFLAGS)
-LDLIBS := -lcjson -ldeflate -lzstd -lz -lm
+LDLIBS := -lcjson -lpcre2-8 -lutf8proc -ldeflate -lzstd -lz -lm
 
 # lib/kernel/vector.c is compiled once for each level, and only it gets these flags.
 LEVELS_x86_64 := avx2 avx512

@@ -4,8 +4,10 @@
 int main(int argc, char **argv)
 {
     trp_encode_job job = {.format = TRP_UNSET};
+    bool decode = false;
     const trp_option options[] = {
-        TEXT("tokenizer", "NAME", &job.tokenizer, "esm2 or bytes"),
+        TEXT("tokenizer", "PATH", &job.tokenizer,
+             "a tokenizer.json, a model's folder, esm2 or bytes"),
         CHOICE("format", &job.format, trp_text_format_names, "of the input (by its content)"),
         TEXT("field", "NAME", &job.field, "the key of the text in JSON lines (text)"),
         FLAG("lines", &job.lines, "plain text, with a document on each line"),
@@ -13,6 +15,7 @@ int main(int argc, char **argv)
         FLAG("bos", &job.specials.bos, "make sure that each document has an opening token"),
         FLAG("eos", &job.specials.eos, "make sure that each document has a closing token"),
         TEXT("dataset", "NAME", &job.dataset, "set meta.dataset"),
+        FLAG("decode", &decode, "print the text of documents or batches instead"),
         {0},
     };
     const trp_command command = {
@@ -26,5 +29,5 @@ int main(int argc, char **argv)
     if (!job.tokenizer)
         trp_cli_misuse("give --tokenizer");
     trp_error err;
-    return trp_cli_status(trp_run_encode(&io, &job, &err), &err);
+    return trp_cli_status((decode ? trp_run_decode : trp_run_encode)(&io, &job, &err), &err);
 }

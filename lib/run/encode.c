@@ -11,7 +11,7 @@ enum { TASK_BYTES = 64 << 10 };
 /* One thread's documents, on their way to the writer. */
 typedef struct {
     _Alignas(64) trp_buf text, scratch, ids, offsets, bytes;
-    int64_t unknown;
+    int64_t unknown, dropped;
     bool failed;
     trp_error error;
 } desk;
@@ -25,7 +25,7 @@ typedef struct {
     const trp_text_entry *entries;
     trp_buf starts; /* size_t: each task's first entry, then their count */
     desk *desks;
-    int64_t unknown;
+    int64_t unknown, dropped;
     trp_error *err;
 } encoder;
 
@@ -41,15 +41,18 @@ static void encode_entries(void *context, size_t task, int seat)
     desk *d = &e->desks[seat];
     const size_t *starts = TRP_ITEMS(e->starts, size_t);
     d->ids.size = d->offsets.size = d->bytes.size = 0;
+    d->dropped = 0;
     trp_buf_room(&d->ids, 0);
     trp_buf_add(&d->offsets, &(int64_t){0}, sizeof(int64_t));
     for (size_t i = starts[task]; i < starts[task + 1]; i++) {
+        int64_t dropped;
         if (trp_text_extract(&e->file, &e->entries[i], &d->text, &d->scratch, &d->error) < 0 ||
-            trp_tokenize(e->tokenizer, e->job->specials, d->text.data, d->text.size, seat, &d->ids,
-                         &d->error) < 0) {
+            (dropped = trp_tokenize(e->tokenizer, e->job->specials, d->text.data, d->text.size,
+                                    seat, &d->ids, &d->error)) < 0) {
             d->failed = trp_text_blame(&e->file, &e->entries[i], &d->error) < 0;
             return;
         }
+        d->dropped += dropped;
         trp_buf_add(&d->offsets, &(int64_t){ids_of(d).shape[0]}, sizeof(int64_t));
         trp_buf_add(&d->bytes, &(int64_t){(int64_t)d->text.size}, sizeof(int64_t));
     }
@@ -74,6 +77,7 @@ static int write_entries(void *context, size_t task, int seat)
                        {TRP_LENGTH(d->bytes, int64_t), TRP_ITEMS(d->offsets, int64_t),
                         TRP_ITEMS(d->bytes, int64_t)}};
     e->unknown += d->unknown;
+    e->dropped += d->dropped;
     return trp_writer_put(e->writer, &docs, e->err);
 }
 
@@ -97,14 +101,28 @@ static int encode_file(encoder *e, const char *path)
     return rc;
 }
 
-int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err)
+static int check_job(const trp_encode_job *job, const trp_tokenizer *tokenizer, trp_error *err)
 {
-    encoder e = {job, trp_tokenizer_builtin(job->tokenizer), .err = err};
-    if (!e.tokenizer)
-        return trp_misuse(err, "--tokenizer must be esm2 or bytes");
+    if (job->specials.bos && tokenizer->bos_id == TRP_UNSET)
+        return trp_misuse(err,
+                          "--bos: %s has no opening token; bos_token in a folder's "
+                          "tokenizer_config.json names one",
+                          job->tokenizer);
+    if (job->specials.eos && tokenizer->eos_id == TRP_UNSET)
+        return trp_misuse(err,
+                          "--eos: %s has no closing token; eos_token in a folder's "
+                          "tokenizer_config.json names one",
+                          job->tokenizer);
     if (job->lines && job->format != TRP_UNSET && job->format != TRP_PLAIN)
         return trp_misuse(err, "--lines is for plain text, not --format %s",
                           trp_text_format_names[job->format]);
+    return 0;
+}
+
+static int encode_all(const trp_io *io, const trp_encode_job *job, const trp_tokenizer *tokenizer,
+                      trp_error *err)
+{
+    encoder e = {job, tokenizer, .err = err};
     trp_arena arena = {0};
     trp_vocab vocab = e.tokenizer->vocab;
     vocab.dataset = job->dataset;
@@ -119,6 +137,8 @@ int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err)
         rc = encode_file(&e, io->files.at[i]);
     if (rc >= 0 && e.unknown)
         trp_notice("tokens that the tokenizer does not know: %" PRId64, e.unknown);
+    if (rc >= 0 && e.dropped)
+        trp_notice("characters dropped, as the tokenizer has no id for them: %" PRId64, e.dropped);
 
     for (desk *d = e.desks; d < e.desks + seats; d++) {
         trp_buf *buffers[] = {&d->text, &d->scratch, &d->ids, &d->offsets, &d->bytes};
@@ -128,4 +148,14 @@ int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err)
     trp_buf_free(&e.starts);
     trp_arena_free(&arena);
     return trp_outputs_close(&outputs, rc, NULL, err);
+}
+
+int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err)
+{
+    const trp_tokenizer *tokenizer;
+    if (trp_tokenizer_open(&tokenizer, job->tokenizer, false, err) < 0)
+        return -1;
+    int rc = check_job(job, tokenizer, err) < 0 ? -1 : encode_all(io, job, tokenizer, err);
+    trp_tokenizer_close(tokenizer);
+    return rc;
 }

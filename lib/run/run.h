@@ -22,6 +22,8 @@ typedef struct {
 } trp_encode_job;
 
 TRP_CHECKED int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err);
+/* The reverse. field is the key of the ids, and no_template leaves out all special tokens. */
+TRP_CHECKED int trp_run_decode(const trp_io *io, const trp_encode_job *job, trp_error *err);
 
 /* field is the key of the ids, or NULL. */
 TRP_CHECKED int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field,

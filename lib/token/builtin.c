@@ -1,4 +1,5 @@
 /* The tokenizers that need no file: one token a residue, or a byte. */
+#include "base/dtype.h"
 #include "token/tokenizer.h"
 
 enum { CLS, PAD, EOS, UNK, NULL_1 = 31, MASK, ESM2_SIZE };
@@ -13,12 +14,13 @@ static const uint8_t residues[256] = {
     ['.'] = 29,      ['-'] = 30,
 };
 
+static const char *const names[ESM2_SIZE] = {
+    [CLS] = "<cls>", [PAD] = "<pad>",       [EOS] = "<eos>",
+    [UNK] = "<unk>", [NULL_1] = "<null_1>", [MASK] = "<mask>"};
+
 /* The token at p, which is no residue: one written out, such as <mask>, or else <unk>. */
 static int32_t other_token(const char **p, const char *end)
 {
-    static const char *const names[ESM2_SIZE] = {
-        [CLS] = "<cls>", [PAD] = "<pad>",       [EOS] = "<eos>",
-        [UNK] = "<unk>", [NULL_1] = "<null_1>", [MASK] = "<mask>"};
     for (int32_t id = 0; id < ESM2_SIZE; id++) {
         size_t n = names[id] ? strlen(names[id]) : 0;
         if (n && (size_t)(end - *p) >= n && !memcmp(*p, names[id], n)) {
@@ -31,8 +33,8 @@ static int32_t other_token(const char **p, const char *end)
     return UNK;
 }
 
-static int encode_esm2(const trp_tokenizer *tokenizer, const char *text, size_t size, int seat,
-                       trp_buf *ids, trp_error *err)
+static int64_t encode_esm2(const trp_tokenizer *tokenizer, const char *text, size_t size, int seat,
+                           trp_buf *ids, trp_error *err)
 {
     (void)tokenizer, (void)seat, (void)err;
     int32_t *out = (void *)trp_buf_room(ids, size * sizeof *out), *start = out;
@@ -48,13 +50,35 @@ static int encode_esm2(const trp_tokenizer *tokenizer, const char *text, size_t 
     return 0;
 }
 
-static int encode_bytes(const trp_tokenizer *tokenizer, const char *text, size_t size, int seat,
-                        trp_buf *ids, trp_error *err)
+static int64_t encode_bytes(const trp_tokenizer *tokenizer, const char *text, size_t size, int seat,
+                            trp_buf *ids, trp_error *err)
 {
     (void)tokenizer, (void)seat, (void)err;
     int32_t *restrict out = trp_buf_push(ids, size * sizeof *out);
     for (size_t i = 0; i < size; i++)
         out[i] = (uint8_t)text[i];
+    return 0;
+}
+
+static int decode_esm2(const trp_tokenizer *tokenizer, const int32_t *ids, size_t count, int seat,
+                       trp_buf *text, trp_error *err)
+{
+    (void)tokenizer, (void)seat, (void)err;
+    static const char letters[] = "LAGVSERTIDPKQNFYMHWCXBUZO.-";
+    for (size_t i = 0; i < count; i++) {
+        if (names[ids[i]])
+            trp_buf_puts(text, names[ids[i]]);
+        else
+            trp_buf_add(text, &letters[ids[i] - UNK - 1], 1);
+    }
+    return 0;
+}
+
+static int decode_bytes(const trp_tokenizer *tokenizer, const int32_t *ids, size_t count, int seat,
+                        trp_buf *text, trp_error *err)
+{
+    (void)tokenizer, (void)seat, (void)err;
+    trp_convert(trp_buf_push(text, count), TRP_U8, ids, TRP_I32, count);
     return 0;
 }
 
@@ -66,6 +90,7 @@ static const trp_tokenizer esm2 = {
     .before = {(const int64_t[]){CLS}, 1},
     .after = {(const int64_t[]){EOS}, 1},
     .encode = encode_esm2,
+    .decode = decode_esm2,
 };
 
 /* Evo 2 has no opening token; its end token serves as one. */
@@ -75,6 +100,7 @@ static const trp_tokenizer bytes = {
     .eos_id = 0,
     .unk_id = TRP_UNSET,
     .encode = encode_bytes,
+    .decode = decode_bytes,
 };
 
 const trp_tokenizer *trp_tokenizer_builtin(const char *name)

@@ -8,13 +8,14 @@ static void add_ids(trp_buf *ids, trp_ints more)
                 more.count);
 }
 
-int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const char *text,
-                 size_t size, int seat, trp_buf *ids, trp_error *err)
+int64_t trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const char *text,
+                     size_t size, int seat, trp_buf *ids, trp_error *err)
 {
     trp_ints none = {0};
     size_t start = TRP_LENGTH(*ids, int32_t);
     add_ids(ids, specials.no_template ? none : tokenizer->before);
-    if (tokenizer->encode(tokenizer, text, size, seat, ids, err) < 0)
+    int64_t dropped = tokenizer->encode(tokenizer, text, size, seat, ids, err);
+    if (dropped < 0)
         return -1;
     add_ids(ids, specials.no_template ? none : tokenizer->after);
 
@@ -29,5 +30,5 @@ int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const ch
     }
     if (specials.eos && !closed)
         add_ids(ids, (trp_ints){&tokenizer->eos_id, 1});
-    return 0;
+    return dropped;
 }

@@ -1,25 +1,39 @@
-/* Text to token ids. */
+/* Text to token ids, and back. */
 #pragma once
 
 #include "record/vocab.h"
 
-typedef struct trp_tokenizer {
-    trp_vocab vocab;
+typedef struct trp_tokenizer trp_tokenizer;
+
+/* Its functions may run on several threads at once, each with its own seat of the pool. */
+struct trp_tokenizer {
+    trp_vocab vocab;                /* its special ids are sorted */
     int64_t bos_id, eos_id, unk_id; /* or TRP_UNSET */
     trp_ints before, after;         /* the tokenizer's own template */
-    /* Appends int32_t ids. May run on several threads at once, each with its own seat. */
-    int (*encode)(const struct trp_tokenizer *tokenizer, const char *text, size_t size, int seat,
-                  trp_buf *ids, trp_error *err);
-} trp_tokenizer;
+    /* Appends int32_t ids. Returns how many characters it has dropped, for want of any id. */
+    int64_t (*encode)(const trp_tokenizer *tokenizer, const char *text, size_t size, int seat,
+                      trp_buf *ids, trp_error *err);
+    /* Appends text. The ids are below vocab.size. */
+    int (*decode)(const trp_tokenizer *tokenizer, const int32_t *ids, size_t count, int seat,
+                  trp_buf *text, trp_error *err);
+    struct trp_pipeline *pipeline; /* NULL if it is built in */
+};
+
+/* name is esm2, bytes, a tokenizer.json, ESM's vocab.txt, or a folder with either. Only a tokenizer
+ * that is opened for decoding can decode. *tokenizer is NULL after a failure. */
+TRP_CHECKED int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool decoding,
+                                   trp_error *err);
+void trp_tokenizer_close(const trp_tokenizer *tokenizer);
 
 /* esm2 or bytes; NULL for any other name. */
 const trp_tokenizer *trp_tokenizer_builtin(const char *name);
 
-/* Which special tokens a document gets. */
+/* Which special tokens a document gets. bos and eos need a tokenizer that has them. */
 typedef struct {
     bool no_template, bos, eos;
 } trp_specials;
 
-/* Appends the int32_t ids of a whole document. */
-TRP_CHECKED int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials,
-                             const char *text, size_t size, int seat, trp_buf *ids, trp_error *err);
+/* Appends the int32_t ids of a whole document. Returns as encode does, or -1. */
+TRP_CHECKED int64_t trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials,
+                                 const char *text, size_t size, int seat, trp_buf *ids,
+                                 trp_error *err);

@@ -1,0 +1,38 @@
+/* The patterns of Split and Replace: a string, or a regular expression in Oniguruma's syntax. */
+#pragma once
+
+#include "token/node.h"
+
+typedef struct {
+    trp_span literal; /* if there is no regex */
+    void *regex;
+} trp_pattern;
+
+/* One thread's memory for matching. Start with zeros. */
+typedef struct {
+    void *data, *context, *stack;
+    bool failed; /* PCRE2 gave up on some text, so matches are missing */
+} trp_matcher;
+
+/* Set pattern, matcher and text; the rest starts as zeros. */
+typedef struct {
+    const trp_pattern *pattern;
+    trp_matcher *matcher;
+    trp_span text, match;
+} trp_search;
+
+/* Reads the "pattern" of a component. Syntax that PCRE2 would take another way fails the tree. */
+trp_pattern trp_pattern_read(const trp_node *component);
+void trp_pattern_free(trp_pattern *pattern);
+
+/* Moves match to the next one, which may be empty. */
+bool trp_search_next(trp_search *search);
+/* Appends text with content in place of each match. */
+void trp_pattern_replace(const trp_pattern *pattern, trp_matcher *matcher, trp_span text,
+                         trp_span content, trp_buf *out);
+
+void trp_matcher_free(trp_matcher *matcher);
+
+/* Appends a regular expression as PCRE2 must be given it. Returns NULL, or the place of syntax that
+ * has no exact translation. A NUL follows source. */
+const char *trp_regex_translate(trp_span source, trp_buf *out);

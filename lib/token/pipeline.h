@@ -1,0 +1,44 @@
+/* A tokenizer that is read from files. A text passes its parts in the order of this struct. */
+#pragma once
+
+#include "token/added.h"
+#include "token/decode.h"
+#include "token/split.h"
+#include "token/subwords.h"
+#include "token/tokenizer.h"
+
+typedef struct trp_pipeline {
+    trp_tokenizer tokenizer;
+
+    trp_added raw_tokens;
+    trp_normalizer normalizer;
+    trp_added normalized_tokens;
+    trp_splitter splitter;
+    trp_subwords model;
+
+    trp_lexicon added; /* all added tokens; an id here hides the model's */
+    trp_decoder decoder;
+    trp_buf special_ids; /* int64_t, in any order, until the roles are settled */
+    struct trp_seat *seats;
+    trp_arena arena;
+} trp_pipeline;
+
+/* With no parts and no roles. */
+trp_pipeline *trp_pipeline_new(void);
+void trp_pipeline_free(trp_pipeline *pipeline);
+
+/* Among the added tokens and the model's; else TRP_UNSET. */
+int32_t trp_pipeline_id(const trp_pipeline *pipeline, trp_span token);
+/* Its at is NULL if no token has this id. */
+trp_span trp_pipeline_token(const trp_pipeline *pipeline, int64_t id);
+
+/* These fill a new pipeline's parts and template, from tokenizer.json or from ESM's vocab.txt.
+ * Errors name the file. */
+TRP_CHECKED int trp_pipeline_read_json(trp_pipeline *pipeline, const char *path, bool decoding,
+                                       trp_error *err);
+TRP_CHECKED int trp_pipeline_read_esm(trp_pipeline *pipeline, const char *path, trp_error *err);
+
+/* Then this finds the opening, closing, padding and mask tokens, and completes tokenizer.vocab.
+ * folder may be NULL. */
+TRP_CHECKED int trp_pipeline_settle_roles(trp_pipeline *pipeline, const char *folder,
+                                          trp_error *err);

@@ -1,0 +1,149 @@
+/* Reads tokenizer.json. Each part reads its own component; added tokens and templates are here. */
+#include "token/pipeline.h"
+
+/* As in the library, a token that the model lacks takes the next id, whatever the file says. */
+static void number_added_tokens(trp_pipeline *p, const trp_node *first)
+{
+    int32_t next = (int32_t)p->model.lexicon.count;
+    for (const trp_node *node = first; node; node = node->next) {
+        trp_span content = trp_node_text(node, "content", NULL);
+        int32_t id = trp_pipeline_id(p, content);
+        if (trp_lexicon_id(&p->added, content) != TRP_UNSET)
+            trp_node_fail(node, "\"%s\" is listed twice", content.at);
+        if (content.size)
+            trp_lexicon_add(&p->added, content, id == TRP_UNSET ? next++ : id);
+    }
+}
+
+static void read_added_token(trp_pipeline *p, const trp_node *node, trp_normalizer_desk *desk,
+                             trp_matcher *matcher)
+{
+    trp_span content = trp_node_text(node, "content", NULL);
+    trp_added_token token = {
+        content, trp_lexicon_id(&p->added, content), trp_node_flag(node, "lstrip", false),
+        trp_node_flag(node, "rstrip", false), trp_node_flag(node, "single_word", false)};
+    bool special = trp_node_flag(node, "special", false);
+    bool normalized = trp_node_flag(node, "normalized", !special);
+    if (!content.size)
+        return;
+    if (normalized) {
+        trp_span text = trp_normalize(&p->normalizer, content, desk, matcher);
+        token.text = (trp_span){trp_arena_copy(&p->arena, text.at, text.size), text.size};
+        trp_lexicon_respell(&p->added, token.id, token.text);
+    }
+    if (token.text.size)
+        trp_added_put(normalized ? &p->normalized_tokens : &p->raw_tokens, token, &p->arena);
+    else
+        trp_node_fail(node, "the normalizer leaves nothing of \"%s\"", content.at);
+    if (special)
+        trp_buf_add(&p->special_ids, &(int64_t){token.id}, sizeof(int64_t));
+}
+
+static void read_added_tokens(trp_pipeline *p, const trp_node *first)
+{
+    trp_normalizer_desk desk = {0};
+    trp_matcher matcher = {0};
+    number_added_tokens(p, first);
+    for (const trp_node *node = first; node; node = node->next)
+        read_added_token(p, node, &desk, &matcher);
+    trp_added_seal(&p->raw_tokens);
+    trp_added_seal(&p->normalized_tokens);
+    trp_normalizer_desk_free(&desk);
+    trp_matcher_free(&matcher);
+}
+
+static void add_to_template(trp_pipeline *p, trp_ints *side, const trp_node *id,
+                            const trp_node *place)
+{
+    if (!trp_pipeline_token(p, trp_node_whole(id)).at)
+        trp_node_fail(place, "a special token has no id in the vocabulary");
+    int64_t *ids = trp_arena_extend(&p->arena, (void *)side->at, side->count, sizeof *ids);
+    ids[side->count++] = trp_node_whole(id);
+    side->at = ids;
+}
+
+static void read_template(trp_pipeline *p, const trp_node *node)
+{
+    int texts = 0;
+    for (const trp_node *item = trp_node_list(node, "single"); item; item = item->next) {
+        const trp_node *special = trp_node_get(item, "SpecialToken");
+        if (!special) {
+            trp_span which = trp_node_text(trp_node_get(item, "Sequence"), "id", "");
+            texts += trp_same(which.at, "A") ? 1 : 2;
+            continue;
+        }
+        const char *name = trp_node_text(special, "id", NULL).at;
+        const trp_node *entry = trp_node_get(trp_node_get(node, "special_tokens"), name);
+        if (!entry)
+            trp_node_fail(node, "special_tokens lacks \"%s\"", name);
+        for (const trp_node *id = trp_node_list(entry, "ids"); id; id = id->next)
+            add_to_template(p, texts ? &p->tokenizer.after : &p->tokenizer.before, id, entry);
+    }
+    if (texts != 1)
+        trp_node_fail(node, "a template that does not hold $A just once is not supported");
+}
+
+/* Such as "cls": ["[CLS]", 101]. */
+static void read_named_id(trp_pipeline *p, trp_ints *side, const trp_node *node, const char *key)
+{
+    const trp_node *name = trp_node_list(node, key);
+    add_to_template(p, side, name ? name->next : NULL, node);
+}
+
+static void read_processor(void *pipeline, const trp_node *node)
+{
+    enum { BYTE_LEVEL, TEMPLATE };
+    static const char *const types[] = {"ByteLevel", "TemplateProcessing", "BertProcessing",
+                                        "RobertaProcessing", NULL};
+    trp_pipeline *p = pipeline;
+    int type = trp_node_choice(node, "type", types, NULL);
+    if (type == BYTE_LEVEL) /* changes only offsets */
+        return;
+    if (p->tokenizer.before.count || p->tokenizer.after.count)
+        trp_node_fail(node, "a second processor that adds tokens is not supported");
+    if (type == TEMPLATE) {
+        read_template(p, node);
+    } else {
+        read_named_id(p, &p->tokenizer.before, node, "cls");
+        read_named_id(p, &p->tokenizer.after, node, "sep");
+    }
+}
+
+/* Tokenizers from SentencePiece leave a whole text as one word, which no cache would meet twice. */
+static void cut_for_the_cache(trp_pipeline *p)
+{
+    trp_span mark = TRP_SPAN("\u2581");
+    bool *joins = trp_arena_zeroed(&p->arena, 256, sizeof *joins);
+    if (!p->splitter.unspelled && trp_subwords_separable(&p->model, mark, joins))
+        trp_splitter_cut_at(&p->splitter, mark, joins, &p->arena);
+}
+
+static void read_parts(trp_pipeline *p, const trp_node *root, bool decoding)
+{
+    const trp_node *model = trp_node_get(root, "model");
+    if (!model || model->kind != '{') {
+        trp_node_fail(root, "it has no \"model\", so it is not a tokenizer.json");
+        return;
+    }
+    trp_subwords_read(&p->model, model);
+    trp_normalizer_read(&p->normalizer, trp_node_get(root, "normalizer"));
+    trp_splitter_read(&p->splitter, trp_node_get(root, "pre_tokenizer"), &p->normalizer);
+    if (root->tree->failed)
+        return;
+    cut_for_the_cache(p);
+    read_added_tokens(p, trp_node_list(root, "added_tokens"));
+    trp_node_components(trp_node_get(root, "post_processor"), "processors", read_processor, p);
+    if (decoding)
+        trp_decoder_read(&p->decoder, trp_node_get(root, "decoder"));
+    trp_span pad = trp_node_text(trp_node_get(root, "padding"), "pad_token", "");
+    p->tokenizer.vocab.pad_id = pad.size ? trp_pipeline_id(p, pad) : TRP_UNSET;
+}
+
+int trp_pipeline_read_json(trp_pipeline *p, const char *path, bool decoding, trp_error *err)
+{
+    trp_tree tree;
+    trp_tree_open(&tree, path, &p->arena, err);
+    if (tree.root)
+        read_parts(p, tree.root, decoding);
+    return trp_tree_close(&tree);
+}
