@@ -20,10 +20,11 @@ from dataclasses import dataclass
 import filters
 import metrics
 import packing
+import tokenizing
 import torch
 from harness import Disagreement, Result, Skipped, Timing
 
-UNITS = {"Mtok/s": 1e6, "GB/s": 1e9}
+UNITS = {"Mtok/s": 1e6, "MB/s": 1e6, "GB/s": 1e9}
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ ROWS = [
     Row("filters/cp-shard", filters.shard, "GB/s", 0.4, 0.8),
     Row("tev", metrics.tev, "GB/s", 15, 35),
     Row("score", metrics.score, "GB/s", 3, 8),
+    Row("tokenize", tokenizing.tokenize, "MB/s", 10, 60),
 ]
 
 COLUMNS = {

@@ -36,6 +36,7 @@ FRAGMENTS = [
     *"<left> <right> <both> ing Word wordy ＡＢ <|end".split(),
     *"é e\u0301 İ ΟΔΟΣ ß ǅ ﬁ ½ ² Ⅷ ٣ Ⓐ 中文 、 。 かな 한글 \u1112\u1161\u11ab \u11a7 हिन्दी".split(),
     *"привет достопримечательность 👩\u200d👩\u200d👧 🇫🇷 \ufe0f \u0323\u0301\u0334 \U0010ffff".split(),
+    *"\u2e4f\u0890\u0898\u32ff",  # newer than some of the library's tables
     *" " * 12,
     *["  ", "    ", "\n", "\n\n", "\r\n", " \n ", "\t"],
     *"\0\x04\v\f\x1c\x7f\x85\xa0\xad\u180e\u2003\u200b\u2028\u3000\ufeff\ufffd",

@@ -1,0 +1,30 @@
+"""tok-encode against the answers that tests/peers/record_tokenizers.py took from the library."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+from harness import from_lines, run
+
+DATA = Path(__file__).resolve().parents[1] / "data/tokenizers"
+COMMAND = "tok-encode --tokenizer tokenizer.json"
+
+
+def crc(lines: bytes, key: str) -> int:
+    return zlib.crc32(json.dumps([line[key] for line in from_lines(lines)]).encode())
+
+
+def agrees(answer: Any) -> bool:
+    bytes_only = {f"<0x{byte:02X}>": byte for byte in range(256)}
+    answer["tokenizer"]["model"].setdefault("vocab", bytes_only)
+    Path("tokenizer.json").write_text(json.dumps(answer["tokenizer"]))
+    ids = run(f"{COMMAND} --json", (DATA / "texts.jsonl").read_bytes())
+    texts = run(f"{COMMAND} --decode", ids)
+    return [crc(ids, "input_ids"), crc(texts, "text")] == [answer["ids"], answer["texts"]]
+
+
+def recorded() -> None:
+    answers = from_lines((DATA / "answers.jsonl").read_bytes())
+    wrong = [answer["name"] for answer in answers if not agrees(answer)]
+    assert answers and not wrong, f"{wrong} differ; make test-peers shows where"

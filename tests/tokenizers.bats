@@ -1,0 +1,187 @@
+#!/usr/bin/env bats
+# tok-encode with tokenizers from files, and --decode.
+
+load helpers
+
+# tokenizer [FILTER]: writes tokenizer.json, a small BPE as jq changes it.
+tokenizer() {
+    jq "${1:-.}" >tokenizer.json <<'END'
+{"pre_tokenizer": {"type": "WhitespaceSplit"},
+ "added_tokens": [{"id": 7, "content": "<s>", "special": true},
+                  {"id": 8, "content": "</s>", "special": true}],
+ "model": {"type": "BPE", "unk_token": "?", "merges": ["b c", "a b", "a a"],
+           "vocab": {"?": 0, "a": 1, "b": 2, "c": 3, "bc": 4, "ab": 5, "aa": 6}}}
+END
+}
+
+# encodes TEXT WANT [FLAG]...: the line TEXT has these ids, by the tokenizer in this folder.
+encodes() {
+    gives .input_ids "$2" tok-encode --tokenizer . --json --lines "${@:3}" <<<"$1"
+}
+
+# roles WANT [PATH]: the opening and closing ids, then pad_id, mask_id and special_ids.
+roles() {
+    gives '.input_ids + (.meta | [.pad_id, .mask_id, .special_ids])' "$1" \
+        tok-encode --tokenizer "${2:-.}" --json --no-special --bos --eos <<<'{"text":""}'
+}
+
+@test "every style and component gives the ids and texts recorded from the tokenizers library" {
+    check tokenizers recorded
+}
+
+@test "merges go by rank, then from the left, in either spelling" {
+    for spelling in . '.model.merges |= map(split(" "))'; do
+        tokenizer "$spelling"
+        encodes 'abc aaa aab</s>' '[1,4,6,1,1,5,8]'
+    done
+}
+
+@test "NULs survive, in the text and in the vocabulary" {
+    tokenizer '.model.vocab["\u0000"] = 7 | .added_tokens = [{content: "c\u0000c"}]'
+    tok-encode --tokenizer . -o ids <<<'{"text":"a\u0000bc\u0000c"}'
+    gives .input_ids '[1,7,2,8]' tensor-cat --json ids
+    gives .text '"a \u0000 b c\u0000c"' tok-encode --tokenizer . --decode ids
+}
+
+@test "truncation and padding are not applied, but name the padding token" {
+    tokenizer '.truncation.max_length = 2 | .padding = {strategy: {Fixed: 9}, pad_token: "c"}'
+    encodes 'a b a' '[1,2,1]'
+    roles '[7,8,3,null,[3,7,8]]'
+}
+
+@test "unknown and dropped characters are counted, each time they occur" {
+    tokenizer
+    ends 0 'does not know: 4$' tok-encode --tokenizer . --lines <<<'axé axé'
+    tokenizer '.model.unk_token = null'
+    encodes 'axb axb' '[5,5]'
+    ends 0 'dropped.*: 2$' tok-encode --tokenizer . --lines <<<'axb axb'
+    tokenizer '.model.unk_token = "absent"'
+    ends 1 'line 2: .*unk_token' tok-encode --tokenizer . --lines <<<$'a\nx'
+}
+
+@test "a megabyte without spaces" {
+    tokenizer
+    jq -nc '{text: ("aab" * 400000)}' >in
+    gives '.input_ids == [range(400000) | 1, 5]' true tok-encode --tokenizer . --json in
+}
+
+@test "more words than the cache holds, on any number of threads" {
+    jq -n '{pre_tokenizer: {type: "WhitespaceSplit"},
+            model: {merges: [], vocab: ([range(10) | {(tostring): .}] | add)}}' >tokenizer.json
+    # Words with few ids, with many, and too long to be their own keys; each comes twice.
+    { seq 400000 && seq -f '1234567890123456%g' 40000; } | sed p | paste -d ' ' - - - - - - - - >in
+    for threads in 1 3; do
+        tok-encode --tokenizer . --lines --threads $threads in | tok-encode --tokenizer . --decode |
+            tr -dc '0-9\n' | cmp - <(tr -d ' ' <in)
+    done
+}
+
+@test "special tokens come from the folder's files, else the template, else their names" {
+    tokenizer
+    roles '[7,8,null,null,[7,8]]'
+    tokenizer '.post_processor = {type: "BertProcessing", cls: ["a", 1], sep: ["b", 2]}'
+    roles '[1,2,null,null,[1,2,7,8]]'
+    encodes c '[1,3,2]' --bos --eos
+    echo '{"bos_token_id": 50256, "eos_token_id": [3, 4], "pad_token_id": 0}' >config.json
+    roles '[1,3,0,null,[0,1,2,3,7,8]]'
+    echo '{"eos_token": {"content": "ab"}, "mask_token": "aa"}' >special_tokens_map.json
+    roles '[1,5,0,6,[0,1,2,5,6,7,8]]'
+    echo '{"bos_token": "c", "eos_token": "</s>", "pad_token": null}' >tokenizer_config.json
+    roles '[3,8,0,6,[0,1,2,3,6,7,8]]'
+    roles '[1,2,null,null,[1,2,7,8]]' tokenizer.json
+    echo '{"bos_token": "absent"}' >tokenizer_config.json
+    ends 0 'bos_token "absent" is not in the vocabulary' tok-encode --tokenizer . <<<a
+    echo '{' >config.json
+    ends 1 'config.json: bad JSON' tok-encode --tokenizer . <<<a
+}
+
+@test "--bos and --eos never double a token, and need one" {
+    tokenizer
+    encodes '<s>a' '[7,1,8]' --bos --eos
+    gives .meta.vocab_size 9 tok-encode --tokenizer . --json <<<a
+    tokenizer '.added_tokens = [{content: "<|endoftext|>"}]'
+    roles '[7,7,null,null,[7]]'
+    tokenizer 'del(.added_tokens)'
+    ends 2 '--bos: .*bos_token' tok-encode --tokenizer . --bos <<<a
+    ends 2 '--eos: .*eos_token' tok-encode --tokenizer . --eos <<<a
+}
+
+@test "a folder with ESM's vocab.txt" {
+    printf '%s\r\n' '<cls>' '<pad>' '<eos>' '<unk>' L A '<mask>' >vocab.txt
+    encodes 'LA jj<mask>L' '[0,4,5,3,6,4,2]'
+    roles '[0,2,1,6,[0,1,2,3,6]]' vocab.txt
+    echo L >>vocab.txt
+    ends 1 'vocab.txt: line 8: ' tok-encode --tokenizer . <<<L
+    printf '%s\n' '[UNK]' '[CLS]' >vocab.txt
+    ends 1 "vocab.txt: .*not ESM's.*tokenizer.json" tok-encode --tokenizer . <<<L
+}
+
+@test "what we lack is refused by name, and a bad file by its place" {
+    while IFS='#' read -r change message; do
+        tokenizer "$change"
+        ends 1 "^tok-encode: tokenizer.json: $message" tok-encode --tokenizer tokenizer.json <<<a
+    done <<'END'
+.model = {vocab: [["a", -1.5]]}#model: type "Unigram" is not supported
+.model.dropout = 0.1#model: dropout
+.normalizer = {type: "Sequence", normalizers: [{type: "Precompiled"}]}#normalizer: .*"Precompiled"
+.pre_tokenizer.type = "UnicodeScripts"#pre_tokenizer: .*"UnicodeScripts"
+.post_processor.type = "Other"#post_processor: .*"Other"
+.pre_tokenizer = {type: "Split", pattern: {Regex: "a\\b"}}#pre_tokenizer: pattern: .*"\\b"
+.pre_tokenizer = {type: "Split", pattern: {Regex: "a{1,3}+"}}#pre_tokenizer: pattern: .*"\{1,3}\+"
+.pre_tokenizer = {type: "Split", pattern: {Regex: "[a[^b]]"}}#pre_tokenizer: pattern: .*"\[\^b
+.pre_tokenizer = {type: "Split", pattern: {Regex: "(a"}}#pre_tokenizer: pattern: .*parenthesis
+.pre_tokenizer = {type: "Split"}#pre_tokenizer: "pattern"
+.pre_tokenizer = {type: "Sequence", pretokenizers: [range(40) | {type: "Digits"}]}#.*31 steps
+.normalizer.type = "Strip" | .pre_tokenizer = {type: "Metaspace", replacement: "_", prepend_scheme: "first"}#.*"first"
+.post_processor = {type: "TemplateProcessing", single: []}#post_processor: .*just once
+.post_processor = {type: "BertProcessing", cls: ["x", 99]}#post_processor: .*no id
+.model.merges += ["a c"]#model: merges: number 4 .*not in vocab
+.model.merges += ["ac"]#model: merges: number 4 is not a pair
+.model.vocab.a = -1#model: vocab: "a"
+.model.fuse_unk = "yes"#model: "fuse_unk" must be true or false
+.added_tokens += [{content: "<s>"}]#added_tokens: "<s>" is listed twice
+del(.model)#it has no "model"
+[.]#it is not a JSON object
+END
+    tokenizer '.decoder.type = "CTC"'
+    encodes a '[1]'
+    ends 1 'decoder: .*"CTC"' tok-encode --tokenizer . --decode <<<'[1]'
+    rm tokenizer.json
+    ends 1 'no tokenizer.json' tok-encode --tokenizer . <<<a
+    ends 2 'gpt2: No such file.*--tokenizer' tok-encode --tokenizer gpt2 <<<a
+}
+
+@test "text that is not UTF-8, or that a pattern cannot finish, is an error" {
+    tokenizer
+    ends 1 'line 2: byte 4 .*0xe9.*UTF-8' tok-encode --tokenizer . --lines <<<$'a\ncaf\xe9'
+    tokenizer '.pre_tokenizer = {type: "Split", pattern: {Regex: "(a|aa)+[bc]"}}'
+    ends 1 'line 1: .*backtracking' tok-encode --tokenizer . <<<"$(printf 'a%.0s' {1..80})"
+}
+
+@test "--decode with the built-in tokenizers" {
+    gives . '{"text":"<cls>MKT<mask>-<eos>"}' \
+        tok-encode --tokenizer esm2 --decode <<<'[0,20,15,11,32,30,2]'
+    gives . '{"text":"MK","doc_id":7}' tok-encode --tokenizer esm2 --decode --no-special \
+        --field ids <<<'{"ids":[0,20,15,2],"doc_id":7}'
+    gives '.text | explode' '[233,0,34,65533] []' \
+        tok-encode --tokenizer bytes --decode <<<$'[195,169,0,34,195]\n[]'
+    ends 1 'line 2: id 33 .*--tokenizer' tok-encode --tokenizer esm2 --decode <<<$'[1]\n[33]'
+    ends 2 '--decode takes no' tok-encode --tokenizer esm2 --decode --bos <<<'[1]'
+}
+
+@test "--decode gives each sequence of a batch, without padding or filler" {
+    printf '%s\n' abc de fghij | tok-encode --tokenizer bytes --lines >documents
+    while read -r want flags; do
+        read -ra words <<<"$flags"
+        pack-collate --quiet "${words[@]}" documents >batches
+        gives '"\(.text)\(.doc_id // "")"' "${want//,/ }" tok-encode --tokenizer bytes --decode batches
+    done <<'END'
+"abc","de","fghij" --max-tokens 8
+"abc0","de1","fghij2" --max-tokens 16 --pad-to-multiple-of 16 --doc-ids
+"abc0","de1","fghij2" --max-tokens 32 --pad-sequences-to 4 --pad-to-multiple-of 32 --doc-ids
+"abc0","de1","fghij2" --batch-size 3 --layout padded --pad-to-multiple-of 8 --doc-ids
+"abcd","efgh","ij" --batch-size 3 --layout fixed --max-length 4 --doc-ids
+END
+    pack-collate --max-tokens 16 --pad-sequences-to 4 documents | cp-shard --cp-size 2 >shards
+    ends 1 'cp-shard --merge' tok-encode --tokenizer bytes --decode shards
+}
