@@ -10,9 +10,9 @@ void trp_added_put(trp_added *added, trp_added_token token, trp_arena *arena)
     added->tokens[added->count++] = token;
     const uint8_t *bytes = (const uint8_t *)token.text.at;
     if (token.text.size == 1)
-        memset(added->starts[bytes[0]], 0xff, sizeof added->starts[0]);
+        memset(added->starts[bytes[0]], true, sizeof added->starts[0]);
     else
-        added->starts[bytes[0]][bytes[1] / 64] |= 1ull << bytes[1] % 64;
+        added->starts[bytes[0]][bytes[1]] = true;
 }
 
 static int by_text(const void *first, const void *second)
@@ -59,11 +59,12 @@ static const trp_added_token *longest_at(const trp_added *added, const char *p, 
 static const char *candidate(const trp_added *added, const char *p, const char *end)
 {
     char first = *added->tokens[0].text.at;
-    if (first == *added->tokens[added->count - 1].text.at) {
+    /* Most sets begin with one bracket, which is rare in text. */
+    if ((first == '<' || first == '[') && first == *added->tokens[added->count - 1].text.at) {
         p = memchr(p, first, (size_t)(end - p));
         return p ? p : end;
     }
-    while (end - p > 1 && !(added->starts[(uint8_t)p[0]][(uint8_t)p[1] / 64] >> (p[1] & 63) & 1))
+    while (end - p > 1 && !added->starts[(uint8_t)p[0]][(uint8_t)p[1]])
         p++;
     return p;
 }

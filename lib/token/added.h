@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     trp_added_token *tokens; /* in an arena */
     size_t count;
-    uint64_t starts[256][4]; /* a bit for each two bytes that a token may begin with */
+    bool starts[256][256]; /* the two bytes that a token may begin with */
 } trp_added;
 
 void trp_added_put(trp_added *added, trp_added_token token, trp_arena *arena);

@@ -76,7 +76,7 @@ bool trp_search_next(trp_search *s)
     const char *from = last ? last : s->text.at;
     if (!s->pattern->regex) {
         trp_span literal = s->pattern->literal;
-        const char *hit = memmem(from, (size_t)(end - from), literal.at, literal.size);
+        const char *hit = trp_span_find(from, end, literal);
         s->match = (trp_span){hit, literal.size};
         return hit;
     }

@@ -1,5 +1,6 @@
 #include "token/scan.h"
 
+#include "token/block.h"
 #include "token/unicode.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -19,24 +20,6 @@ INLINE const char *run_end(const char *p, const char *end, unsigned mask, unsign
     for (const char *next = p; p < end && (trp_traits(trp_char_take(&next, end)) & mask) == traits;)
         p = next;
     return p;
-}
-
-/* \p{L}*, with ASCII taken eight bytes at a time: most words then cost no mispredicted branch. */
-INLINE const char *letters_end(const char *p, const char *end)
-{
-    const uint64_t ones = 0x0101010101010101, high = 0x80 * ones;
-    for (uint64_t word; end - p >= 8; p += 8) {
-        memcpy(&word, p, 8);
-        uint64_t small = (word | 0x20 * ones) & ~high;
-        uint64_t letters = (small + (0x80 - 'a') * ones) & ~(small + (0x7f - 'z') * ones) & ~word;
-        if (~letters & high) {
-            p += __builtin_ctzll(~letters & high) / 8;
-            if ((uint8_t)*p < 0x80)
-                return p;
-            break;
-        }
-    }
-    return run_end(p, end, CLASSES, TRP_LETTER);
 }
 
 /* 's|'t|'re|'ve|'m|'ll|'d at p; NULL if there is none. */
@@ -68,8 +51,6 @@ INLINE const char *gpt2_word_end(const char *p, const char *end)
         return next;
     next = p + ((*p == ' ') & (end - p > 1));
     unsigned class = take_class(&next, end);
-    if (class == TRP_LETTER)
-        return letters_end(next, end);
     next = run_end(next, end, CLASSES, class);
     return class == TRP_SPACE ? space_end(p, next, end) : next;
 }
@@ -107,7 +88,7 @@ INLINE const char *llama3_word_end(const char *p, const char *end, int digits)
     const char *third = second;
     unsigned following = second < end ? take_class(&third, end) : TRP_SPACE;
     if (following == TRP_LETTER && !is_line_end(*p))
-        return letters_end(third, end);
+        return run_end(third, end, CLASSES, TRP_LETTER);
     if (class == TRP_LETTER)
         return second;
     if (class == TRP_SPACE && (*p != ' ' || following != OTHER))
@@ -117,14 +98,43 @@ INLINE const char *llama3_word_end(const char *p, const char *end, int digits)
     return p;
 }
 
-INLINE const char *three_digit_word_end(const char *p, const char *end)
+/* GPT-2's words if digits is 0; else those of Llama 3's pattern, with numbers that long. */
+INLINE size_t scan_pattern(const char **from, const char *end, trp_span *words, int digits)
 {
-    return llama3_word_end(p, end, 3);
+    const char *p = *from;
+    size_t count = 0;
+    while (p < end && count <= TRP_WORD_BATCH - TRP_BLOCK) {
+        const char *block = p;
+        uint64_t starts = 0;
+        if (end - p >= TRP_BLOCK && (uint8_t)(p[0] | p[1]) < 0x80)
+            starts = digits ? trp_block_llama3(p, digits) : trp_block_gpt2(p);
+        if (!starts) {
+            p = digits ? llama3_word_end(p, end, digits) : gpt2_word_end(p, end);
+            words[count++] = trp_span_between(block, p);
+        }
+        for (; starts; starts &= starts - 1) {
+            const char *next = block + __builtin_ctzll(starts);
+            words[count++] = trp_span_between(p, next);
+            p = next;
+        }
+    }
+    *from = p;
+    return count;
 }
 
-INLINE const char *one_digit_word_end(const char *p, const char *end)
+size_t trp_scan_gpt2(const char **p, const char *end, trp_span *words)
 {
-    return llama3_word_end(p, end, 1);
+    return scan_pattern(p, end, words, 0);
+}
+
+static size_t scan_llama3(const char **p, const char *end, trp_span *words)
+{
+    return scan_pattern(p, end, words, 3);
+}
+
+static size_t scan_qwen(const char **p, const char *end, trp_span *words)
+{
+    return scan_pattern(p, end, words, 1);
 }
 
 /* Each punctuation mark is a word. */
@@ -142,13 +152,12 @@ INLINE const char *whitespace_word_end(const char *p, const char *end)
     return run_end(p, end, TRP_SPACE | TRP_WORD, traits & TRP_WORD);
 }
 
-INLINE size_t scan(const char **from, const char *end, trp_span *words,
-                   const char *word_end(const char *, const char *), bool drop_space)
+INLINE size_t scan_between_spaces(const char **from, const char *end, trp_span *words,
+                                  const char *word_end(const char *, const char *))
 {
     const char *p = *from;
     size_t count = 0;
-    while (count < TRP_WORD_BATCH &&
-           (p = drop_space ? run_end(p, end, TRP_SPACE, TRP_SPACE) : p) < end) {
+    while (count < TRP_WORD_BATCH && (p = run_end(p, end, TRP_SPACE, TRP_SPACE)) < end) {
         const char *start = p;
         p = word_end(p, end);
         words[count++] = trp_span_between(start, p);
@@ -157,29 +166,14 @@ INLINE size_t scan(const char **from, const char *end, trp_span *words,
     return count;
 }
 
-size_t trp_scan_gpt2(const char **p, const char *end, trp_span *words)
-{
-    return scan(p, end, words, gpt2_word_end, false);
-}
-
-static size_t scan_llama3(const char **p, const char *end, trp_span *words)
-{
-    return scan(p, end, words, three_digit_word_end, false);
-}
-
-static size_t scan_qwen(const char **p, const char *end, trp_span *words)
-{
-    return scan(p, end, words, one_digit_word_end, false);
-}
-
 size_t trp_scan_bert(const char **p, const char *end, trp_span *words)
 {
-    return scan(p, end, words, bert_word_end, true);
+    return scan_between_spaces(p, end, words, bert_word_end);
 }
 
 size_t trp_scan_whitespace(const char **p, const char *end, trp_span *words)
 {
-    return scan(p, end, words, whitespace_word_end, true);
+    return scan_between_spaces(p, end, words, whitespace_word_end);
 }
 
 trp_scanner *trp_scanner_for(trp_span regex)

@@ -43,12 +43,26 @@ static inline void trp_span_add(trp_buf *buf, trp_span text)
     trp_buf_add(buf, text.at, text.size);
 }
 
+/* The first place of needle, which is not empty, or NULL. For the short and common ones here,
+ * memmem spends most of its time setting up. */
+static inline const char *trp_span_find(const char *p, const char *end, trp_span needle)
+{
+    for (; (p = memchr(p, *needle.at, (size_t)(end - p))) && (size_t)(end - p) >= needle.size;
+         p++) {
+        size_t same = 1;
+        while (same < needle.size && p[same] == needle.at[same])
+            same++;
+        if (same == needle.size)
+            return p;
+    }
+    return NULL;
+}
+
 /* Appends text with new in place of each old, which is not empty. */
 static inline void trp_span_replace(trp_buf *buf, trp_span text, trp_span old, trp_span new)
 {
     const char *p = text.at, *end = trp_span_end(text);
-    for (const char *hit; (hit = memmem(p, (size_t)(end - p), old.at, old.size));
-         p = hit + old.size) {
+    for (const char *hit; (hit = trp_span_find(p, end, old)); p = hit + old.size) {
         trp_span_add(buf, trp_span_between(p, hit));
         trp_span_add(buf, new);
     }

@@ -56,11 +56,26 @@ static inline void add_piece(pass *p, const trp_cut *step, trp_span piece, bool 
     p->is_delimiter = is_delimiter;
 }
 
+/* Passes over ASCII that has no digit, eight bytes at a time. */
+static const char *skip_to_digits(const char *p, const char *end)
+{
+    const uint64_t ones = 0x0101010101010101;
+    for (uint64_t word; end - p >= 8; p += 8) {
+        memcpy(&word, p, 8);
+        uint64_t hits = (word | ((word ^ '0' * ones) - 10 * ones)) & 0x80 * ones;
+        if (hits)
+            return p + __builtin_ctzll(hits) / 8;
+    }
+    return p;
+}
+
 /* As trp_search_next, for a character with one of these traits. */
 static bool find_char(trp_search *s, unsigned traits)
 {
     const char *end = trp_span_end(s->text);
-    for (const char *p = s->match.at ? trp_span_end(s->match) : s->text.at, *at; (at = p) < end;) {
+    const char *p = s->match.at ? trp_span_end(s->match) : s->text.at;
+    while ((p = traits == TRP_NUMERIC ? skip_to_digits(p, end) : p) < end) {
+        const char *at = p;
         if (trp_traits(trp_char_take(&p, end)) & traits) {
             s->match = trp_span_between(at, p);
             return true;

@@ -33,7 +33,9 @@ def as_tiktoken(library: Any) -> Any:
     visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
     order = visible + sorted(set(range(256)) - set(visible))
     byte_of = {library.id_to_token(id): byte for id, byte in enumerate(order)}
-    ranks = {bytes(map(byte_of.__getitem__, token)): id for token, id in library.get_vocab().items()}
+    ranks = {
+        bytes(map(byte_of.__getitem__, token)): id for token, id in library.get_vocab().items()
+    }
     return tiktoken.Encoding("gpt2", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
 
 

@@ -54,7 +54,9 @@ def assert_same(inputs, ours, theirs):
     wrong = [row for row in zip(inputs, ours, theirs, strict=True) if row[1] != row[2]]
     if wrong:
         given, got, want = min(wrong, key=lambda row: len(row[0]))
-        at = next((i for i, (a, b) in enumerate(zip(got, want)) if a != b), min(len(got), len(want)))
+        at = next(
+            (i for i, (a, b) in enumerate(zip(got, want)) if a != b), min(len(got), len(want))
+        )
         near = slice(max(at - 3, 0), at + 8)
         pytest.fail(f"{len(wrong)} differ; {given[:200]!a}: {got[near]!a}, not {want[near]!a}")
 
@@ -77,7 +79,9 @@ def test_awkward_text(path):
 
 def test_long_words(path):
     letters = "".join(random.Random(3).choices("etaoinsh", k=200_000))
-    check(path, [letters, *(unit * 50_000 for unit in ["a", " ", "\n ", "7", "語", "\u0301\u0323"])])
+    check(
+        path, [letters, *(unit * 50_000 for unit in ["a", " ", "\n ", "7", "語", "\u0301\u0323"])]
+    )
 
 
 def test_any_ids_decode_alike(path):
@@ -144,7 +148,15 @@ def test_roles_are_those_of_transformers(name):
 
 
 def test_esm_folder(tmp_path):
-    tokens = ["<cls>", "<pad>", "<eos>", "<unk>", *"LAGVSERTIDPKQNFYMHWCXBUZO.-", "<null_1>", "<mask>"]
+    tokens = [
+        "<cls>",
+        "<pad>",
+        "<eos>",
+        "<unk>",
+        *"LAGVSERTIDPKQNFYMHWCXBUZO.-",
+        "<null_1>",
+        "<mask>",
+    ]
     (tmp_path / "vocab.txt").write_text("\n".join(tokens))
     theirs = EsmTokenizer(str(tmp_path / "vocab.txt"))
     rng = random.Random(8)

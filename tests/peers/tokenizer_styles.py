@@ -40,13 +40,14 @@ FRAGMENTS = [
     *" " * 12,
     *["  ", "    ", "\n", "\n\n", "\r\n", " \n ", "\t"],
     *"\0\x04\v\f\x1c\x7f\x85\xa0\xad\u180e\u2003\u200b\u2028\u3000\ufeff\ufffd",
-    *".,!?-_$+<>\"\\/aA",
+    *'.,!?-_$+<>"\\/aA',
 ]
 
 
 def awkward_texts(count: int, seed: int) -> list[str]:
     """Fragments, and characters of Unicode 3.2, in any order."""
     rng = random.Random(seed)
+    plain = [*filter(str.isascii, FRAGMENTS), *"@[`{/:09zZ\b\x0e"]
 
     def piece() -> str:
         char = chr(rng.randrange(rng.choice([0x250, 0x3100, 0x20000])))
@@ -54,7 +55,12 @@ def awkward_texts(count: int, seed: int) -> list[str]:
         old = unicodedata.ucd_3_2_0.category(char) not in ("Cn", "Cs")
         return char if old and rng.random() < 0.2 else rng.choice(FRAGMENTS)
 
-    return ["".join(piece() for _ in range(rng.choice([0, 1, 2, 3, 5, 9, 40]))) for _ in range(count)]
+    def text() -> str:
+        if rng.random() < 0.2:  # Long stretches of ASCII take a path of their own.
+            return "".join(rng.choices(plain, k=60))
+        return "".join(piece() for _ in range(rng.choice([0, 1, 2, 3, 5, 9, 40])))
+
+    return [text() for _ in range(count)]
 
 
 def assembled(model: Any, **parts: Any) -> Any:

@@ -49,7 +49,9 @@ def is_word(char: str) -> bool:
 def is_inert(char: str) -> bool:
     text = f"a\u0345{char}\u0334"
     ours = utf8proc.utf8proc_NFKD(text.encode()).decode()
-    return char in NEVER_COMPOSED or (char != "\0" and normalizers.NFKD().normalize_str(text) != ours)
+    return char in NEVER_COMPOSED or (
+        char != "\0" and normalizers.NFKD().normalize_str(text) != ours
+    )
 
 
 PROBES = {
