@@ -65,15 +65,15 @@ void trp_merges_read(trp_merges *merges, const trp_node *list, const trp_lexicon
 {
     trp_json json = trp_json_over(list->text.at, list->text.size);
     trp_buf text = {0}, found = {0};
-    size_t i = 0;
-    for (size_t second; !list->tree->failed && trp_json_element(&json, i); i++) {
+    for (size_t i = 0, second; !list->tree->failed && trp_json_element(&json, i); i++) {
         if (!read_pair(&json, &text, &second))
             trp_node_fail(list, "number %zu is not a pair of tokens", i + 1);
         else if (!add_merge(&found, &text, second, lexicon, prefix_size))
             trp_node_fail(list, "number %zu joins or makes a token that is not in vocab", i + 1);
     }
     if (!list->tree->failed)
-        index_merges(merges, TRP_ITEMS(found, int32_t), i, list->tree->arena);
+        index_merges(merges, TRP_ITEMS(found, int32_t), TRP_LENGTH(found, int32_t[3]),
+                     list->tree->arena);
     trp_buf_free(&text);
     trp_buf_free(&found);
 }

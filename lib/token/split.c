@@ -8,8 +8,9 @@ typedef struct {
     const trp_splitter *splitter;
     trp_splitter_desk *desk;
     size_t depth;
-    const char *opening; /* the start of the document, if it is in this text */
-    const char *limit;   /* of readable memory */
+    bool opening;      /* the text is at the start of its document */
+    const char *limit; /* of readable memory */
+    const char *start; /* of the text */
     trp_span *words;
     size_t count;
     trp_span open;     /* the word that the next piece may join */
@@ -24,7 +25,9 @@ static void flush(pass *p)
         p->desk->take(p->desk->context, p->words, p->count, p->limit);
     else
         for (size_t i = 0; i < p->count; i++)
-            run_step((pass){p->splitter, p->desk, p->depth + 1, p->opening, p->limit}, p->words[i]);
+            run_step((pass){p->splitter, p->desk, p->depth + 1,
+                            p->opening && p->words[i].at == p->start, p->limit},
+                     p->words[i]);
     p->count = 0;
 }
 
@@ -107,17 +110,15 @@ static void cut_at_delimiters(pass *p, const trp_cut *step, trp_span text)
 static trp_span rewrite(pass *p, const trp_cut *step, trp_span text)
 {
     trp_buf *out = &p->desk->texts[p->depth];
-    bool opening = text.at == p->opening;
     out->size = 0;
     if (step->spell) {
         trp_bytes_spell(text, out);
     } else {
-        if ((step->prepend == TRP_ALWAYS || (step->prepend == TRP_FIRST && opening)) &&
+        if ((step->prepend == TRP_ALWAYS || (step->prepend == TRP_FIRST && p->opening)) &&
             *text.at != ' ' && !trp_span_starts(text, step->mark))
             trp_span_add(out, step->mark);
         trp_span_replace(out, text, TRP_SPAN(" "), step->mark);
     }
-    p->opening = opening ? out->data : NULL;
     p->limit = out->data + out->size;
     return trp_span_of(out);
 }
@@ -129,6 +130,7 @@ static void run_step(pass p, trp_span text)
     p.words = words;
     if (step->spell || step->mark.size)
         text = rewrite(&p, step, text);
+    p.start = text.at;
     if (!step->scanner)
         cut_at_delimiters(&p, step, text);
     else
@@ -139,7 +141,7 @@ static void run_step(pass p, trp_span text)
 void trp_split(const trp_splitter *splitter, trp_span text, bool opening, trp_splitter_desk *desk)
 {
     if (text.size && splitter->count)
-        run_step((pass){splitter, desk, 0, opening ? text.at : NULL, trp_span_end(text)}, text);
+        run_step((pass){splitter, desk, 0, opening, trp_span_end(text)}, text);
     else if (text.size)
         desk->take(desk->context, &text, 1, trp_span_end(text));
 }

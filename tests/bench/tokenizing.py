@@ -53,13 +53,13 @@ def tokenize() -> Result:
     ours = np.concatenate([frame["input_ids"].numpy() for frame in records(command)])
     agree(np.array_equal(ours, np.tile(np.concatenate(ids), REPEATS)), "the ids differ")
     once = time_pipeline("once", size, tool("tok-encode", "--tokenizer", path, pages()))
+    alone = f"{once.rate / 1e6:.0f} MB/s, {seconds / once.seconds:.1f}x tokenizers"
     return Result(
         time_pipeline("tok-encode", size * REPEATS, command),
         [Timing("tokenizers", size, seconds), Timing("tiktoken", size, tiktoken_seconds)],
         memory(command),
         [
-            "the peers take the sample in one call, repeated, so their caches are warm too",
-            f"the sample read once takes {once.seconds * 1000:.0f} ms with start-up: "
-            f"{once.rate / 1e6:.0f} MB/s, {seconds / once.seconds:.1f}x tokenizers",
+            "the peers' time is the best of several passes over the sample, so with warm caches",
+            f"the sample read once takes {once.seconds * 1000:.0f} ms with start-up: {alone}",
         ],
     )

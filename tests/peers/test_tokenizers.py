@@ -4,19 +4,32 @@ import functools
 import gzip
 import json
 import random
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 from conftest import sample
 from huggingface_hub import snapshot_download
-from tokenizer_styles import COMPONENTS, PATTERNS, STYLES, awkward_texts, showing_words
-from tokenizers import Regex, Tokenizer, pre_tokenizers
+from tokenizer_styles import (
+    COMPONENTS,
+    DECODERS,
+    NORMALIZERS,
+    PATTERNS,
+    PRE_TOKENIZERS,
+    STYLES,
+    awkward_texts,
+    showing_words,
+    with_added_tokens,
+)
+from tokenizers import Regex, Tokenizer, decoders, normalizers, pre_tokenizers
 from tools import GPT2, json_lines, records, report, run
 from transformers import AutoTokenizer, EsmTokenizer
 
 BERT = "google-bert/bert-base-uncased"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PUBLISHED = [GPT2, BERT, SMOL, "FacebookAI/roberta-base"]
+BY_CHARACTER = """NFC NFKC NFD NFKD Lowercase StripAccents Bert BertPreTokenizer Whitespace Digits
+    Punctuation ByteLevel llama3"""
 
 
 @functools.cache
@@ -40,7 +53,7 @@ def encode(path, texts, *flags):
     found = []
     for frame in records(run("tok-encode", "--tokenizer", path, "--quiet", *flags, stdin=lines)):
         ids, offsets = frame["input_ids"].tolist(), frame["offsets"].tolist()
-        found += [ids[start:stop] for start, stop in zip(offsets, offsets[1:])]
+        found += [ids[start:stop] for start, stop in pairwise(offsets)]
     return found
 
 
@@ -111,6 +124,18 @@ def test_component(name, tmp_path):
     check(saved(showing_words(**COMPONENTS[name]), tmp_path), awkward_texts(1500, seed=6))
 
 
+@pytest.mark.parametrize("seed", range(60))
+def test_components_in_any_order(seed, tmp_path):
+    rng = random.Random(seed)
+    cuts = [name for name in PRE_TOKENIZERS if name not in ("Metaspace-first", "Digits-Metaspace")]
+    tokenizer = showing_words(
+        normalizer=normalizers.Sequence(rng.sample([*NORMALIZERS.values()], rng.randrange(3))),
+        pre_tokenizer=pre_tokenizers.Sequence([PRE_TOKENIZERS[n] for n in rng.sample(cuts, 3)]),
+        decoder=decoders.Sequence(rng.sample(DECODERS, rng.randrange(4))),
+    )
+    check(saved(with_added_tokens(tokenizer), tmp_path), awkward_texts(300, seed))
+
+
 @pytest.mark.parametrize("name", PATTERNS)
 @pytest.mark.parametrize("wrapping", ["{}", "(?:{})"], ids=["as-published", "through-pcre2"])
 def test_pattern(name, wrapping, tmp_path):
@@ -118,11 +143,7 @@ def test_pattern(name, wrapping, tmp_path):
     check(saved(showing_words(pre_tokenizer=split), tmp_path), awkward_texts(4000, seed=7))
 
 
-@pytest.mark.parametrize(
-    "name",
-    "NFC NFKC NFD NFKD Lowercase StripAccents Bert BertPreTokenizer Whitespace Digits Punctuation "
-    "ByteLevel llama3".split(),
-)
+@pytest.mark.parametrize("name", BY_CHARACTER.split())
 def test_every_character(name, tmp_path):
     """All planes that have characters, each character between those that it might combine with."""
     codes = [*range(0xD800), *range(0xE000, 0x33500), *range(0xE0000, 0xE0200), 0xF0000, 0x10FFFF]

@@ -1,4 +1,4 @@
-"""Tokenizers in the styles of well-known models, trained on the spot, and text that is hard on them."""
+"""Tokenizers in the styles of well-known models, trained on the spot, and awkward text."""
 
 import json
 import random
@@ -30,12 +30,19 @@ PATTERNS = {
     "empty-matches": r"a*|(?=\d)",
 }
 
+
+def words(text: str) -> list[str]:
+    return text.split()
+
+
 FRAGMENTS = [
-    *"the The cat THE token izer 's 'S 't 'RE 've 'm 'Ll 'd 'ſ n't ' do not 1 23 4567 3.14".split(),
-    *"<s> </s> <unk> <|endoftext|> <|im_start|> [CLS] [MASK] <mask> <0x41> ## ##s ▁ ▁▁ Ġ".split(),
-    *"<left> <right> <both> ing Word wordy ＡＢ <|end".split(),
-    *"é e\u0301 İ ΟΔΟΣ ß ǅ ﬁ ½ ² Ⅷ ٣ Ⓐ 中文 、 。 かな 한글 \u1112\u1161\u11ab \u11a7 हिन्दी".split(),
-    *"привет достопримечательность 👩\u200d👩\u200d👧 🇫🇷 \ufe0f \u0323\u0301\u0334 \U0010ffff".split(),
+    *words("the The cat THE token izer 's 'S 't 'RE 've 'm 'Ll 'd 'ſ n't ' do not 1 23 4567 3.14"),
+    *words("<s> </s> <unk> <|endoftext|> <|im_start|> [CLS] [MASK] <mask> <0x41> ## ##s ▁ ▁▁ Ġ"),
+    *words("<left> <right> <both> ing Word wordy ＡＢ <|end"),
+    *words("é e\u0301 İ ΟΔΟΣ ß ǅ ﬁ ½ ² Ⅷ ٣ Ⓐ 中文 、 。 かな 한글 \u1112\u1161\u11ab \u11a7 हिन्दी"),
+    *words(
+        "привет достопримечательность 👩\u200d👩\u200d👧 🇫🇷 \ufe0f \u0323\u0301\u0334 \U0010ffff"
+    ),
     *"\u2e4f\u0890\u0898\u32ff",  # newer than some of the library's tables
     *" " * 12,
     *["  ", "    ", "\n", "\n\n", "\r\n", " \n ", "\t"],
@@ -133,11 +140,11 @@ def llama3(texts: list[str]) -> Any:
 
 
 def sentencepiece(texts: list[str], across_words: bool = False, **parts: Any) -> Any:
-    words = pre.Split(Regex("▁+[^▁]*"), "isolated")
+    by_word = pre.Split(Regex("▁+[^▁]*"), "isolated")
     trained = assembled(
         models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True),
         normalizer=norm.Replace(" ", "▁"),
-        pre_tokenizer=pre.Split("\n", "isolated") if across_words else words,
+        pre_tokenizer=pre.Split("\n", "isolated") if across_words else by_word,
     )
     reserved = ["<unk>", "<s>", "</s>", *BYTE_TOKENS]
     trainer = trainers.BpeTrainer(
@@ -212,7 +219,7 @@ STYLES: dict[str, Callable[[list[str]], Any]] = {
 
 BEHAVIORS = ["removed", "isolated", "merged_with_previous", "merged_with_next", "contiguous"]
 NORMALIZERS = {
-    **{n: getattr(norm, n)() for n in "NFC NFD NFKC NFKD Lowercase StripAccents Strip".split()},
+    **{n: getattr(norm, n)() for n in words("NFC NFD NFKC NFKD Lowercase StripAccents Strip")},
     "Bert": norm.BertNormalizer(),
     "Bert-accents-only": norm.BertNormalizer(False, False, True, False),
     "Strip-left": norm.Strip(True, False),
@@ -220,7 +227,7 @@ NORMALIZERS = {
     "Replace-empty": norm.Replace(Regex(r"\d*"), "#"),
 }
 PRE_TOKENIZERS = {
-    **{n: getattr(pre, n)() for n in "BertPreTokenizer Whitespace WhitespaceSplit Digits".split()},
+    **{n: getattr(pre, n)() for n in words("BertPreTokenizer Whitespace WhitespaceSplit Digits")},
     "Punctuation": pre.Punctuation(),
     "ByteLevel": pre.ByteLevel(),
     "ByteLevel-whole": pre.ByteLevel(use_regex=False),
@@ -236,6 +243,10 @@ PRE_TOKENIZERS = {
     },
     **{f"Split-string-{behavior}": pre.Split(" ", behavior) for behavior in BEHAVIORS},
 }
+DECODERS = [
+    *(decoders.ByteLevel(), decoders.ByteFallback(), decoders.Fuse(), decoders.WordPiece("<0")),
+    *(decoders.Metaspace("x"), decoders.Replace(Regex(r"\d"), ""), decoders.Strip("<", 2, 0)),
+]
 COMPONENTS = {
     **{name: {"normalizer": part} for name, part in NORMALIZERS.items()},
     **{name: {"pre_tokenizer": part} for name, part in PRE_TOKENIZERS.items()},
