@@ -130,6 +130,7 @@ roles() {
 .pre_tokenizer = {type: "Split", pattern: {Regex: "a{1,3}+"}}#pre_tokenizer: pattern: .*"\{1,3}\+"
 .pre_tokenizer = {type: "Split", pattern: {Regex: "[a[^b]]"}}#pre_tokenizer: pattern: .*"\[\^b
 .pre_tokenizer = {type: "Split", pattern: {Regex: "(a"}}#pre_tokenizer: pattern: .*parenthesis
+.normalizer = {type: "Replace", pattern: {Regex: "a*"}, content: "b"}#normalizer: .*match nothing
 .pre_tokenizer = {type: "Split"}#pre_tokenizer: "pattern"
 .pre_tokenizer = {type: "Sequence", pretokenizers: [range(40) | {type: "Digits"}]}#.*31 steps
 .normalizer.type = "Strip" | .pre_tokenizer = {type: "Metaspace", replacement: "_", prepend_scheme: "first"}#.*"first"

@@ -49,6 +49,9 @@ static void read_step(void *normalizer, const trp_node *node)
         step.content = trp_node_text(node, step.kind == PREPEND ? "prepend" : "content", NULL);
     if (step.kind == REPLACE)
         step.pattern = trp_pattern_read(node);
+    /* The library's later steps garble what such a match inserts at the start of a text. */
+    if (trp_pattern_may_match_nothing(&step.pattern))
+        trp_node_fail(node, "a Replace whose pattern may match nothing is not supported");
     if (step.kind == BERT)
         read_bert(normalizer, node);
     else

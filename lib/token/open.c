@@ -1,5 +1,6 @@
 /* From what --tokenizer names to the files that hold it. */
 #include <errno.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -33,9 +34,11 @@ int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool d
                           name, strerror(errno));
     const char *folder = S_ISDIR(status.st_mode) ? name : NULL;
     trp_pipeline *p = trp_pipeline_new();
-    int rc = folder                        ? read_folder(p, folder, decoding, err)
-             : trp_ends_with(name, ".txt") ? trp_pipeline_read_esm(p, name, err)
-                                           : trp_pipeline_read_json(p, name, decoding, err);
+    const char *ending = strrchr(name, '.');
+    int rc = folder ? read_folder(p, folder, decoding, err)
+             : ending && !strcasecmp(ending, ".txt")
+                 ? trp_pipeline_read_esm(p, name, err)
+                 : trp_pipeline_read_json(p, name, decoding, err);
     if (rc < 0 || trp_pipeline_settle_roles(p, folder, err) < 0) {
         trp_pipeline_free(p);
         return -1;

@@ -40,6 +40,13 @@ trp_pattern trp_pattern_read(const trp_node *component)
     return pattern;
 }
 
+bool trp_pattern_may_match_nothing(const trp_pattern *pattern)
+{
+    uint32_t may = 0;
+    return pattern->regex && !pcre2_pattern_info(pattern->regex, PCRE2_INFO_MATCHEMPTY, &may) &&
+           may;
+}
+
 void trp_pattern_free(trp_pattern *pattern)
 {
     pcre2_code_free(pattern->regex);

@@ -23,6 +23,7 @@ typedef struct {
 
 /* Reads the "pattern" of a component. Syntax that PCRE2 would take another way fails the tree. */
 trp_pattern trp_pattern_read(const trp_node *component);
+bool trp_pattern_may_match_nothing(const trp_pattern *pattern);
 void trp_pattern_free(trp_pattern *pattern);
 
 /* Moves match to the next one, which may be empty. */

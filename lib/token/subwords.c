@@ -13,10 +13,10 @@ static void read_vocab(trp_lexicon *lexicon, const trp_node *vocab)
         trp_number id;
         text.size = 0;
         bool good = trp_json_string(&json, &text) && trp_json_eat(&json, ':') &&
-                    trp_json_number(&json, &id) && id.is_int;
+                    trp_json_number(&json, &id) && trp_number_whole(&id);
         trp_span token = {trp_arena_copy(vocab->tree->arena, text.data, text.size), text.size};
         if (!good || id.integer < 0 || id.integer > TRP_MAX_TOKEN_ID) {
-            trp_node_fail(vocab, "\"%s\" must be text, with an id from 0 to %d", token.at,
+            trp_node_fail(vocab, "\"%s\" needs an id that is a number from 0 to %d", token.at,
                           TRP_MAX_TOKEN_ID);
             break;
         }

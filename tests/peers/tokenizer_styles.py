@@ -224,7 +224,7 @@ NORMALIZERS = {
     "Bert-accents-only": norm.BertNormalizer(False, False, True, False),
     "Strip-left": norm.Strip(True, False),
     "Replace-spaces": norm.Replace(Regex(r"\s{2,}"), " "),
-    "Replace-empty": norm.Replace(Regex(r"\d*"), "#"),
+    "Replace-digits": norm.Replace(Regex(r"\d+"), ""),
 }
 PRE_TOKENIZERS = {
     **{n: getattr(pre, n)() for n in words("BertPreTokenizer Whitespace WhitespaceSplit Digits")},
@@ -245,7 +245,7 @@ PRE_TOKENIZERS = {
 }
 DECODERS = [
     *(decoders.ByteLevel(), decoders.ByteFallback(), decoders.Fuse(), decoders.WordPiece("<0")),
-    *(decoders.Metaspace("x"), decoders.Replace(Regex(r"\d"), ""), decoders.Strip("<", 2, 0)),
+    *(decoders.Metaspace("x"), decoders.Replace(Regex(r"\d*"), "_"), decoders.Strip("<", 2, 0)),
 ]
 COMPONENTS = {
     **{name: {"normalizer": part} for name, part in NORMALIZERS.items()},
