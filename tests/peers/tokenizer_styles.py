@@ -54,7 +54,7 @@ FRAGMENTS = [
 def awkward_texts(count: int, seed: int) -> list[str]:
     """Fragments, and characters of Unicode 3.2, in any order."""
     rng = random.Random(seed)
-    plain = [*filter(str.isascii, FRAGMENTS), *"@[`{/:09zZ\b\x0e"]
+    plain = [*filter(str.isascii, FRAGMENTS), "  \xa0", *"@[`{/:09zZ\b\x0e"]
 
     def piece() -> str:
         char = chr(rng.randrange(rng.choice([0x250, 0x3100, 0x20000])))
