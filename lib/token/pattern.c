@@ -79,8 +79,9 @@ static bool match_regex(trp_search *s, const char *from)
 
 bool trp_search_next(trp_search *s)
 {
-    const char *last = s->match.at ? trp_span_end(s->match) : NULL, *end = trp_span_end(s->text);
-    const char *from = last ? last : s->text.at;
+    bool first = !s->begun;
+    s->begun = true;
+    const char *from = first ? s->text.at : trp_span_end(s->match), *end = trp_span_end(s->text);
     if (!s->pattern->regex) {
         trp_span literal = s->pattern->literal;
         const char *hit = trp_span_find(from, end, literal);
@@ -89,7 +90,7 @@ bool trp_search_next(trp_search *s)
     }
     if (!s->text.size || !match_regex(s, from))
         return false;
-    if (trp_span_end(s->match) != last)
+    if (first || trp_span_end(s->match) > from)
         return true;
     /* An empty match does not count where the last one ended. */
     if (from == end)

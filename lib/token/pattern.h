@@ -19,6 +19,7 @@ typedef struct {
     const trp_pattern *pattern;
     trp_matcher *matcher;
     trp_span text, match;
+    bool begun;
 } trp_search;
 
 /* Reads the "pattern" of a component. Syntax that PCRE2 would take another way fails the tree. */
