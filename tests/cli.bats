@@ -269,6 +269,7 @@ END
 @test "damaged and wrapped text is not tokenized in silence" {
     ends 1 'line 3: .*zero bytes' tok-encode --tokenizer esm2 < <(printf '>a\nMK\n>b\0\0GSH\nML\n')
     ends 0 'line 2 looks like JSON lines' tok-encode --tokenizer bytes < <(printf '# exported\n{"text":"a"}\n')
+    ends 1 'line 1: bad JSON' tok-encode --tokenizer bytes --field text < <(printf '# exported\n{"text":"a"}\n')
     echo hello >text
     tar czf text.tar.gz text
     ends 1 'tar archive' tok-encode --tokenizer bytes text.tar.gz

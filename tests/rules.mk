@@ -58,6 +58,8 @@ test-peers bench: $(PEERS_VENV)/.installed
 C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] tests/unit/*.[ch])
 SHELL_FILES := .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py)
+TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py,$(PYTHON_FILES))
+MYPY := $(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary --cache-dir $(BUILD)/mypy
 TIDY := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint: $(LINT_VENV)/.installed
@@ -80,8 +82,8 @@ lint-rest:
 	mandoc -T lint -W warning $(wildcard man/*.[1-9])
 	$(LINT_VENV)/bin/ruff check --quiet $(PYTHON_FILES)
 	$(LINT_VENV)/bin/ruff format --quiet --check $(PYTHON_FILES)
-	$(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary \
-	    --cache-dir $(BUILD)/mypy $(filter-out tests/peers/test_% tests/peers/conftest.py,$(PYTHON_FILES))
+	$(MYPY) $(filter tests/bench/%,$(TYPED_FILES))
+	$(MYPY) $(filter-out tests/bench/%,$(TYPED_FILES))
 
 format: $(LINT_VENV)/.installed
 	clang-format-14 -i $(C_FILES)

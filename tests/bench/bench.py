@@ -21,10 +21,11 @@ import filters
 import metrics
 import model
 import packing
+import tokenizing
 import torch
 from harness import Disagreement, Result, Skipped, Timing
 
-UNITS = {"tok/s": 1, "Mtok/s": 1e6, "GB/s": 1e9}
+UNITS = {"tok/s": 1, "Mtok/s": 1e6, "MB/s": 1e6, "GB/s": 1e9}
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ ROWS = [
     Row("model/bf16", model.in_bf16, "tok/s", 1.3, 2),
     Row("tev", metrics.tev, "GB/s", 15, 35),
     Row("score", metrics.score, "GB/s", 3, 8),
+    Row("tokenize", tokenizing.tokenize, "MB/s", 10, 60),
 ]
 
 COLUMNS = {
