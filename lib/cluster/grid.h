@@ -7,7 +7,14 @@ typedef enum { TRP_TP, TRP_CP, TRP_EP, TRP_DP, TRP_PP, TRP_AXES } trp_axis;
 /* By trp_axis; ends with NULL. */
 extern const char *const trp_axis_names[];
 
-/* The flags of rank-map(1). */
+/* A set of axes, such as TRP_AXIS(TRP_DP) | TRP_AXIS(TRP_CP). */
+typedef unsigned trp_axes;
+#define TRP_AXIS(axis) (1u << (axis))
+
+/* Reads names joined by hyphens, such as dp-cp. An unknown or repeated name is a usage error. */
+TRP_CHECKED int trp_axes_parse(trp_axes *axes, const char *text, trp_error *err);
+
+/* The flags of rank-map(1). Sizes are at least 1. */
 typedef struct {
     int64_t tp_size, cp_size, pp_size, ep_size;
     int64_t etp_size;  /* or TRP_UNSET, for tp_size */
@@ -18,6 +25,7 @@ typedef struct {
 typedef struct {
     int64_t world_size;
     int64_t size[TRP_AXES], stride[TRP_AXES];
+    trp_axis order[TRP_AXES]; /* fastest first */
 } trp_grid;
 
 /* The dense grid has no ep axis, and the experts' no cp; there tp is etp and dp is edp. What
@@ -35,3 +43,8 @@ static inline int64_t trp_grid_peer(const trp_grid *grid, int64_t rank, trp_axis
 {
     return rank + (at - trp_grid_at(grid, rank, axis)) * grid->stride[axis];
 }
+
+/* A group is the ranks that differ only on some axes. */
+int64_t trp_group_size(const trp_grid *grid, trp_axes axes);
+/* Member number index, in rising order, of the group that this rank is in. */
+int64_t trp_group_member(const trp_grid *grid, trp_axes axes, int64_t rank, int64_t index);
