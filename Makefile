@@ -17,7 +17,7 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -Ilib
 COMPILE = $(CC) $(LANGUAGE) $(WARNINGS) -pthread -fno-math-errno -ffunction-sections \
           $(CPPFLAGS) $(CFLAGS) -MMD -MP
 LINK = $(CC) -pthread $(CFLAGS) -Wl,--gc-sections -Wl,--as-needed $(LDFLAGS)
-LDLIBS := -ldnnl -lcjson -ldeflate -lzstd -lz -lm
+LDLIBS := -ldnnl -lcjson -ldeflate -lzstd -lz -ldl -lm
 
 # lib/kernel/vector.c is compiled once for each level, and only it gets these flags.
 LEVELS_x86_64 := avx2 avx512
@@ -30,13 +30,18 @@ SOURCES := $(filter-out lib/kernel/vector.c,$(wildcard lib/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(LEVELS:%=$(BUILD)/lib/kernel/vector-%.o)
 LIBRARY := $(BUILD)/libtrainpipe.a
 TOOLS := $(patsubst cmd/%.c,$(BUILD)/bin/%,$(wildcard cmd/*.c))
+
+# Modules are built where their toolchain is found, and load on demand.
+MPICC ?= mpicc
+MODULES := $(if $(shell command -v $(MPICC)),$(BUILD)/lib/trainpipe/mpi.so)
+
 JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 .PHONY: all clean demo
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-all: $(TOOLS)
+all: $(TOOLS) $(MODULES)
 
 $(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -53,6 +58,10 @@ $(LIBRARY): $(OBJECTS)
 $(BUILD)/bin/%: $(BUILD)/cmd/%.o $(LIBRARY)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LDLIBS)
+
+$(BUILD)/lib/trainpipe/mpi.so: lib/cluster/mpi/mpi.c lib/cluster/transport.h Makefile
+	@mkdir -p $(@D)
+	$(MPICC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $<
 
 demo:
 	@tests/need build demo

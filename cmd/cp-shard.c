@@ -21,6 +21,7 @@ int main(int argc, char **argv)
                    "With {rank} in the name after -o, each rank gets a file or FIFO of its own.",
         .example = "cp-shard --cp-size 4 -o 'shard{rank}.tps' batches.tps",
         .options = options,
+        .cp_size = &sharding.cp_size,
         .writes_records = true,
         .writes_stats = true,
     };
@@ -29,8 +30,11 @@ int main(int argc, char **argv)
         trp_cli_misuse("give --cp-size");
     if (merge && cp_rank != TRP_UNSET)
         trp_cli_misuse("--merge joins the shards of all ranks, so it takes no --cp-rank");
+    if (io.cluster.transport && (merge || cp_rank != TRP_UNSET))
+        trp_cli_misuse("--mpi takes neither --merge nor --cp-rank");
     trp_error err;
-    int rc = merge ? trp_run_shard_merge(&io, &sharding, &err)
-                   : trp_run_shard(&io, &sharding, cp_rank, &err);
+    int rc = merge                  ? trp_run_shard_merge(&io, &sharding, &err)
+             : io.cluster.transport ? trp_run_scatter(&io, &sharding, &err)
+                                    : trp_run_shard(&io, &sharding, cp_rank, &err);
     return trp_cli_status(rc, &err);
 }

@@ -17,6 +17,7 @@ int main(int argc, char **argv)
         .purpose = "Report the token embedding variance of each checkpoint file, folder or record.",
         .example = "tev-stat run/checkpoint-*/",
         .options = options,
+        .tp_size = &job.tp_size,
     };
     trp_io io = trp_cli_start(&command, argc, argv);
     trp_error err;

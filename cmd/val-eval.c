@@ -26,7 +26,8 @@ int main(int argc, char **argv)
                "causal labels are shifted within each sequence (from meta)"),
         INT("step", &job.step, 0, INT64_MAX, "the training step to report"),
         INT("vocab-size", &job.vocab_size, 1, INT64_MAX, "ignore the columns from N on"),
-        INT("tp-size", &job.tp_size, 1, 4096, "the logits come in N slices of the vocabulary"),
+        INT("tp-size", &job.tp_size, 1, 4096,
+            "the logits come in N slices of the vocabulary, or N ranks share it"),
         FLAG("per-document", &job.per_document, "report each document instead"),
         FLAG("per-token", &job.per_token, "report each scored token instead"),
         FLAG("merge", &job.merge, "add up saved reports of the same dataset and step"),
@@ -39,6 +40,7 @@ int main(int argc, char **argv)
             "Report loss, accuracy and perplexity for each dataset, from a model or its logits.",
         .example = "tok-encode --tokenizer smollm2/ --bos val.jsonl.gz | val-eval --model smollm2/",
         .options = options,
+        .tp_size = &job.tp_size,
     };
     trp_io io = trp_cli_start(&command, argc, argv);
     trp_error err;

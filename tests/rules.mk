@@ -31,7 +31,7 @@ $(BUILD)/tests/unit/kernels-neon: $(KERNEL_INPUTS)
 test-programs: all $(UNITS) $(BUILD)/tests/unit/kernels
 
 test:
-	@tests/need build test $(if $(FOREIGN_$(ARCH)),cross)
+	@tests/need build test mpi $(if $(FOREIGN_$(ARCH)),cross)
 	@$(MAKE) -s $(JOBS) test-programs $(FOREIGN_$(ARCH))
 	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
 	@tests/run $(BUILD) scalar $(LEVELS)
@@ -55,13 +55,13 @@ test-peers bench: $(PEERS_VENV)/.installed
 	@$(MAKE) -s $(JOBS) all
 	@$(PEERS) $(if $(filter bench,$@),tests/bench/bench.py $(ROWS),-m pytest -rs tests/peers)
 
-C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] tests/unit/*.[ch])
+C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/mpi/*.c tests/unit/*.[ch])
 SHELL_FILES := .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py)
 TIDY := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint: $(LINT_VENV)/.installed
-	@tests/need build lint
+	@tests/need build lint mpi
 	@$(MAKE) -s $(JOBS) lint-c lint-rest
 	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/strict CFLAGS='-O2 -Werror'
 	@echo "lint: clean"
@@ -69,6 +69,7 @@ lint: $(LINT_VENV)/.installed
 lint-c: $(TIDY)
 	clang-format-14 --dry-run --Werror $(C_FILES)
 
+$(BUILD)/tidy/lib/cluster/mpi/%: CPPFLAGS += $(patsubst %,-isystem %,$(shell $(MPICC) -showme:incdirs))
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
 	clang-tidy-14 --quiet $< -- $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) \

@@ -48,8 +48,8 @@ variant() {
     known 'gpt2, documents'
     jq -sc 'map(.input_ids) | (map(length) | max) as $width
         | def padded(f; $pad): map([range($width - length) | $pad] + map(f));
-        {input_ids: padded(.; 5), labels: padded(.; -100), attention_mask: padded(1; 0)}' docs >batch
-    agrees '.[0]' val-eval --model "$MODELS/gpt2" batch
+        {input_ids: padded(.; 5), labels: padded(.; -100), attention_mask: padded(1; 0)}' docs >padded
+    agrees '.[0]' val-eval --model "$MODELS/gpt2" padded
 }
 
 @test "shards are refused, and score once merged; repeated batches do not count" {

@@ -189,6 +189,22 @@ trp_record trp_shard_cut(const trp_whole *whole, int64_t rank, trp_arena *arena)
     return shard;
 }
 
+void trp_shard_count(trp_tally *tally, const trp_whole *whole, int64_t rank, trp_arena *arena)
+{
+    trp_tensor real = trp_layout_real(&whole->layout, &whole->batch, arena);
+    trp_record written = rank == TRP_UNSET ? whole->batch : trp_shard_cut(whole, rank, arena);
+    int64_t in = trp_count_other_than(&real, 0);
+    if (rank != TRP_UNSET)
+        real = trp_shard_tensor(whole, &real, rank, arena);
+    int64_t out = trp_count_other_than(&real, 0);
+    tally->tokens_in += in;
+    tally->tokens_out += out;
+    tally->tokens_skipped += in - out;
+    tally->padding += (int64_t)trp_tensor_count(&real) - out;
+    tally->loss_tokens += trp_batch_loss_tokens(&written);
+    tally->batches++;
+}
+
 /* Sets up the whole batch after the shape of its first shard. */
 static int merger_begin(trp_merger *merger, const trp_record *shard, const trp_sharding *sharding,
                         trp_arena *arena, trp_error *err)

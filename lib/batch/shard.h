@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch/layout.h"
+#include "batch/tally.h"
 
 typedef enum { TRP_ZIGZAG, TRP_STRIPED, TRP_CONTIGUOUS } trp_shard_mode;
 extern const char *const trp_shard_mode_names[];
@@ -29,6 +30,9 @@ TRP_CHECKED int trp_shard_prepare(trp_whole *whole, const trp_record *batch,
 trp_tensor trp_shard_tensor(const trp_whole *whole, const trp_tensor *tensor, int64_t rank,
                             trp_arena *arena);
 trp_record trp_shard_cut(const trp_whole *whole, int64_t rank, trp_arena *arena);
+
+/* Counts a batch of which rank's shard is written, or all of it if rank is TRP_UNSET. */
+void trp_shard_count(trp_tally *tally, const trp_whole *whole, int64_t rank, trp_arena *arena);
 
 /* The shards of one batch as they arrive, in any order. Start each batch with zeros. */
 typedef struct {

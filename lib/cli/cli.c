@@ -9,6 +9,7 @@
 #include "base/pool.h"
 #include "cli/console.h"
 #include "cli/help.h"
+#include "cli/mpi.h"
 #include "io/source.h"
 #include "kernel/kernel.h"
 
@@ -35,10 +36,8 @@ static const trp_option common_options[] = {
 int trp_cli_status(int rc, const trp_error *err)
 {
     trp_console_clear();
-    if (rc >= 0)
-        return 0;
-    trp_console_say(err->message);
-    return err->status;
+    trp_mpi_finish(&io.cluster, rc < 0 ? err : NULL);
+    return rc < 0 ? err->status : 0;
 }
 
 void trp_cli_misuse(const char *format, ...)
@@ -48,8 +47,8 @@ void trp_cli_misuse(const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    trp_console_say(trp_arena_printf(&arena, "%s; see %s --help", text, running->name));
-    exit(TRP_BAD_USAGE);
+    trp_error err;
+    exit(trp_cli_status(trp_misuse(&err, "%s; see %s --help", text, running->name), &err));
 }
 
 static int64_t whole_number(const char *dashes, const char *name, const char *text, int64_t min,
@@ -198,9 +197,12 @@ static _Noreturn void exit_after_printing(void)
 
 trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
 {
-    const trp_option *const tables[] = {
-        command->options, command->writes_records ? json_options : none,
-        command->writes_stats ? stats_options : none, common_options, NULL};
+    const trp_option *const tables[] = {command->options,
+                                        command->writes_records ? json_options : none,
+                                        command->writes_stats ? stats_options : none,
+                                        trp_mpi_options(command),
+                                        common_options,
+                                        NULL};
     running = command;
     trp_console_start(command->name, &quiet);
     read_environment();
@@ -226,6 +228,9 @@ trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
     }
     if (!io.files.count)
         add_file(NULL, "-");
+    trp_error err;
+    if (trp_mpi_start(command, &io, &threads, &err) < 0)
+        exit(trp_cli_status(-1, &err));
     trp_pool_set_threads((int)threads);
     return io;
 }

@@ -180,6 +180,11 @@ int trp_writers_finish(trp_writer *const *writers, size_t count, trp_error *err)
             0)
             return -1;
     }
+    return 0;
+}
+
+int trp_writers_commit(trp_writer *const *writers, size_t count, trp_error *err)
+{
     for (size_t i = 0; i < count; i++)
         if (trp_sink_commit(writers[i]->sink, err) < 0)
             return -1;

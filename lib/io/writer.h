@@ -25,7 +25,8 @@ typedef void trp_record_maker(void *context, size_t i, trp_record *record, trp_a
 TRP_CHECKED int trp_writer_put_many(trp_writer *writer, size_t count, trp_record_maker *make,
                                     void *context, trp_error *err);
 
-/* Ends the streams of count writers; only if all succeed do their files appear. */
+/* Ends the streams of count writers; after that, their files can be made to appear. */
 TRP_CHECKED int trp_writers_finish(trp_writer *const *writers, size_t count, trp_error *err);
+TRP_CHECKED int trp_writers_commit(trp_writer *const *writers, size_t count, trp_error *err);
 /* Leaves an unfinished stream without its end frame, and an unfinished file unwritten. */
 void trp_writer_free(trp_writer *writer);

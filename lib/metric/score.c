@@ -64,7 +64,7 @@ int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective,
 typedef struct {
     trp_scores *scores;
     const trp_tensor *logits;
-    size_t n, task_rows;
+    size_t first, n, task_rows;
 } slice;
 
 static void score_rows(void *context, size_t task, int seat)
@@ -73,29 +73,33 @@ static void score_rows(void *context, size_t task, int seat)
     const slice *s = context;
     trp_dtype dtype = s->logits->dtype;
     size_t size = trp_dtype_size(dtype), width = (size_t)s->logits->shape[s->logits->ndim - 1];
+    int64_t first_id = s->scores->vocab_size + (int64_t)s->first;
     size_t end = TRP_MIN((task + 1) * s->task_rows, s->scores->count);
     for (trp_score *score = s->scores->at + task * s->task_rows; score < s->scores->at + end;
          score++) {
-        const char *row = (const char *)s->logits->data + (size_t)score->cell * width * size;
+        const char *row =
+            (const char *)s->logits->data + ((size_t)score->cell * width + s->first) * size;
         if (dtype >= TRP_F16 && dtype <= TRP_F32) {
-            trp_score_add(score, row, dtype, s->scores->vocab_size, s->n);
+            trp_score_add(score, row, dtype, first_id, s->n);
             continue;
         }
         float floats[4096];
         for (size_t at = 0, m; at < s->n; at += m) {
             m = TRP_MIN(TRP_COUNT(floats), s->n - at);
             trp_convert(floats, TRP_F32, row + at * size, dtype, m);
-            trp_score_add(score, floats, TRP_F32, s->scores->vocab_size + (int64_t)at, m);
+            trp_score_add(score, floats, TRP_F32, first_id + (int64_t)at, m);
         }
     }
 }
 
-void trp_scores_add(trp_scores *scores, const trp_tensor *logits, int64_t n)
+void trp_scores_add(trp_scores *scores, const trp_tensor *logits, int64_t n, int64_t first,
+                    int64_t end)
 {
-    if (!n)
-        return;
-    slice s = {scores, logits, (size_t)n, TASK_CELLS / (size_t)n + 1};
-    trp_pool_run((scores->count + s.task_rows - 1) / s.task_rows, score_rows, &s);
+    if (first < end) {
+        slice s = {scores, logits, (size_t)first, (size_t)(end - first),
+                   TASK_CELLS / (size_t)(end - first) + 1};
+        trp_pool_run((scores->count + s.task_rows - 1) / s.task_rows, score_rows, &s);
+    }
     scores->vocab_size += n;
 }
 

@@ -16,8 +16,10 @@ typedef struct {
 TRP_CHECKED int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective,
                                  trp_arena *arena, trp_error *err);
 
-/* Adds the first n columns of logits [cells, V] as the next slice, on the thread pool. */
-void trp_scores_add(trp_scores *scores, const trp_tensor *logits, int64_t n);
+/* Takes the first n columns of logits [cells, V] as the next slice of the vocabulary, and adds
+ * those from first to end - 1 of them, on the thread pool. */
+void trp_scores_add(trp_scores *scores, const trp_tensor *logits, int64_t n, int64_t first,
+                    int64_t end);
 
 /* Checks, after the last slice, that each target was in the vocabulary. */
 TRP_CHECKED int trp_scores_check(const trp_scores *scores, trp_error *err);

@@ -91,47 +91,58 @@ static void lengthen(trp_buf *lines, double n, const trp_spread *more, double m,
             trp_spread_merge(&TRP_ITEMS(*lines, trp_spread)[i], n, more[i], m);
 }
 
-static void join(trp_tev *tev, const pass *p, bool beside, trp_arena *arena)
+int trp_tev_join(trp_tev *tev, const trp_tev *more, bool beside, trp_error *err)
 {
-    trp_spread *by_col = trp_arena_alloc(arena, p->cols, sizeof *by_col);
-    for (size_t c = 0; c < p->cols; c++)
-        by_col[c] = spread_of(p->by_col, c, (double)p->rows);
+    if (!more->rows)
+        return 0;
+    int64_t shared = beside ? more->rows : more->cols, before = beside ? tev->rows : tev->cols;
+    if (tev->rows && shared != before)
+        return trp_fail(err, "this shard has %" PRId64 " %s, but the ones before it have %" PRId64,
+                        shared, beside ? "rows" : "columns", before);
     if (beside) {
-        lengthen(&tev->by_row, (double)tev->cols, p->by_row, (double)p->cols, p->rows);
-        trp_buf_add(&tev->by_col, by_col, p->cols * sizeof *by_col);
+        lengthen(&tev->by_row, (double)tev->cols, TRP_ITEMS(more->by_row, trp_spread),
+                 (double)more->cols, (size_t)shared);
+        trp_buf_add(&tev->by_col, more->by_col.data, more->by_col.size);
     } else {
-        lengthen(&tev->by_col, (double)tev->rows, by_col, (double)p->rows, p->cols);
-        trp_buf_add(&tev->by_row, p->by_row, p->rows * sizeof *p->by_row);
+        lengthen(&tev->by_col, (double)tev->rows, TRP_ITEMS(more->by_col, trp_spread),
+                 (double)more->rows, (size_t)shared);
+        trp_buf_add(&tev->by_row, more->by_row.data, more->by_row.size);
     }
     tev->rows = (int64_t)TRP_LENGTH(tev->by_row, trp_spread);
     tev->cols = (int64_t)TRP_LENGTH(tev->by_col, trp_spread);
-    tev->nonfinite += p->nonfinite;
+    tev->nonfinite += more->nonfinite;
+    return 0;
 }
 
-int trp_tev_add(trp_tev *tev, const trp_tensor *shard, int64_t rows, bool beside, trp_error *err)
+int trp_tev_measure(trp_tev *tev, const trp_tensor *matrix, int64_t first, int64_t end,
+                    trp_error *err)
 {
-    int64_t cols = shard->shape[1];
-    if (shard->dtype == TRP_OPAQUE)
-        return trp_fail(err, "\"%s\" has an unsupported type", shard->name);
-    if (tev->rows && (beside ? rows != tev->rows : cols != tev->cols))
-        return trp_fail(err, "this shard has %" PRId64 " %s, but the ones before it have %" PRId64,
-                        beside ? rows : cols, beside ? "rows" : "columns",
-                        beside ? tev->rows : tev->cols);
+    size_t rows = (size_t)(end - first), cols = (size_t)matrix->shape[1];
+    *tev = (trp_tev){0};
+    if (matrix->dtype == TRP_OPAQUE)
+        return trp_fail(err, "\"%s\" has an unsupported type", matrix->name);
     if (!rows || !cols)
         return 0;
+    trp_tensor shard = *matrix;
+    shard.data = (const char *)shard.data + (size_t)first * cols * trp_dtype_size(shard.dtype);
     trp_arena arena = {0};
     size_t seats = (size_t)trp_pool_threads();
-    double *shift = trp_arena_alloc(&arena, (size_t)cols, sizeof *shift);
-    trp_convert(shift, TRP_F64, shard->data, shard->dtype, (size_t)cols);
-    pass p = {shard,
-              (size_t)rows,
-              (size_t)cols,
-              .task_rows = (size_t)trp_round_up(TASK_CELLS / cols + 1, BAND),
-              .by_row = trp_arena_alloc(&arena, (size_t)rows, sizeof(trp_spread)),
-              .by_col = zero_sums(shift, (size_t)cols, &arena),
+    double *shift = trp_arena_alloc(&arena, cols, sizeof *shift);
+    trp_convert(shift, TRP_F64, shard.data, shard.dtype, cols);
+    pass p = {&shard,
+              rows,
+              cols,
+              .task_rows = (size_t)trp_round_up(TASK_CELLS / (int64_t)cols + 1, BAND),
+              .by_row = trp_buf_push(&tev->by_row, rows * sizeof(trp_spread)),
+              .by_col = zero_sums(shift, cols, &arena),
               .seats = trp_arena_zeroed(&arena, seats, sizeof(seat_sums))};
     int rc = trp_pool_ordered((p.rows - 1) / p.task_rows + 1, sum_rows, add_columns, &p);
-    join(tev, &p, beside, &arena);
+    trp_spread *by_col = trp_buf_push(&tev->by_col, cols * sizeof *by_col);
+    for (size_t c = 0; c < cols; c++)
+        by_col[c] = spread_of(p.by_col, c, (double)rows);
+    tev->rows = (int64_t)rows;
+    tev->cols = (int64_t)cols;
+    tev->nonfinite = p.nonfinite;
     for (size_t i = 0; i < seats; i++)
         trp_arena_free(&p.seats[i].arena);
     trp_arena_free(&arena);

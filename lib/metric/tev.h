@@ -4,16 +4,19 @@
 #include "metric/spread.h"
 #include "record/record.h"
 
-/* The shards added so far. Start with zeros. */
+/* The sums of a matrix. A zeroed struct is an empty one. */
 typedef struct {
     int64_t rows, cols, nonfinite;
     trp_buf by_row, by_col; /* a trp_spread each */
 } trp_tev;
 
-/* Joins the first rows of a 2-D tensor to the matrix: below it, or to its right if beside. Uses the
- * thread pool; the result does not depend on the number of threads. */
-TRP_CHECKED int trp_tev_add(trp_tev *tev, const trp_tensor *shard, int64_t rows, bool beside,
-                            trp_error *err);
+/* Of rows first to end - 1 of a 2-D tensor. Uses the thread pool; the result does not depend on the
+ * number of threads. */
+TRP_CHECKED int trp_tev_measure(trp_tev *tev, const trp_tensor *matrix, int64_t first, int64_t end,
+                                trp_error *err);
+
+/* Joins another matrix to this one: below it, or to its right if beside. */
+TRP_CHECKED int trp_tev_join(trp_tev *tev, const trp_tev *more, bool beside, trp_error *err);
 
 typedef struct {
     double tev_mean, tev_sd, token_tev_mean, token_tev_sd; /* NaN if undefined */

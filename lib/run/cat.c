@@ -110,7 +110,7 @@ int trp_run_cat(const trp_io *io, const trp_cat_job *job, trp_error *err)
             rc = trp_sink_write(sink, &line, err);
         }
         trp_buf_free(&line);
-        return trp_reports_close(sink, rc, err);
+        return trp_reports_close(sink, io, rc, err);
     }
     if (job->check && io->output)
         return trp_misuse(err, "--check writes nothing, so it takes no -o");

@@ -31,7 +31,7 @@ static int merge_file(trp_ledger *ledger, const char *path, const char *name, tr
     return rc;
 }
 
-static int check_job(const trp_eval_job *job, trp_error *err)
+static int check_job(const trp_eval_job *job, bool mpi, trp_error *err)
 {
     const char *for_model = job->windows.max_length != TRP_UNSET ? "--max-length"
                             : job->windows.stride != TRP_UNSET   ? "--stride"
@@ -40,8 +40,10 @@ static int check_job(const trp_eval_job *job, trp_error *err)
                                                                  : NULL;
     if (for_model && !job->model)
         return trp_misuse(err, "%s is for --model", for_model);
-    if (job->model && (job->merge || job->tp_size > 1))
-        return trp_misuse(err, "--model does not go with %s", job->merge ? "--merge" : "--tp-size");
+    if (job->merge && (job->model || mpi))
+        return trp_misuse(err, "--merge does not go with %s", mpi ? "--mpi" : "--model");
+    if (job->model && job->tp_size > 1 && !mpi)
+        return trp_misuse(err, "--tp-size with --model is for --mpi");
     if (job->per_token && (job->per_document || job->merge))
         return trp_misuse(err, "--per-token does not go with %s",
                           job->merge ? "--merge" : "--per-document");
@@ -50,7 +52,7 @@ static int check_job(const trp_eval_job *job, trp_error *err)
 
 int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err)
 {
-    if (check_job(job, err) < 0)
+    if (check_job(job, io->cluster.transport, err) < 0)
         return -1;
     trp_ledger ledger = {io, job, .about = trp_validation_blank()};
     ledger.about.step =
@@ -65,5 +67,5 @@ int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err)
     if (rc == 0)
         rc = trp_ledger_finish(&ledger, err);
     trp_ledger_free(&ledger);
-    return trp_reports_close(ledger.sink, rc, err);
+    return trp_reports_close(ledger.sink, io, rc, err);
 }

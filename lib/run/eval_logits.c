@@ -1,14 +1,17 @@
 /* val-eval on records that hold logits. */
 #include <inttypes.h>
 
+#include "base/random.h"
 #include "batch/labels.h"
 #include "run/ledger.h"
-#include "run/parts.h"
+#include "run/ranks.h"
 
 /* One batch, as its slices of the vocabulary arrive. */
 typedef struct {
     trp_ledger *ledger;
+    int64_t slices;
     trp_entry entry;
+    bool own; /* this rank has a part in scoring it */
     trp_scores scores;
     trp_tensor labels;
     trp_arena arena;
@@ -30,8 +33,11 @@ static int begin_batch(scoring *s, const trp_record *batch, size_t file, trp_err
     return trp_ledger_describe(s->ledger, batch, objective != TRP_MLM, &s->entry, &s->arena, err);
 }
 
-static int add_slice(scoring *s, const trp_record *batch, int64_t vocab_size, trp_error *err)
+static int add_slice(scoring *s, const trp_part *part, trp_error *err)
 {
+    const trp_record *batch = &part->record;
+    const trp_cluster *cluster = &s->ledger->io->cluster;
+    int64_t vocab_size = s->ledger->job->vocab_size;
     const trp_tensor *logits = trp_record_find(batch, "logits"), *labels = trp_batch_labels(batch);
     if (!logits)
         return trp_fail(err,
@@ -49,8 +55,32 @@ static int add_slice(scoring *s, const trp_record *batch, int64_t vocab_size, tr
     int64_t n = logits->shape[logits->ndim - 1];
     if (vocab_size != TRP_UNSET)
         n = TRP_MIN(n, vocab_size - s->scores.vocab_size);
-    trp_scores_add(&s->scores, logits, n);
+    int64_t ranks = cluster->grid.size[TRP_TP], rank = trp_cluster_at(cluster, TRP_TP);
+    if (s->slices == 1)
+        trp_scores_add(&s->scores, logits, n, trp_share_start(n, rank, ranks),
+                       trp_share_start(n, rank + 1, ranks));
+    else
+        trp_scores_add(&s->scores, logits, n, 0,
+                       ranks == 1 || rank == (int64_t)part->index ? n : 0);
     return 0;
+}
+
+static void deal(scoring *s)
+{
+    const trp_cluster *cluster = &s->ledger->io->cluster;
+    s->own =
+        trp_ledger_deal(s->ledger, &s->entry, s->entry.counts ? (int64_t)s->scores.count + 1 : 0) &&
+        trp_cluster_at(cluster, TRP_PP) == cluster->grid.size[TRP_PP] - 1;
+}
+
+static uint64_t mark_of_labels(const trp_part *part)
+{
+    const trp_tensor *labels = trp_batch_labels(&part->record);
+    uint64_t mark = 0;
+    for (size_t t = 0; labels && trp_dtype_is_int(labels->dtype) && t < trp_tensor_count(labels);
+         t++)
+        mark = trp_splitmix(mark, (uint64_t)trp_int_at(labels->data, labels->dtype, t));
+    return mark;
 }
 
 static int score_part(scoring *s, const trp_part *part, trp_error *err)
@@ -58,19 +88,30 @@ static int score_part(scoring *s, const trp_part *part, trp_error *err)
     const trp_eval_job *job = s->ledger->job;
     if (part->index == 0 && begin_batch(s, &part->record, part->file, err) < 0)
         return -1;
-    if (!s->entry.counts)
-        return trp_ledger_add(s->ledger, &s->entry, NULL, 0, err);
-    if (add_slice(s, &part->record, job->vocab_size, err) < 0)
+    if (part->index == 0)
+        deal(s);
+    if (!s->own || !s->entry.counts)
+        return s->own ? trp_ledger_add(s->ledger, &s->entry, NULL, 0, err) : 0;
+    if (add_slice(s, part, err) < 0)
         return -1;
-    if ((int64_t)part->index + 1 < job->tp_size)
+    if ((int64_t)part->index + 1 < s->slices)
         return 0;
     if (job->vocab_size > s->scores.vocab_size)
         return trp_fail(err,
                         "--vocab-size is %" PRId64 ", but the logits have only %" PRId64 " columns",
                         job->vocab_size, s->scores.vocab_size);
-    if (trp_scores_check(&s->scores, err) < 0)
+    if (trp_scores_check(&s->scores, err) < 0 ||
+        trp_ranks_join_scores(&s->ledger->io->cluster, s->scores.at, s->scores.count, err) < 0)
         return -1;
     return trp_ledger_add(s->ledger, &s->entry, s->scores.at, s->scores.count, err);
+}
+
+static int add_empty(scoring *s, size_t file, trp_error *err)
+{
+    if (trp_ledger_name(s->ledger, file, &(trp_meta){0}, &s->entry, &s->arena, err) < 0)
+        return -1;
+    deal(s);
+    return s->own ? trp_ledger_add(s->ledger, &s->entry, NULL, 0, err) : 0;
 }
 
 int trp_score_logits(trp_ledger *ledger, trp_error *err)
@@ -80,15 +121,13 @@ int trp_score_logits(trp_ledger *ledger, trp_error *err)
     trp_part part;
     trp_parts_options options = {ledger->io->files, (size_t)ledger->job->tp_size, "--tp-size",
                                  .kind = TRP_TENSORS};
-    int rc = trp_parts_open(&parts, options, err);
+    int rc = trp_ranks_open_parts(ledger->io, options, mark_of_labels, &parts, &s.slices, err);
     while (rc >= 0 && (rc = trp_parts_next(parts, &part, err)) > 0) {
-        if (rc == TRP_PARTS_NEXT)
-            rc = score_part(&s, &part, err);
-        else if ((rc = trp_ledger_name(ledger, part.file, &(trp_meta){0}, &s.entry, &s.arena,
-                                       err)) == 0)
-            rc = trp_ledger_add(ledger, &s.entry, NULL, 0, err);
-        if (rc < 0)
+        if ((rc = rc == TRP_PARTS_NEXT ? score_part(&s, &part, err)
+                                       : add_empty(&s, part.file, err)) < 0)
             trp_parts_blame(parts, 0, err);
+        else if ((int64_t)part.index + 1 == s.slices && trp_ledger_is_due(ledger))
+            rc = trp_ledger_collect(ledger, err);
     }
     trp_arena_free(&s.arena);
     trp_parts_free(parts);

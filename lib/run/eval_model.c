@@ -9,8 +9,6 @@
 #include "run/ledger.h"
 #include "run/scorer.h"
 
-enum { AHEAD_TOKENS = 1 << 21, AHEAD_BATCHES = 1 << 16 };
-
 /* A batch whose scores are still to come. */
 typedef struct {
     trp_entry entry;
@@ -56,7 +54,7 @@ static int run_waiting(evaluation *e, bool last, trp_error *err)
         return -1;
     e->waiting.size = e->settled = 0;
     trp_arena_reset(&e->held);
-    return 0;
+    return trp_ledger_collect(e->ledger, err);
 }
 
 static void hold(evaluation *e, trp_entry entry, size_t count)
@@ -65,6 +63,17 @@ static void hold(evaluation *e, trp_entry entry, size_t count)
     if (entry.spans)
         entry.spans = trp_arena_copy(&e->held, entry.spans, entry.span_count * sizeof *entry.spans);
     trp_buf_add(&e->waiting, &(pending){entry, count}, sizeof(pending));
+}
+
+static int bring_in_dataset(evaluation *e, size_t file, const trp_meta *meta, trp_entry *entry,
+                            trp_error *err)
+{
+    trp_arena_reset(&e->record_arena);
+    if (trp_ledger_name(e->ledger, file, meta, entry, &e->record_arena, err) < 0)
+        return -1;
+    if (trp_ledger_deal(e->ledger, entry, 0))
+        hold(e, *entry, 0);
+    return 0;
 }
 
 static int check_fits_model(const trp_config *c, const trp_record *batch, trp_error *err)
@@ -106,6 +115,11 @@ static int add_windows(void *context, const trp_plan *plans, size_t count, trp_e
     for (const trp_plan *plan = plans; plan < plans + count; plan++) {
         trp_arena_reset(arena);
         trp_entry entry = {e->ledger->about};
+        int64_t tokens = 0;
+        for (size_t i = 0; i < plan->count; i++)
+            tokens += plan->pieces[i].length;
+        if (!trp_ledger_deal(e->ledger, &entry, tokens))
+            continue;
         entry.report.dataset = plan->pieces->from->vocab.dataset;
         entry.report.protocol = trp_protocol_names[e->windows.protocol];
         entry.report.max_length = e->windows.max_length;
@@ -183,10 +197,8 @@ static int add_record(evaluation *e, const trp_record *record, size_t file, size
 {
     const trp_eval_job *job = e->ledger->job;
     trp_entry entry;
-    trp_arena_reset(&e->record_arena);
-    if (trp_ledger_name(e->ledger, file, &record->meta, &entry, &e->record_arena, err) < 0)
+    if (bring_in_dataset(e, file, &record->meta, &entry, err) < 0)
         return -1;
-    hold(e, entry, 0);
     if (trp_record_holds_documents(record))
         return add_documents(e, record, entry.report.dataset, culprit, err);
     if (trp_meta_is_true(&record->meta, "repeated"))
@@ -195,6 +207,12 @@ static int add_record(evaluation *e, const trp_record *record, size_t file, size
         job->windows.protocol != TRP_SLIDING)
         trp_notice_once(
             "--max-length, --stride and --protocol are for documents; batches are run as they are");
+    if (trp_batch_check(record, err) < 0)
+        return -1;
+    /* Another lane's batch is described too, as that numbers its sequences. */
+    if (!trp_ledger_deal(e->ledger, &entry,
+                         (int64_t)trp_tensor_count(trp_batch_tokens(record)) + 1))
+        return trp_ledger_describe(e->ledger, record, true, &entry, &e->record_arena, err);
     return add_batch(e, record, entry, e->scorer.model.config.reach, &e->record_arena, err);
 }
 
@@ -211,17 +229,11 @@ static int add_file(evaluation *e, size_t file, trp_error *err)
         empty = false;
         if ((rc = add_record(e, &record, file, &culprit, err)) < 0 && culprit != SIZE_MAX)
             trp_reader_blame(reader, culprit, err);
-        bool full = trp_feed_tokens(&e->feed) >= AHEAD_TOKENS ||
-                    TRP_LENGTH(e->waiting, pending) >= AHEAD_BATCHES;
-        if (rc < 0 || (full && (rc = run_waiting(e, false, err)) < 0))
+        if (rc < 0 || (trp_ledger_is_due(e->ledger) && (rc = run_waiting(e, false, err)) < 0))
             break;
     }
     trp_reader_free(reader);
-    trp_entry entry;
-    if (rc == 0 && empty &&
-        (rc = trp_ledger_name(e->ledger, file, &(trp_meta){0}, &entry, &e->held, err)) == 0)
-        hold(e, entry, 0);
-    return rc;
+    return rc == 0 && empty ? bring_in_dataset(e, file, &(trp_meta){0}, &(trp_entry){0}, err) : rc;
 }
 
 static int settle_windows(evaluation *e, trp_error *err)
@@ -240,7 +252,9 @@ static int settle_windows(evaluation *e, trp_error *err)
 int trp_score_model(trp_ledger *ledger, trp_error *err)
 {
     evaluation e = {ledger};
-    int rc = trp_scorer_open(&e.scorer, ledger->job, err) < 0 ? -1 : settle_windows(&e, err);
+    int rc = trp_scorer_open(&e.scorer, ledger->job, &ledger->io->cluster, err) < 0
+                 ? -1
+                 : settle_windows(&e, err);
     if (rc == 0)
         e.packer = trp_packer_new(&e.packing, add_windows, &e);
     for (size_t file = 0; rc == 0 && file < ledger->io->files.count; file++)

@@ -5,8 +5,12 @@
 #include "base/notice.h"
 #include "batch/labels.h"
 #include "io/codec.h"
+#include "run/mail.h"
 
-enum { WRITE_BYTES = 1 << 20 };
+enum { WRITE_BYTES = 1 << 20, DUE_TOKENS = 1 << 21, DUE_ENTRIES = 1 << 16 };
+
+/* The kinds of mail: a report to add up, and lines to write as they are. */
+enum { REPORT, LINES };
 
 static const char *name_of_file(const char *path, trp_arena *arena)
 {
@@ -104,41 +108,95 @@ int trp_ledger_describe(trp_ledger *ledger, const trp_record *batch, bool causal
     return by_span && !entry->spans ? find_spans(ledger, batch, causal, entry, arena, err) : 0;
 }
 
-/* Writes the text once there are this many bytes of it. */
-static int drain(trp_ledger *ledger, trp_buf *text, size_t least, trp_error *err)
+bool trp_ledger_deal(trp_ledger *ledger, trp_entry *entry, int64_t tokens)
 {
-    if (text->size < least)
-        return 0;
-    trp_progress(0, 0, NULL);
-    int rc = trp_sink_write(ledger->sink, text, err);
-    text->size = 0;
+    const trp_cluster *cluster = &ledger->io->cluster;
+    entry->number = ledger->entries++;
+    ledger->waiting_entries++;
+    ledger->waiting_tokens += tokens;
+    return (tokens ? ledger->batches++ : 0) % trp_cluster_lanes(cluster) ==
+           trp_cluster_lane(cluster);
+}
+
+bool trp_ledger_is_due(const trp_ledger *ledger)
+{
+    /* Rank 0 holds the lines of all lanes. */
+    bool wordy = ledger->job->per_token || ledger->job->per_document;
+    int64_t most = wordy ? DUE_TOKENS / 2 : DUE_TOKENS * trp_cluster_lanes(&ledger->io->cluster);
+    return ledger->waiting_tokens >= most || ledger->waiting_entries >= DUE_ENTRIES;
+}
+
+static int add_report(trp_ledger *ledger, const trp_validation *report, trp_error *err)
+{
+    return trp_validations_add(report->doc_id == TRP_UNSET ? &ledger->datasets : &ledger->documents,
+                               report, err);
+}
+
+static int read_mail(void *context, int kind, const trp_buf *text, trp_error *err)
+{
+    trp_ledger *ledger = context;
+    if (kind == LINES) {
+        trp_progress(0, 0, NULL);
+        return trp_sink_write(ledger->sink, text, err);
+    }
+    trp_arena arena = {0};
+    trp_validation report;
+    int rc = trp_validation_parse(&report, text->data, text->size, &arena, err) < 0
+                 ? -1
+                 : add_report(ledger, &report, err);
+    trp_arena_free(&arena);
+    return rc;
+}
+
+int trp_ledger_collect(trp_ledger *ledger, trp_error *err)
+{
+    ledger->waiting_entries = ledger->waiting_tokens = 0;
+    return trp_mail_collect(&ledger->io->cluster, &ledger->outbox, read_mail, ledger, err);
+}
+
+/* Passes on a report or, if that is NULL, the lines of tokens in the ledger's text. */
+static int post(trp_ledger *ledger, const trp_entry *entry, const trp_validation *report,
+                trp_error *err)
+{
+    int rc = 0;
+    if (ledger->io->cluster.place.size == 1) {
+        rc =
+            report ? add_report(ledger, report, err) : read_mail(ledger, LINES, &ledger->text, err);
+    } else {
+        if (report)
+            trp_validation_print(&ledger->text, report);
+        trp_mail_put(&ledger->outbox, entry->number, report ? REPORT : LINES, &ledger->text);
+    }
+    ledger->text.size = 0;
     return rc;
 }
 
 int trp_ledger_add(trp_ledger *ledger, const trp_entry *entry, const trp_score *scores,
                    size_t count, trp_error *err)
 {
+    if (!trp_mail_is_writer(&ledger->io->cluster))
+        return 0;
     trp_validation report = entry->report;
     if (entry->counts)
         report.sums = trp_loss_sums_of(scores, count, entry->text);
-    int rc = trp_validations_add(&ledger->datasets, &report, err);
-    trp_buf text = {0};
+    int rc = post(ledger, entry, &report, err);
     for (size_t i = 0, first = 0, end = 0; rc == 0 && i < entry->span_count; i++, first = end) {
         const trp_span *span = &entry->spans[i];
-        while (end < count && (i + 1 == entry->span_count || scores[end].cell < span[1].cell))
+        bool last = i + 1 == entry->span_count;
+        while (end < count && (last || scores[end].cell < span[1].cell))
             end++;
         report.doc_id = span->doc_id;
         if (ledger->job->per_document) {
             report.sums = trp_loss_sums_of(scores + first, end - first, span->text);
-            rc = trp_validations_add(&ledger->documents, &report, err);
+            rc = post(ledger, entry, &report, err);
             continue;
         }
         for (size_t t = first; t < end; t++)
-            trp_validation_print_token(&text, &report, &scores[t],
+            trp_validation_print_token(&ledger->text, &report, &scores[t],
                                        span->position + scores[t].cell - span->cell);
-        rc = drain(ledger, &text, i + 1 < entry->span_count ? WRITE_BYTES : 1, err);
+        if (last || ledger->text.size >= WRITE_BYTES)
+            rc = post(ledger, entry, NULL, err);
     }
-    trp_buf_free(&text);
     return rc;
 }
 
@@ -171,22 +229,27 @@ static void remark_on(const trp_validation *report, bool log)
 int trp_ledger_finish(trp_ledger *ledger, trp_error *err)
 {
     const trp_eval_job *job = ledger->job;
+    if (trp_ledger_collect(ledger, err) < 0)
+        return -1;
     for (size_t i = 0; i < ledger->datasets.count; i++)
         remark_on(ledger->datasets.at[i], job->log);
     const trp_validations *reports =
         job->per_document || job->per_token ? &ledger->documents : &ledger->datasets;
-    trp_buf text = {0};
-    int rc = 0;
-    for (size_t i = 0; rc == 0 && i < reports->count; i++) {
-        trp_validation_print(&text, reports->at[i]);
-        rc = drain(ledger, &text, i + 1 < reports->count ? WRITE_BYTES : 1, err);
+    for (size_t i = 0; i < reports->count; i++) {
+        trp_validation_print(&ledger->text, reports->at[i]);
+        if (i + 1 < reports->count && ledger->text.size < WRITE_BYTES)
+            continue;
+        if (read_mail(ledger, LINES, &ledger->text, err) < 0)
+            return -1;
+        ledger->text.size = 0;
     }
-    trp_buf_free(&text);
-    return rc;
+    return 0;
 }
 
 void trp_ledger_free(trp_ledger *ledger)
 {
     trp_validations_free(&ledger->datasets);
     trp_validations_free(&ledger->documents);
+    trp_buf_free(&ledger->outbox);
+    trp_buf_free(&ledger->text);
 }

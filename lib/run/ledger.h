@@ -19,6 +19,7 @@ typedef struct {
     trp_text_size text;
     trp_span *spans; /* by cell; none unless documents or tokens are reported */
     size_t span_count;
+    int64_t number; /* among all entries */
     bool counts; /* false for a repeated batch, or for none: then it only brings the dataset in */
 } trp_entry;
 
@@ -29,7 +30,10 @@ typedef struct {
     trp_sink *sink;
     trp_validation about; /* what all reports have in common */
     trp_validations datasets, documents;
-    int64_t sequences; /* so far, to number those that come without doc_ids */
+    int64_t sequences;                       /* so far, to number those that come without doc_ids */
+    int64_t entries, batches;                /* dealt so far */
+    int64_t waiting_entries, waiting_tokens; /* dealt since the last collection */
+    trp_buf outbox, text;
 } trp_ledger;
 
 /* An entry that does not count, for the dataset of a record of this file. */
@@ -39,13 +43,20 @@ TRP_CHECKED int trp_ledger_name(const trp_ledger *ledger, size_t file, const trp
 TRP_CHECKED int trp_ledger_describe(trp_ledger *ledger, const trp_record *batch, bool causal,
                                     trp_entry *entry, trp_arena *arena, trp_error *err);
 
-/* scores are by cell. */
+/* Every rank deals every entry, with its batch's tokens or 0. True if it is this lane's to add. */
+bool trp_ledger_deal(trp_ledger *ledger, trp_entry *entry, int64_t tokens);
+/* Whether so much is dealt that it is time to add it all and collect; the same on every rank. */
+bool trp_ledger_is_due(const trp_ledger *ledger);
+/* Brings what the lanes have added to rank 0. */
+TRP_CHECKED int trp_ledger_collect(trp_ledger *ledger, trp_error *err);
+
+/* scores are by cell. Only those of the rank that writes for its lane matter. */
 TRP_CHECKED int trp_ledger_add(trp_ledger *ledger, const trp_entry *entry, const trp_score *scores,
                                size_t count, trp_error *err);
 /* Adds a saved report of a dataset or a document. */
 TRP_CHECKED int trp_ledger_merge(trp_ledger *ledger, trp_validation report, trp_error *err);
 
-/* Writes the reports, with their warnings and log lines. */
+/* Collects, and writes the reports, with their warnings and log lines. */
 TRP_CHECKED int trp_ledger_finish(trp_ledger *ledger, trp_error *err);
 void trp_ledger_free(trp_ledger *ledger);
 

@@ -6,24 +6,29 @@
 
 #include "corpus/reader.h"
 #include "report/report.h"
+#include "run/ranks.h"
 
 static const char RANK[] = "{rank}";
 
 /* What all ranks together may lag behind. A relay holds up to twice its backlog. */
 enum { BACKLOG = 16 << 20 };
 
+const char *trp_name_with(const char *name, const char *key, int64_t number, trp_arena *arena)
+{
+    const char *at = strstr(name, key);
+    return at ? trp_arena_printf(arena, "%.*s%" PRId64 "%s", (int)(at - name), name, number,
+                                 trp_name_with(at + strlen(key), key, number, arena))
+              : name;
+}
+
 static int open_rank(trp_writer **writer, const trp_io *io, int64_t rank, size_t ranks,
                      trp_error *err)
 {
-    trp_buf path = {0};
-    const char *rest = io->output;
-    for (const char *at; (at = strstr(rest, RANK)); rest = at + strlen(RANK))
-        trp_buf_printf(&path, "%.*s%" PRId64, (int)(at - rest), rest, rank);
-    trp_buf_puts(&path, rest);
-    int rc = trp_writer_open(
-        writer, (trp_write_options){trp_buf_text(&path), io->json, ranks > 1 ? BACKLOG / ranks : 0},
-        err);
-    trp_buf_free(&path);
+    trp_arena arena = {0};
+    trp_write_options options = {trp_name_with(io->output, RANK, rank, &arena), io->json,
+                                 ranks > 1 ? BACKLOG / ranks : 0};
+    int rc = trp_writer_open(writer, options, err);
+    trp_arena_free(&arena);
     return rc;
 }
 
@@ -41,7 +46,7 @@ int trp_outputs_open(trp_outputs *outputs, const trp_io *io, int64_t first_rank,
                      trp_error *err)
 {
     bool by_rank = io->output && strstr(io->output, RANK);
-    *outputs = (trp_outputs){.count = by_rank && ranks ? ranks : 1};
+    *outputs = (trp_outputs){.count = by_rank && ranks ? ranks : 1, .cluster = &io->cluster};
     outputs->writers = trp_alloc(outputs->count, sizeof(trp_writer *));
     if (by_rank && !ranks)
         return trp_misuse(err, "-o %s: {rank} is for the shards that cp-shard cuts", io->output);
@@ -70,10 +75,13 @@ int trp_outputs_close(trp_outputs *outputs, int rc, const trp_tally *tally, trp_
         if ((rc = trp_sink_write(outputs->stats, &line, err)) == 0)
             rc = trp_sink_finish(outputs->stats, err);
     }
-    if (rc >= 0)
-        rc = trp_writers_finish(outputs->writers, outputs->count, err);
-    if (outputs->stats)
-        rc = trp_reports_close(outputs->stats, rc, err);
+    if (rc >= 0 && (trp_cluster_barrier(outputs->cluster, err) < 0 ||
+                    trp_writers_finish(outputs->writers, outputs->count, err) < 0 ||
+                    trp_cluster_barrier(outputs->cluster, err) < 0 ||
+                    trp_writers_commit(outputs->writers, outputs->count, err) < 0 ||
+                    (outputs->stats && trp_sink_commit(outputs->stats, err) < 0)))
+        rc = -1;
+    trp_sink_free(outputs->stats);
     for (size_t i = 0; i < outputs->count; i++)
         trp_writer_free(outputs->writers[i]);
     free(outputs->writers);
@@ -84,12 +92,14 @@ int trp_outputs_close(trp_outputs *outputs, int rc, const trp_tally *tally, trp_
 int trp_reports_open(trp_sink **sink, const trp_io *io, trp_error *err)
 {
     *sink = NULL;
-    return trp_inputs_check(io->files, err) < 0 ? -1 : trp_sink_open(sink, io->output, err);
+    if (trp_ranks_check_inputs(io, err) < 0)
+        return -1;
+    return io->cluster.place.rank ? 0 : trp_sink_open(sink, io->output, err);
 }
 
-int trp_reports_close(trp_sink *sink, int rc, trp_error *err)
+int trp_reports_close(trp_sink *sink, const trp_io *io, int rc, trp_error *err)
 {
-    if (rc >= 0)
+    if (rc >= 0 && (rc = trp_cluster_barrier(&io->cluster, err)) == 0 && sink)
         rc = trp_sink_commit(sink, err);
     trp_sink_free(sink);
     return TRP_MIN(rc, 0);

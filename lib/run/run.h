@@ -5,6 +5,7 @@
 #include "batch/schedule.h"
 #include "batch/shard.h"
 #include "batch/windows.h"
+#include "cluster/cluster.h"
 #include "token/tokenizer.h"
 
 /* What every command line gives. */
@@ -13,6 +14,7 @@ typedef struct {
     const char **names;         /* for each file, the NAME of --input NAME=FILE, or NULL */
     const char *output, *stats; /* or NULL */
     bool json;
+    trp_cluster cluster;
 } trp_io;
 
 typedef struct {
@@ -35,6 +37,8 @@ TRP_CHECKED int trp_run_schedule_plan(const trp_io *io, const trp_schedule *sche
 /* cp_rank may be TRP_UNSET, for all. */
 TRP_CHECKED int trp_run_shard(const trp_io *io, const trp_sharding *sharding, int64_t cp_rank,
                               trp_error *err);
+/* As a rank of the cluster, whose cp size is that of the sharding. */
+TRP_CHECKED int trp_run_scatter(const trp_io *io, const trp_sharding *sharding, trp_error *err);
 TRP_CHECKED int trp_run_shard_merge(const trp_io *io, const trp_sharding *sharding, trp_error *err);
 
 typedef enum { TRP_PRECISION_F32, TRP_PRECISION_BF16 } trp_precision;

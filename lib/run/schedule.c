@@ -45,5 +45,5 @@ int trp_run_schedule_plan(const trp_io *io, const trp_schedule *schedule, trp_er
         rc = trp_sink_write(sink, &line, err);
     }
     trp_buf_free(&line);
-    return trp_reports_close(sink, rc, err);
+    return trp_reports_close(sink, io, rc, err);
 }

@@ -4,6 +4,7 @@
 
 #include "base/notice.h"
 #include "io/config.h"
+#include "run/ranks.h"
 
 static int read_config(trp_scorer *s, trp_error *err)
 {
@@ -30,15 +31,22 @@ static int read_config(trp_scorer *s, trp_error *err)
     return 0;
 }
 
-int trp_scorer_open(trp_scorer *s, const trp_eval_job *job, trp_error *err)
+int trp_scorer_open(trp_scorer *s, const trp_eval_job *job, const trp_cluster *cluster,
+                    trp_error *err)
 {
-    *s = (trp_scorer){job};
+    *s = (trp_scorer){job, cluster};
     trp_model *m = &s->model;
     m->compute = &trp_compute_cpu;
     if (read_config(s, err) < 0 || trp_checkpoint_open(&s->checkpoint, job->model, err) < 0 ||
         m->compute->open(&m->device, job->precision == TRP_PRECISION_BF16, err) < 0)
         return -1;
-    m->end_layer = m->config.layers;
+    int64_t stages = cluster->grid.size[TRP_PP], stage = trp_cluster_at(cluster, TRP_PP);
+    if (stages > m->config.layers)
+        return trp_misuse(err, "--pp-size %" PRId64 " is more than the model's %" PRId64 " layers",
+                          stages, m->config.layers);
+    /* Counted from the end, so that the last stage, which also has the head, never has more. */
+    m->first_layer = m->config.layers - trp_share_start(m->config.layers, stages - stage, stages);
+    m->end_layer = m->config.layers - trp_share_start(m->config.layers, stages - stage - 1, stages);
     if (trp_model_bind(m, &s->checkpoint.weights, &s->arena, err) < 0)
         return trp_fail_at(err, "%s", job->model);
     return 0;
@@ -49,28 +57,54 @@ void trp_scorer_close(trp_scorer *s)
     if (s->model.device)
         s->model.compute->close(s->model.device);
     trp_checkpoint_close(&s->checkpoint);
+    trp_buf_free(&s->passing);
     trp_arena_free(&s->arena);
+}
+
+static int run_stage(trp_scorer *s, trp_micro_batch batch, int64_t total, trp_error *err)
+{
+    const trp_model *m = &s->model;
+    const trp_cluster *cluster = s->cluster;
+    int64_t stage = trp_cluster_at(cluster, TRP_PP), layers = m->end_layer - m->first_layer;
+    trp_pass pass = trp_pass_begin(m, batch);
+    size_t bytes = (size_t)(pass.tokens * m->config.hidden) * sizeof(float);
+    if (m->first_layer > 0) {
+        void *x = trp_buf_room(&s->passing, bytes);
+        if (trp_cluster_receive_into(cluster, trp_cluster_peer(cluster, TRP_PP, stage - 1), x,
+                                     bytes, err) < 0)
+            return -1;
+        m->compute->upload(m->device, pass.x, x, bytes);
+    }
+    for (int64_t i = 0; i < layers; i++) {
+        trp_progress(s->done + pass.tokens * i / layers, total, "tokens");
+        trp_pass_layer(&pass, m->first_layer + i);
+    }
+    s->done += pass.tokens;
+    if (m->end_layer < m->config.layers) {
+        void *x = trp_buf_room(&s->passing, bytes);
+        return m->compute->download(m->device, x, pass.x, bytes, err) < 0
+                   ? -1
+                   : trp_cluster_send(cluster, trp_cluster_peer(cluster, TRP_PP, stage + 1), x,
+                                      bytes, err);
+    }
+    int64_t slices = cluster->grid.size[TRP_TP], slice = trp_cluster_at(cluster, TRP_TP);
+    if (trp_pass_score(&pass, trp_share_start(s->vocab_size, slice, slices),
+                       trp_share_start(s->vocab_size, slice + 1, slices), err) < 0)
+        return -1;
+    return trp_ranks_join_scores(cluster, batch.scores, batch.scored, err);
 }
 
 int trp_scorer_run(trp_scorer *s, trp_feed *feed, bool last, trp_score_taker *take, void *context,
                    trp_error *err)
 {
-    const trp_model *m = &s->model;
     int64_t total = last ? s->done + trp_feed_tokens(feed) : 0;
     trp_arena arena = {0};
     trp_micro_batch batch;
     int rc = 0;
     for (; rc == 0 && trp_feed_take(feed, s->job->micro_batch_tokens, &batch, &arena);
-         trp_arena_reset(&arena)) {
-        trp_pass pass = trp_pass_begin(m, batch);
-        for (int64_t layer = m->first_layer; layer < m->end_layer; layer++) {
-            trp_progress(s->done + pass.tokens * layer / m->config.layers, total, "tokens");
-            trp_pass_layer(&pass, layer);
-        }
-        s->done += pass.tokens;
-        if ((rc = trp_pass_score(&pass, 0, s->vocab_size, err)) == 0)
+         trp_arena_reset(&arena))
+        if ((rc = run_stage(s, batch, total, err)) == 0)
             rc = take(context, batch.scores, batch.scored, err);
-    }
     trp_arena_free(&arena);
     return rc;
 }

@@ -1,25 +1,7 @@
 #include <inttypes.h>
 
-#include "batch/labels.h"
 #include "run/outputs.h"
 #include "run/parts.h"
-
-/* Counts a batch of which rank's shard is written, or all of it if rank is TRP_UNSET. */
-static void count(trp_tally *tally, const trp_whole *whole, int64_t rank, trp_arena *arena)
-{
-    trp_tensor real = trp_layout_real(&whole->layout, &whole->batch, arena);
-    trp_record written = rank == TRP_UNSET ? whole->batch : trp_shard_cut(whole, rank, arena);
-    int64_t in = trp_count_other_than(&real, 0);
-    if (rank != TRP_UNSET)
-        real = trp_shard_tensor(whole, &real, rank, arena);
-    int64_t out = trp_count_other_than(&real, 0);
-    tally->tokens_in += in;
-    tally->tokens_out += out;
-    tally->tokens_skipped += in - out;
-    tally->padding += (int64_t)trp_tensor_count(&real) - out;
-    tally->loss_tokens += trp_batch_loss_tokens(&written);
-    tally->batches++;
-}
 
 static int write_shards(const trp_outputs *outputs, const trp_whole *whole, int64_t first,
                         size_t ranks, trp_arena *arena, trp_error *err)
@@ -53,7 +35,7 @@ int trp_run_shard(const trp_io *io, const trp_sharding *sharding, int64_t cp_ran
                  ? trp_reader_blame(reader, 0, err)
                  : write_shards(&outputs, &whole, first, ranks, &shard_arena, err);
         if (rc == 0 && io->stats)
-            count(&tally, &whole, cp_rank, &arena);
+            trp_shard_count(&tally, &whole, cp_rank, &arena);
     }
     trp_arena_free(&arena);
     trp_arena_free(&shard_arena);
@@ -74,7 +56,7 @@ static int merge_all(trp_parts *parts, const trp_sharding *sharding, trp_writer 
             return trp_parts_blame(parts, 0, err);
         if (merger.count < sharding->cp_size)
             continue;
-        count(tally, &merger.whole, TRP_UNSET, arena);
+        trp_shard_count(tally, &merger.whole, TRP_UNSET, arena);
         if (trp_writer_put(writer, &merger.whole.batch, err) < 0)
             return -1;
         merger = (trp_merger){0};

@@ -4,26 +4,89 @@
 #include "checkpoint/embedding.h"
 #include "report/report.h"
 #include "run/outputs.h"
-#include "run/parts.h"
+#include "run/ranks.h"
 
 typedef struct {
     const trp_tev_job *job;
-    trp_tev tev;
+    const trp_cluster *cluster;
+    int64_t shards;
+    int64_t rows; /* of the shards so far, if they lie one below the other */
+    trp_tev tev;  /* on rank 0 */
     trp_tev_about about;
     trp_arena arena;
     trp_buf line;
 } measurement;
 
+static int send_sums(const trp_cluster *cluster, const trp_tev *sums, trp_error *err)
+{
+    if (trp_cluster_send(cluster, 0, &sums->nonfinite, sizeof sums->nonfinite, err) < 0 ||
+        trp_cluster_send(cluster, 0, sums->by_row.data, sums->by_row.size, err) < 0)
+        return -1;
+    return trp_cluster_send(cluster, 0, sums->by_col.data, sums->by_col.size, err);
+}
+
+static int receive_sums(const trp_cluster *cluster, int64_t from, trp_tev *sums, trp_error *err)
+{
+    if (trp_cluster_receive_into(cluster, from, &sums->nonfinite, sizeof sums->nonfinite, err) <
+            0 ||
+        trp_cluster_receive(cluster, from, &sums->by_row, err) < 0 ||
+        trp_cluster_receive(cluster, from, &sums->by_col, err) < 0)
+        return -1;
+    sums->rows = (int64_t)TRP_LENGTH(sums->by_row, trp_spread);
+    sums->cols = (int64_t)TRP_LENGTH(sums->by_col, trp_spread);
+    return 0;
+}
+
+/* The first-stage ranks that a shard belongs to each take some of its rows; rank 0 joins the sums.
+ */
+static int measure_rows(measurement *m, const trp_tensor *shard, int64_t index, int64_t rows,
+                        trp_error *err)
+{
+    const trp_cluster *cluster = m->cluster;
+    int64_t ranks = cluster->grid.size[TRP_TP], lanes = trp_cluster_lanes(cluster);
+    int64_t shares = m->shards == 1 ? lanes * ranks : lanes, me = cluster->place.rank;
+    trp_tev joined = {0}, sums = {0};
+    int rc = 0;
+    for (int64_t i = 0; rc == 0 && i < shares; i++, trp_tev_free(&sums)) {
+        int64_t owner = trp_cluster_rank(cluster, i % lanes, (index + i / lanes) % ranks, 0);
+        if (owner == me)
+            rc = trp_tev_measure(&sums, shard, trp_share_start(rows, i, shares),
+                                 trp_share_start(rows, i + 1, shares), err);
+        if (rc == 0 && owner != 0 && (me == owner || me == 0))
+            rc = me ? send_sums(cluster, &sums, err) : receive_sums(cluster, owner, &sums, err);
+        if (rc == 0 && me == 0)
+            rc = trp_tev_join(&joined, &sums, false, err);
+    }
+    if (rc == 0)
+        rc = trp_tev_join(&m->tev, &joined, m->job->last_dim, err);
+    trp_tev_free(&joined);
+    return rc;
+}
+
+static int read_step(const trp_part *part, int64_t *step, trp_error *err)
+{
+    *step = trp_step_in_path(part->path);
+    return trp_meta_int(&part->record.meta, "step", 0, INT64_MAX, step, err) < 0
+               ? trp_fail_at(err, "meta")
+               : 0;
+}
+
+static uint64_t mark_of_step(const trp_part *part)
+{
+    int64_t step;
+    return read_step(part, &step, &(trp_error){0}) < 0 ? 0 : (uint64_t)step + 1;
+}
+
 static int add_shard(measurement *m, const trp_part *part, const char *path, trp_error *err)
 {
     const trp_tev_job *job = m->job;
     const trp_tensor *shard;
-    int64_t step = trp_step_in_path(part->path);
-    if (trp_embedding_find(&part->record, job->tensor, &shard, err) < 0)
+    int64_t step;
+    if (trp_embedding_find(&part->record, job->tensor, &shard, err) < 0 ||
+        read_step(part, &step, err) < 0)
         return -1;
-    if (trp_meta_int(&part->record.meta, "step", 0, INT64_MAX, &step, err) < 0)
-        return trp_fail_at(err, "meta");
     if (part->index == 0) {
+        m->rows = 0;
         trp_tev_free(&m->tev);
         trp_arena_reset(&m->arena);
         m->about = (trp_tev_about){trp_same(path, "-") ? "stdin" : path,
@@ -40,8 +103,9 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
                         shard->name);
     int64_t rows = shard->shape[0];
     if (job->vocab_size != TRP_UNSET)
-        rows = TRP_MIN(rows, job->vocab_size - (job->last_dim ? 0 : m->tev.rows));
-    return trp_tev_add(&m->tev, shard, rows, job->last_dim, err);
+        rows = TRP_MIN(rows, job->vocab_size - m->rows);
+    m->rows += job->last_dim ? 0 : rows;
+    return measure_rows(m, shard, (int64_t)part->index, rows, err);
 }
 
 static int check_whole(const measurement *m, trp_error *err)
@@ -71,7 +135,7 @@ static int measure_all(measurement *m, const trp_io *io, trp_parts *parts, trp_s
         if (rc == TRP_PARTS_EMPTY)
             return trp_error_set(err, TRP_BAD_DATA, "it holds no tensors"),
                    trp_parts_blame(parts, 0, err);
-        bool last = (int64_t)part.index + 1 == m->job->tp_size;
+        bool last = (int64_t)part.index + 1 == m->shards && sink; /* only rank 0 has one */
         if (add_shard(m, &part, path, err) < 0 || (last && check_whole(m, err) < 0))
             return trp_parts_blame(parts, 0, err);
         if (!last)
@@ -86,17 +150,17 @@ static int measure_all(measurement *m, const trp_io *io, trp_parts *parts, trp_s
 
 int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
 {
-    measurement m = {job};
-    trp_parts *parts;
-    trp_sink *sink = NULL;
-    int rc = trp_parts_open(
-        &parts,
-        (trp_parts_options){io->files, (size_t)job->tp_size, "--tp-size", true, TRP_TENSORS}, err);
-    if (rc == 0 && (rc = trp_reports_open(&sink, io, err)) == 0)
+    measurement m = {job, &io->cluster};
+    trp_parts_options options = {io->files, (size_t)job->tp_size, "--tp-size", true, TRP_TENSORS};
+    trp_parts *parts = NULL;
+    trp_sink *sink;
+    int rc = trp_reports_open(&sink, io, err);
+    if (rc == 0 && trp_cluster_at(m.cluster, TRP_PP) == 0 &&
+        (rc = trp_ranks_open_parts(io, options, mark_of_step, &parts, &m.shards, err)) == 0)
         rc = measure_all(&m, io, parts, sink, err);
     trp_tev_free(&m.tev);
     trp_arena_free(&m.arena);
     trp_buf_free(&m.line);
     trp_parts_free(parts);
-    return trp_reports_close(sink, rc, err);
+    return trp_reports_close(sink, io, rc, err);
 }

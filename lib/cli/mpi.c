@@ -1,0 +1,68 @@
+#include "cli/mpi.h"
+
+#include <unistd.h>
+
+#include "base/notice.h"
+#include "base/pool.h"
+#include "cli/console.h"
+
+static const trp_grid_options FLAT = {1, 1, 1, 1, TRP_UNSET};
+static trp_grid_options grid = {1, 1, 1, 1, TRP_UNSET};
+static bool wanted;
+
+const trp_option *trp_mpi_options(const trp_command *command)
+{
+    static const trp_option tp =
+        INT("tp-size", &grid.tp_size, 1, INT32_MAX, "with --mpi: tensor-parallel ranks");
+    static const trp_option cp =
+        INT("cp-size", &grid.cp_size, 1, INT32_MAX, "with --mpi: context-parallel ranks");
+    static trp_option options[] = {
+        FLAG("mpi", &wanted, "work as a rank of an mpirun or srun job"),
+        {0}, /* whichever of tp and cp the command lacks */
+        INT("pp-size", &grid.pp_size, 1, INT32_MAX, "with --mpi: pipeline stages"),
+        INT("ep-size", &grid.ep_size, 1, INT32_MAX, "with --mpi: as in rank-map; changes no role"),
+        INT("etp-size", &grid.etp_size, 1, INT32_MAX, "with --mpi: likewise"),
+        TEXT("order", "AXES", &grid.order, "with --mpi: the axes, fastest first (tp-cp-ep-dp-pp)"),
+        {0},
+    };
+    options[1] = command->tp_size ? cp : tp;
+    return command->tp_size || command->cp_size ? options : &options[TRP_COUNT(options) - 1];
+}
+
+int trp_mpi_start(const trp_command *command, trp_io *io, int64_t *threads, trp_error *err)
+{
+    io->cluster = trp_cluster_alone();
+    if (!wanted && memcmp(&grid, &FLAT, sizeof grid) != 0)
+        trp_cli_misuse("the sizes and order of the ranks are for --mpi");
+    if (!wanted)
+        return 0;
+    for (size_t i = 0; i < io->files.count; i++)
+        if (trp_same(io->files.at[i], "-"))
+            trp_cli_misuse("--mpi reads named files, not standard input");
+    grid.tp_size = command->tp_size ? *command->tp_size : grid.tp_size;
+    grid.cp_size = command->cp_size ? TRP_MAX(*command->cp_size, 1) : grid.cp_size;
+    if (trp_cluster_join(&io->cluster, &grid, err) < 0)
+        return -1;
+    if (io->cluster.place.rank)
+        trp_hooks.notice = NULL, trp_hooks.progress = NULL;
+    /* Ranks that the launcher has not bound to cores would each take the whole machine. */
+    int64_t share = TRP_MAX(sysconf(_SC_NPROCESSORS_ONLN) / io->cluster.place.local_size, 1);
+    if (!*threads)
+        *threads = TRP_MIN(trp_pool_threads(), share);
+    return 0;
+}
+
+void trp_mpi_finish(const trp_cluster *cluster, const trp_error *err)
+{
+    if (err) {
+        trp_error own = *err;
+        if (cluster->place.rank) {
+            /* Most errors strike all ranks. Rank 0 then has the time to speak for them. */
+            usleep(500000);
+            trp_error_prefix(&own, "rank %d", cluster->place.rank);
+        }
+        trp_console_say(own.message);
+    }
+    if (cluster->transport)
+        cluster->transport->finish(err ? err->status : 0);
+}

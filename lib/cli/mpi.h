@@ -1,0 +1,14 @@
+/* --mpi: its options, and the start and end of a rank. */
+#pragma once
+
+#include "cli/cli.h"
+
+/* The options that the command lacks; only the closing row if it does not take --mpi. */
+const trp_option *trp_mpi_options(const trp_command *command);
+
+/* Sets io->cluster, and under --mpi a default for *threads. */
+TRP_CHECKED int trp_mpi_start(const trp_command *command, trp_io *io, int64_t *threads,
+                              trp_error *err);
+
+/* Prints the error, if there is one, and leaves the job, which an error ends. */
+void trp_mpi_finish(const trp_cluster *cluster, const trp_error *err);

@@ -1,0 +1,93 @@
+#include "cluster/cluster.h"
+
+#include <inttypes.h>
+
+#include "base/module.h"
+
+trp_cluster trp_cluster_alone(void)
+{
+    trp_cluster cluster = {.place = {.size = 1, .local_size = 1}, .grid = {1}};
+    for (int axis = 0; axis < TRP_AXES; axis++)
+        cluster.grid.size[axis] = cluster.grid.stride[axis] = 1;
+    return cluster;
+}
+
+static int checked(const char *fault, trp_error *err)
+{
+    return fault ? trp_fail(err, "MPI: %s", fault) : 0;
+}
+
+int trp_cluster_join(trp_cluster *cluster, const trp_grid_options *options, trp_error *err)
+{
+    const void *table;
+    if (trp_module_load("mpi", TRP_TRANSPORT_VERSION, "MPI (libopenmpi-dev)", &table, err) < 0 ||
+        checked(((const trp_transport *)table)->start(&cluster->place), err) < 0)
+        return trp_fail_at(err, "--mpi");
+    cluster->transport = table;
+    trp_grid experts;
+    return trp_grids_make(&cluster->grid, &experts, cluster->place.size, options, err);
+}
+
+int64_t trp_cluster_lanes(const trp_cluster *cluster)
+{
+    return cluster->grid.size[TRP_DP] * cluster->grid.size[TRP_CP];
+}
+
+int64_t trp_cluster_lane(const trp_cluster *cluster)
+{
+    return trp_cluster_at(cluster, TRP_DP) * cluster->grid.size[TRP_CP] +
+           trp_cluster_at(cluster, TRP_CP);
+}
+
+int64_t trp_cluster_rank(const trp_cluster *cluster, int64_t lane, int64_t tp_rank, int64_t pp_rank)
+{
+    const int64_t *stride = cluster->grid.stride, cp_size = cluster->grid.size[TRP_CP];
+    return lane / cp_size * stride[TRP_DP] + lane % cp_size * stride[TRP_CP] +
+           tp_rank * stride[TRP_TP] + pp_rank * stride[TRP_PP];
+}
+
+int trp_cluster_send(const trp_cluster *cluster, int64_t to, const void *data, size_t size,
+                     trp_error *err)
+{
+    return checked(cluster->transport->send((int)to, data, size), err);
+}
+
+int trp_cluster_receive(const trp_cluster *cluster, int64_t from, trp_buf *message, trp_error *err)
+{
+    size_t size;
+    if (checked(cluster->transport->await((int)from, &size), err) < 0)
+        return -1;
+    return checked(cluster->transport->receive((int)from, trp_buf_push(message, size), size), err);
+}
+
+int trp_cluster_receive_into(const trp_cluster *cluster, int64_t from, void *data, size_t size,
+                             trp_error *err)
+{
+    size_t told;
+    if (checked(cluster->transport->await((int)from, &told), err) < 0)
+        return -1;
+    if (told != size)
+        return trp_fail(err, "rank %" PRId64 " has read other input than this one", from);
+    return checked(cluster->transport->receive((int)from, data, size), err);
+}
+
+int trp_cluster_barrier(const trp_cluster *cluster, trp_error *err)
+{
+    return cluster->transport ? checked(cluster->transport->barrier(), err) : 0;
+}
+
+int trp_cluster_compare(const trp_cluster *cluster, const char *text, bool same, trp_error *err)
+{
+    if (cluster->place.rank)
+        return trp_cluster_send(cluster, 0, text, strlen(text), err);
+    trp_buf other = {0};
+    int rc = 0;
+    for (int rank = 1; rc == 0 && rank < cluster->place.size; rank++, other.size = 0)
+        if ((rc = trp_cluster_receive(cluster, rank, &other, err)) == 0 &&
+            trp_same(trp_buf_text(&other), text) != same)
+            rc = same ? trp_misuse(err, "rank 0 has \"%.500s\", but rank %d \"%.500s\"", text, rank,
+                                   other.data)
+                      : trp_misuse(err, "ranks 0 and %d both have \"%.500s\"", rank, text);
+    trp_buf_free(&other);
+    return rc;
+}

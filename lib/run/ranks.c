@@ -1,0 +1,88 @@
+#include "run/ranks.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/notice.h"
+
+int trp_ranks_check_inputs(const trp_io *io, trp_error *err)
+{
+    if (io->cluster.place.size == 1)
+        return trp_inputs_check(io->files, err);
+    trp_buf seen = {0};
+    int rc = trp_inputs_check(io->files, err);
+    for (size_t i = 0; rc == 0 && i < io->files.count; i++) {
+        struct stat status;
+        if (stat(io->files.at[i], &status) < 0 ||
+            !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+            rc = trp_misuse(err, "%s: every rank reads this input, so it cannot be a pipe",
+                            io->files.at[i]);
+        else
+            trp_buf_printf(&seen, "%s%s (%jd bytes)", i ? ", " : "", io->files.at[i],
+                           S_ISREG(status.st_mode) ? (intmax_t)status.st_size : 0);
+    }
+    if (rc == 0 && (rc = trp_cluster_compare(&io->cluster, trp_buf_text(&seen), true, err)) < 0)
+        trp_error_prefix(err, "all ranks need the same inputs");
+    trp_buf_free(&seen);
+    return rc;
+}
+
+/* Looks at the first two records, or at the first of two files. Returns 1 unless they can be parts
+ * of one whole. */
+static int stands_alone(trp_parts_options options, trp_part_mark *mark, trp_error *err)
+{
+    trp_strings files = options.files;
+    if (files.count > 1 && files.count % options.size)
+        return 1;
+    options.size = 1;
+    trp_parts *parts = NULL;
+    uint64_t marks[2] = {0};
+    int rc = TRP_PARTS_NEXT;
+    for (size_t i = 0; i < 2 && rc == TRP_PARTS_NEXT; i++) {
+        trp_part part;
+        if (i < files.count) {
+            trp_parts_free(parts);
+            options.files = (trp_strings){files.at + i, 1};
+            rc = trp_parts_open(&parts, options, err);
+        }
+        if (rc >= 0 && (rc = trp_parts_next(parts, &part, err)) == TRP_PARTS_NEXT)
+            marks[i] = mark(&part);
+    }
+    trp_parts_free(parts);
+    return rc < 0 ? -1 : rc == TRP_PARTS_END || (marks[0] && marks[1] && marks[0] != marks[1]);
+}
+
+int trp_ranks_open_parts(const trp_io *io, trp_parts_options options, trp_part_mark *mark,
+                         trp_parts **parts, int64_t *size, trp_error *err)
+{
+    *parts = NULL;
+    int whole = io->cluster.grid.size[TRP_TP] > 1 ? stands_alone(options, mark, err) : 0;
+    if (whole < 0)
+        return -1;
+    if (whole) {
+        trp_notice("the input is not in %zu parts, so the tensor-parallel ranks divide each record",
+                   options.size);
+        options.size = 1;
+    }
+    *size = (int64_t)options.size;
+    return trp_parts_open(parts, options, err);
+}
+
+int trp_ranks_join_scores(const trp_cluster *cluster, trp_score *scores, size_t count,
+                          trp_error *err)
+{
+    size_t bytes = count * sizeof *scores;
+    if (trp_cluster_at(cluster, TRP_TP))
+        return trp_cluster_send(cluster, trp_cluster_peer(cluster, TRP_TP, 0), scores, bytes, err);
+    int64_t slices = cluster->grid.size[TRP_TP];
+    trp_score *higher = trp_alloc(slices > 1 ? count : 0, sizeof *higher);
+    int rc = 0;
+    for (int64_t slice = 1; rc == 0 && slice < slices; slice++) {
+        rc = trp_cluster_receive_into(cluster, trp_cluster_peer(cluster, TRP_TP, slice), higher,
+                                      bytes, err);
+        for (size_t i = 0; rc == 0 && i < count; i++)
+            trp_score_merge(&scores[i], &higher[i]);
+    }
+    free(higher);
+    return rc;
+}

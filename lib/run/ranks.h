@@ -1,0 +1,25 @@
+/* What the tools that read one input on all ranks share. */
+#pragma once
+
+#include "kernel/score.h"
+#include "run/parts.h"
+#include "run/run.h"
+
+/* Fails unless the inputs exist, and every rank can read the inputs from their start, and sees the
+ * same names and sizes. */
+TRP_CHECKED int trp_ranks_check_inputs(const trp_io *io, trp_error *err);
+
+/* A number that all parts of one whole have in common; 0 if this part does not tell. */
+typedef uint64_t trp_part_mark(const trp_part *part);
+
+/* Opens wholes of options.size parts. Tensor-parallel ranks also take an input that is not in
+ * parts, and divide each record among them; *size is then 1. Free *parts even if this fails. */
+TRP_CHECKED int trp_ranks_open_parts(const trp_io *io, trp_parts_options options,
+                                     trp_part_mark *mark, trp_parts **parts, int64_t *size,
+                                     trp_error *err);
+
+/* Gives the first rank of this tensor-parallel group the scores of all its slices of the
+ * vocabulary.
+ */
+TRP_CHECKED int trp_ranks_join_scores(const trp_cluster *cluster, trp_score *scores, size_t count,
+                                      trp_error *err);

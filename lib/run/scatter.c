@@ -1,0 +1,123 @@
+/* cp-shard --mpi. A shard travels as a frame of a stream, and an empty message is the end. */
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "corpus/reader.h"
+#include "io/stream.h"
+#include "run/outputs.h"
+
+typedef struct {
+    const trp_cluster *cluster;
+    trp_writer *writer;
+    trp_buf header, frame;
+    trp_arena arena;
+} scatter;
+
+static int send_shard(scatter *s, const trp_whole *whole, int64_t rank, int64_t number,
+                      trp_error *err)
+{
+    trp_arena_reset(&s->arena);
+    trp_record shard = trp_shard_cut(whole, rank, &s->arena);
+    if (rank == 0)
+        return trp_writer_put(s->writer, &shard, err);
+    trp_encoded encoded = trp_stream_encode(&shard, number, &s->header, &s->arena);
+    s->frame.size = 0;
+    for (size_t i = 0; i < encoded.count; i++)
+        trp_buf_add(&s->frame, encoded.parts[i].iov_base, encoded.parts[i].iov_len);
+    return trp_cluster_send(s->cluster, trp_cluster_peer(s->cluster, TRP_CP, rank), s->frame.data,
+                            s->frame.size, err);
+}
+
+static int lead(scatter *s, const trp_io *io, const trp_sharding *sharding, trp_tally *tally,
+                trp_error *err)
+{
+    trp_reader *reader = trp_reader_new(io->files, (trp_read_options){TRP_TENSORS});
+    trp_arena arena = {0};
+    trp_record batch;
+    trp_whole whole;
+    int rc;
+    for (; (rc = trp_reader_next(reader, &batch, err)) > 0; trp_arena_reset(&arena)) {
+        if (trp_shard_prepare(&whole, &batch, sharding, &arena, err) < 0)
+            rc = trp_reader_blame(reader, 0, err);
+        /* Its own shard last: a trainer may take that only once the other ranks have theirs. */
+        for (int64_t rank = sharding->cp_size; rc >= 0 && rank--;)
+            rc = send_shard(s, &whole, rank, tally->batches, err);
+        if (rc < 0)
+            break;
+        trp_shard_count(tally, &whole, TRP_UNSET, &arena);
+    }
+    for (int64_t rank = 1; rc == 0 && rank < sharding->cp_size; rank++)
+        rc = trp_cluster_send(s->cluster, trp_cluster_peer(s->cluster, TRP_CP, rank), NULL, 0, err);
+    trp_arena_free(&arena);
+    trp_reader_free(reader);
+    return rc;
+}
+
+static int follow(scatter *s, trp_error *err)
+{
+    for (trp_stream stream = {0};; s->frame.size = 0) {
+        if (trp_cluster_receive(s->cluster, trp_cluster_peer(s->cluster, TRP_CP, 0), &s->frame,
+                                err) < 0)
+            return -1;
+        if (!s->frame.size)
+            return 0;
+        trp_source source = {"the group's first rank", s->frame.data, s->frame.size, .ended = true};
+        trp_record shard;
+        if (trp_stream_next(&stream, &source, &shard, &s->arena, err) < 0 ||
+            trp_writer_put(s->writer, &shard, err) < 0)
+            return -1;
+    }
+}
+
+/* The inputs and outputs of this rank. */
+static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
+{
+    const trp_cluster *cluster = &io->cluster;
+    trp_strings given = io->files;
+    bool dealt = cluster->grid.size[TRP_DP] == 1, leads = trp_cluster_at(cluster, TRP_CP) == 0;
+    io->files = (trp_strings){0};
+    for (size_t i = 0; i < given.count; i++) {
+        dealt |= strstr(given.at[i], "{dp_rank}") != NULL;
+        if (leads)
+            trp_strings_add(
+                &io->files,
+                trp_name_with(given.at[i], "{dp_rank}", trp_cluster_at(cluster, TRP_DP), arena),
+                arena);
+    }
+    if (!dealt)
+        trp_notice(
+            "each of the %" PRId64
+            " data-parallel groups reads its whole input; {dp_rank} in its name gives each its own",
+            cluster->grid.size[TRP_DP]);
+    io->stats = cluster->place.rank ? NULL : io->stats;
+    const char *output =
+        trp_name_with(io->output ? io->output : "-", "{rank}", cluster->place.rank, arena);
+    /* Standard output and devices may be anybody's. */
+    if (trp_same(output, "-") || !strncmp(output, "/dev/", 5))
+        output = trp_arena_printf(arena, "%d", cluster->place.rank);
+    if (trp_cluster_compare(cluster, output, false, err) < 0)
+        return trp_fail_at(err,
+                           "each rank needs an output of its own, such as -o 'shard{rank}.tps'");
+    return 0;
+}
+
+int trp_run_scatter(const trp_io *given, const trp_sharding *sharding, trp_error *err)
+{
+    trp_io io = *given;
+    trp_arena arena = {0};
+    trp_outputs outputs = {0};
+    trp_tally tally = {0};
+    scatter s = {&io.cluster};
+    int rc = own_io(&io, &arena, err);
+    if (rc == 0 && (rc = trp_outputs_open(&outputs, &io, io.cluster.place.rank, 1, err)) == 0) {
+        s.writer = outputs.writers[0];
+        rc = trp_cluster_at(s.cluster, TRP_CP) ? follow(&s, err)
+                                               : lead(&s, &io, sharding, &tally, err);
+    }
+    rc = trp_outputs_close(&outputs, rc, &tally, err);
+    trp_buf_free(&s.header);
+    trp_buf_free(&s.frame);
+    trp_arena_free(&s.arena);
+    trp_arena_free(&arena);
+    return rc;
+}

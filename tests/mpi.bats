@@ -1,0 +1,167 @@
+#!/usr/bin/env bats
+# --mpi, with all ranks on this host. One process, which the other files check, gives the answers.
+
+load helpers
+
+MODELS=$BATS_TEST_DIRNAME/conformance/cases/models
+
+# ranks N COMMAND...
+ranks() {
+    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1 \
+        PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe OMPI_MCA_btl=self,vader OMPI_MCA_pml=ob1 \
+        ASAN_OPTIONS=exitcode=99:detect_leaks=0 timeout 120 mpirun -n "$@" </dev/null
+}
+
+needs_mpi() {
+    command -v mpirun >/dev/null && [[ -e $TOOLS/../lib/trainpipe/mpi.so ]] || skip "MPI is not installed"
+}
+
+# alike WANT GOT: two files of reports are not empty, and equal but for 1e-6 in their numbers.
+alike() {
+    jq -ne --slurpfile want "$1" --slurpfile got "$2" '
+        def near($x): . == $x or (type == "number" and (. - $x | fabs) <= 1e-6 * ([fabs, 1] | max));
+        ($want | length > 0) and ($want | [paths]) == ($got | [paths])
+        and all($want | paths(scalars); . as $p | $want | getpath($p) | near($got | getpath($p)))' >/dev/null ||
+        { diff "$1" "$2" | head -n 4 && false; }
+}
+
+# on LAYOUTS TOOL ARGUMENT...: each layout, such as "4 --pp-size 2", reports as the file want has it.
+on() {
+    local layout layouts
+    IFS=, read -ra layouts <<<"$1"
+    for layout in "${layouts[@]}"; do
+        echo "layout $layout"
+        read -ra layout <<<"$layout"
+        ranks "${layout[0]}" "$2" --mpi "${layout[@]:1}" "${@:3}" >got
+        alike want got
+    done
+}
+
+# texts N: documents that the tiny models take, some longer than their context.
+texts() {
+    documents "$1" | jq -c '.input_ids |= [0] + map(. % 60) | .bytes = (.input_ids | length)'
+}
+
+# with_logits: adds 11 logits a position to batches, by a formula, and brings the labels below that.
+with_logits() {
+    jq -c '.labels[][] |= (if . < 0 then . else . % 11 end)
+        | .logits = [.input_ids[] | map(. as $id | [range(11) | (. * $id) % 7 / 2])]'
+}
+
+@test "a model's reports are equal on 1, 2, 3 and 8 ranks" {
+    needs_mpi
+    texts 500 >large.jsonl
+    texts 2 >small.jsonl
+    touch none.jsonl
+    local job=(--model "$MODELS/llama" large.jsonl none.jsonl small.jsonl)
+    val-eval "${job[@]}" >want
+    gives '.batches > 3' 'true false false' cat want
+    on 1,2,3,8 val-eval "${job[@]}"
+}
+
+@test "and on mixed layouts" {
+    needs_mpi
+    texts 300 >docs
+    local job=(--model "$MODELS/gpt2" --micro-batch-tokens 300 docs)
+    val-eval "${job[@]}" >want
+    on '2 --pp-size 2,3 --tp-size 3,8 --pp-size 2 --tp-size 2,8 --pp-size 2 --cp-size 2 --order dp-cp-tp-pp' val-eval "${job[@]}"
+}
+
+@test "so are those of documents and tokens, in the same order" {
+    needs_mpi
+    texts 200 >docs
+    for grain in --per-document --per-token; do
+        val-eval --model "$MODELS/qwen2" $grain docs >want
+        on '6 --tp-size 2' val-eval --model "$MODELS/qwen2" $grain docs
+    done
+    jq -c '.input_ids |= map(. % 32)' docs | pack-collate --max-tokens 200 --max-length 40 \
+        --objective mlm --mask-id 32 --vocab-size 33 --batches-per-step 9 -o masked.tps
+    # A few tokens do not average out the rounding that other neighbours in a micro-batch bring.
+    local job=(--model "$MODELS/esm" --per-document --micro-batch-tokens 1 masked.tps)
+    val-eval "${job[@]}" >want
+    on '4 --pp-size 2' val-eval "${job[@]}"
+}
+
+@test "given logits are shared by batch and by vocabulary, whole or in slices" {
+    needs_mpi
+    documents 20 | pack-collate --json --max-tokens 128 | with_logits >whole
+    jq -c '.logits[][] |= .[:4]' whole >low
+    jq -c '.logits[][] |= .[4:]' whole >high
+    paste -d '\n' low high >both
+    val-eval --input set=whole >want
+    on '3,6 --tp-size 3,4 --tp-size 2 --pp-size 2' val-eval --input set=whole
+    on '4 --tp-size 2' val-eval --input set=low --input set=high
+    on '2 --tp-size 2' val-eval --input set=both
+}
+
+@test "tev-stat divides a matrix by rows, or takes a shard on each rank" {
+    needs_mpi
+    jq -nc '{"wte.weight": [range(7) as $r | [range(5) | ($r * 31 + . * . * 17) % 23 / 4 * $r + 0.0]]}' >whole
+    jq -c '.[] |= .[:3]' whole >top
+    jq -c '.[] |= .[3:]' whole >bottom
+    tev-stat --lowest 3 --vocab-size 6 whole whole whole >want
+    on '2,3,8,8 --tp-size 2 --pp-size 2' tev-stat --lowest 3 --vocab-size 6 whole whole whole
+    tev-stat --tp-size 2 --vocab-size 6 top bottom >want
+    on '2,8 --pp-size 2' tev-stat --tp-size 2 --vocab-size 6 top bottom
+    tev-stat --tp-size 2 --gather last-dim top top >want
+    on 4 tev-stat --tp-size 2 --gather last-dim top top
+}
+
+@test "cp-shard scatters the bytes that one process writes, a group for each input" {
+    needs_mpi
+    for dp in 0 1; do
+        documents 60 | pack-collate --max-tokens 256 --pad-sequences-to 6 --dp-size 2 --dp-rank $dp -o in$dp.tps
+        cp-shard --cp-size 3 in$dp.tps -o "want$dp-{rank}" --stats want$dp.json
+    done
+    ranks 6 cp-shard --mpi --cp-size 3 'in{dp_rank}.tps' -o 'got{rank}' --stats got.json
+    for rank in 0 1 2 3 4 5; do cmp "want$((rank / 3))-$((rank % 3))" got$rank; done
+    cmp want0.json got.json
+    touch none.jsonl
+    ranks 2 cp-shard --mpi --cp-size 2 none.jsonl -o 'none{rank}.tps'
+    tensor-cat --check none0.tps none1.tps
+}
+
+@test "an error on one rank ends the job with its message, and leaves no output" {
+    needs_mpi
+    printf '%s\n' '{"input_ids":[[1,2]],"labels":[[1,2]]}' '{"input_ids":[[1,5000]],"labels":[[1,2]]}' >in
+    ends 1 'rank 1: in: line 2: .*id 5000' ranks 3 val-eval --mpi --model "$MODELS/llama" in -o out
+    documents 60 | pack-collate --max-tokens 256 --pad-sequences-to 4 | head -c 30000 >cut.tps || true
+    ends 1 'cut.tps: frame' ranks 2 cp-shard --mpi --cp-size 2 cut.tps -o 'out{rank}'
+    documents 9 | pack-collate --max-tokens 256 --pad-sequences-to 4 >good.tps
+    ln -s /dev/full full1
+    ends 1 'rank 1: full1: No space' ranks 2 cp-shard --mpi --cp-size 2 good.tps -o 'full{rank}'
+    same "$(find . -mindepth 1 | sort | paste -sd ' ')" './cut.tps ./full1 ./good.tps ./in'
+}
+
+@test "a rank that is killed ends the job, and leaves no output" {
+    needs_mpi
+    mkfifo feed
+    # shellcheck disable=SC2016
+    ranks 2 bash -c 'echo $$ >"pid$OMPI_COMM_WORLD_RANK"; exec cp-shard --mpi --cp-size 2 feed -o "out{rank}"' 3>&- &
+    local job=$! status=0
+    exec {feed}>feed # returns once the ranks have met and the first one reads
+    kill -KILL "$(cat pid1)"
+    wait $job || status=$?
+    exec {feed}>&-
+    ((status != 0 && status != 124))
+    same "$(find . -mindepth 1 | sort | paste -sd ' ')" './feed ./pid0 ./pid1'
+}
+
+@test "refuses jobs that cannot work" {
+    echo '[1,2]' >docs
+    ends 2 'for --mpi' val-eval --pp-size 2 docs
+    ends 2 'named files' val-eval --mpi <docs
+    needs_mpi
+    mkfifo pipe
+    ends 2 '3 .*2' ranks 3 tev-stat --mpi --tp-size 2 docs
+    ends 2 'pp-size 3 .*layers' ranks 3 val-eval --mpi --pp-size 3 --model "$MODELS/llama" docs
+    ends 2 'cannot be a pipe' ranks 2 val-eval --mpi pipe
+    ends 2 'same inputs' ranks 1 val-eval --mpi docs : -n 1 val-eval --mpi docs docs
+    ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 docs -o out
+}
+
+@test "without the module, --mpi says what to install" {
+    mkdir -p elsewhere/bin
+    cp "$TOOLS/tev-stat" elsewhere/bin
+    ends 1 'elsewhere/lib/trainpipe/mpi.so; install MPI' elsewhere/bin/tev-stat --mpi in
+}
