@@ -13,7 +13,7 @@ ranks() {
 }
 
 needs_mpi() {
-    command -v mpirun >/dev/null && [[ -e $TOOLS/../lib/trainpipe/mpi.so ]] || skip "MPI is not installed"
+    [[ $(command -v mpirun) && -e $TOOLS/../lib/trainpipe/mpi.so ]] || skip "MPI is not installed"
 }
 
 # alike WANT GOT: two files of reports are not empty, and equal but for 1e-6 in their numbers.
@@ -138,10 +138,10 @@ with_logits() {
     mkfifo feed
     # shellcheck disable=SC2016
     ranks 2 bash -c 'echo $$ >"pid$OMPI_COMM_WORLD_RANK"; exec cp-shard --mpi --cp-size 2 feed -o "out{rank}"' 3>&- &
-    local job=$! status=0
+    local launcher=$! status=0
     exec {feed}>feed # returns once the ranks have met and the first one reads
     kill -KILL "$(cat pid1)"
-    wait $job || status=$?
+    wait $launcher || status=$?
     exec {feed}>&-
     ((status != 0 && status != 124))
     same "$(find . -mindepth 1 | sort | paste -sd ' ')" './feed ./pid0 ./pid1'

@@ -54,6 +54,8 @@ static int piece_at(size_t at, size_t size)
     return (int)(size - at < PIECE ? size - at : PIECE);
 }
 
+/* NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it does not know that MPI_Test ends a request
+ */
 static const char *send_to(int to, const void *data, size_t size)
 {
     uint64_t told = size;
@@ -75,6 +77,8 @@ static const char *await(int from, size_t *size)
     *size = told;
     return text_of(code);
 }
+
+/* NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker) */
 
 static const char *receive(int from, void *data, size_t size)
 {
