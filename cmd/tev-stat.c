@@ -10,6 +10,7 @@ int main(int argc, char **argv)
         INT("tp-size", &job.tp_size, 1, 4096, "the embedding comes in N shards"),
         CHOICE("gather", &job.last_dim, ONE_OF("rows", "last-dim"),
                "join shards by rows, or by columns as BioNeMo's callback does"),
+        FLAG("merge", &job.merge, "read saved reports, to plot or log a whole run"),
         {0},
     };
     const trp_command command = {
@@ -17,6 +18,7 @@ int main(int argc, char **argv)
         .purpose = "Report the token embedding variance of each checkpoint file, folder or record.",
         .example = "tev-stat run/checkpoint-*/",
         .options = options,
+        .writes_metrics = true,
         .tp_size = &job.tp_size,
     };
     trp_io io = trp_cli_start(&command, argc, argv);

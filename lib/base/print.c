@@ -32,6 +32,21 @@ void trp_print_string(trp_buf *out, const char *text, size_t size)
     trp_buf_puts(out, "\"");
 }
 
+void trp_print_plain(trp_buf *out, const char *text, const char *const escapes[128])
+{
+    for (const char *end = text + strlen(text); text < end;) {
+        uint32_t code;
+        int n = trp_utf8_get(text, end, &code);
+        if (!n || code < ' ' || code == 0xfffe || code == 0xffff)
+            trp_buf_puts(out, "\xef\xbf\xbd");
+        else if (escapes && code < 128 && escapes[code])
+            trp_buf_puts(out, escapes[code]);
+        else
+            trp_buf_add(out, text, (size_t)n);
+        text += TRP_MAX(n, 1);
+    }
+}
+
 void trp_print_text(trp_buf *out, const char *text)
 {
     if (text)

@@ -24,6 +24,10 @@ static const trp_option json_options[] = {
     FLAG("json", &io.json, "write JSON lines, not a tensor stream"), {0}};
 static const trp_option stats_options[] = {
     TEXT("stats", "FILE", &io.stats, "write counts that account for every token"), {0}};
+static const trp_option metric_options[] = {
+    TEXT("tensorboard", "DIR", &io.tensorboard, "also write the metrics as TensorBoard events"),
+    TEXT("plot", "FILE", &io.plot, "also draw them, as SVG"),
+    {0}};
 static const trp_option common_options[] = {
     TEXT("output", "FILE", &io.output, "write FILE, whole or not at all; .gz and .zst compress"),
     INT("threads", &threads, 1, TRP_MAX_THREADS, "threads to use (the CPUs this process may use)"),
@@ -200,6 +204,7 @@ trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
     const trp_option *const tables[] = {command->options,
                                         command->writes_records ? json_options : none,
                                         command->writes_stats ? stats_options : none,
+                                        command->writes_metrics ? metric_options : none,
                                         trp_mpi_options(command),
                                         common_options,
                                         NULL};

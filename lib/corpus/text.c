@@ -302,3 +302,23 @@ void trp_text_close(trp_text_file *file)
     trp_source_close(&file->source);
     trp_buf_free(&file->entries);
 }
+
+int trp_text_each_line(const char *path, trp_line_taker *take, void *context, trp_error *err)
+{
+    trp_text_file file = {.format = TRP_JSONL};
+    trp_arena arena = {0};
+    const trp_text_entry *lines;
+    size_t count;
+    int rc = trp_text_open(&file, path, err);
+    while (rc >= 0 && (rc = trp_text_next(&file, &lines, &count, err)) > 0) {
+        for (const trp_text_entry *line = lines; rc >= 0 && line < lines + count; line++) {
+            trp_arena_reset(&arena);
+            if ((rc = take(context, file.source.data + line->start, line->stop - line->start,
+                           &arena, err)) < 0)
+                trp_text_blame(&file, line, err);
+        }
+    }
+    trp_arena_free(&arena);
+    trp_text_close(&file);
+    return rc;
+}

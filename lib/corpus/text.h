@@ -40,3 +40,10 @@ TRP_CHECKED int trp_text_extract(const trp_text_file *file, const trp_text_entry
 int trp_text_blame(const trp_text_file *file, const trp_text_entry *entry, trp_error *err);
 
 void trp_text_close(trp_text_file *file);
+
+/* Gives each line of a file of JSON lines to take, with an arena that lasts for that line, and puts
+ * the line's place before its errors. */
+typedef int trp_line_taker(void *context, const char *line, size_t size, trp_arena *arena,
+                           trp_error *err);
+TRP_CHECKED int trp_text_each_line(const char *path, trp_line_taker *take, void *context,
+                                   trp_error *err);

@@ -1,34 +1,44 @@
+#include "base/notice.h"
 #include "checkpoint/checkpoint.h"
 #include "corpus/text.h"
+#include "run/dashboard.h"
 #include "run/ledger.h"
 #include "run/outputs.h"
 
 const char *const trp_precision_names[] = {"f32", "bf16", NULL};
 
-static int merge_file(trp_ledger *ledger, const char *path, const char *name, trp_error *err)
+typedef struct {
+    trp_ledger *ledger;
+    const char *name; /* or NULL */
+} saved_file;
+
+static int merge_line(void *context, const char *line, size_t size, trp_arena *arena,
+                      trp_error *err)
 {
-    trp_text_file file = {.format = TRP_JSONL};
-    trp_arena arena = {0};
-    const trp_text_entry *lines;
-    size_t count;
-    int rc = trp_text_open(&file, path, err);
-    while (rc >= 0 && (rc = trp_text_next(&file, &lines, &count, err)) > 0) {
-        for (const trp_text_entry *line = lines; rc >= 0 && line < lines + count; line++) {
-            trp_validation report;
-            trp_arena_reset(&arena);
-            if ((rc = trp_validation_parse(&report, file.source.data + line->start,
-                                           line->stop - line->start, &arena, err)) == 0) {
-                report.dataset = name ? name : report.dataset;
-                report.step = report.step == TRP_UNSET ? ledger->job->step : report.step;
-                rc = trp_ledger_merge(ledger, report, err);
-            }
-            if (rc < 0)
-                trp_text_blame(&file, line, err);
-        }
-    }
-    trp_arena_free(&arena);
-    trp_text_close(&file);
-    return rc;
+    const saved_file *file = context;
+    trp_validation report;
+    if (trp_validation_parse(&report, line, size, arena, err) < 0)
+        return -1;
+    report.dataset = file->name ? file->name : report.dataset;
+    report.step = report.step == TRP_UNSET ? file->ledger->job->step : report.step;
+    return trp_ledger_merge(file->ledger, report, err);
+}
+
+static const char *panels[] = {"loss", "perplexity", "acc", "bits_per_byte"};
+
+static int show(trp_dashboard *board, const trp_validation *report, trp_error *err)
+{
+    if (!report->sums.tokens)
+        return 0;
+    if (report->step == TRP_UNSET && board->folder)
+        trp_notice_once("the step is not known, so TensorBoard gets step 0; --step gives it");
+    trp_loss_metrics m = trp_loss_metrics_of(&report->sums);
+    const char *name = report->dataset;
+    const char *const tags[] = {trp_arena_printf(&board->arena, "val/%s_loss", name),
+                                trp_arena_printf(&board->arena, "val/%s_plex", name),
+                                trp_arena_printf(&board->arena, "val/%s_acc", name), NULL};
+    return trp_dashboard_add(board, name, TRP_MAX(report->step, 0),
+                             (double[]){m.loss, m.perplexity, m.acc, m.bits_per_byte}, tags, err);
 }
 
 static int check_job(const trp_eval_job *job, bool mpi, trp_error *err)
@@ -59,13 +69,20 @@ int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err)
         job->step == TRP_UNSET && job->model ? trp_step_in_path(job->model) : job->step;
     ledger.about.model = job->model;
     ledger.about.precision = job->model ? trp_precision_names[job->precision] : NULL;
-    int rc = trp_reports_open(&ledger.sink, io, err);
+    trp_dashboard board;
+    int rc = trp_dashboard_open(&board, io, (trp_strings){panels, TRP_COUNT(panels)}, err);
+    if (rc == 0)
+        rc = trp_reports_open(&ledger.sink, io, err);
     if (rc == 0 && !job->merge)
         rc = job->model ? trp_score_model(&ledger, err) : trp_score_logits(&ledger, err);
     for (size_t i = 0; rc == 0 && job->merge && i < io->files.count; i++)
-        rc = merge_file(&ledger, io->files.at[i], io->names[i], err);
+        rc = trp_text_each_line(io->files.at[i], merge_line, &(saved_file){&ledger, io->names[i]},
+                                err);
     if (rc == 0)
         rc = trp_ledger_finish(&ledger, err);
+    rc = trp_reports_close(ledger.sink, io, rc, err);
+    for (size_t i = 0; rc == 0 && i < ledger.datasets.count; i++)
+        rc = show(&board, ledger.datasets.at[i], err);
     trp_ledger_free(&ledger);
-    return trp_reports_close(ledger.sink, io, rc, err);
+    return trp_dashboard_close(&board, rc, err);
 }

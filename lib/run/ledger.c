@@ -29,19 +29,20 @@ int trp_ledger_name(const trp_ledger *ledger, size_t file, const trp_meta *meta,
                     trp_arena *arena, trp_error *err)
 {
     *entry = (trp_entry){ledger->about};
-    const char **name = &entry->report.dataset;
-    *name = ledger->io->names[file];
-    if (!*name && trp_meta_text(meta, "dataset", name, arena, err) < 0)
+    const trp_io *io = ledger->io;
+    const char *const *paths = io->files.at, *name = io->names[file];
+    trp_meta named = {0};
+    if (!name && !trp_meta_get(meta, "dataset")) {
+        name = name_of_file(paths[file], arena);
+        if (file && !io->names[file - 1] && trp_same(name, name_of_file(paths[file - 1], arena)))
+            trp_notice_once(
+                "%s and %s count as one dataset, \"%s\"; --input NAME=FILE keeps files apart",
+                paths[file - 1], paths[file], name);
+    }
+    /* Through JSON in any case, so that a name that is not UTF-8 has one spelling. */
+    trp_meta_set_text(&named, "dataset", name, arena);
+    if (trp_meta_text(name ? &named : meta, "dataset", &entry->report.dataset, arena, err) < 0)
         return trp_fail_at(err, "meta");
-    if (*name)
-        return 0;
-    const char *const *paths = ledger->io->files.at;
-    *name = name_of_file(paths[file], arena);
-    if (file && !ledger->io->names[file - 1] &&
-        trp_same(*name, name_of_file(paths[file - 1], arena)))
-        trp_notice_once(
-            "%s and %s count as one dataset, \"%s\"; --input NAME=FILE keeps files apart",
-            paths[file - 1], paths[file], *name);
     return 0;
 }
 

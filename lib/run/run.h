@@ -10,9 +10,9 @@
 
 /* What every command line gives. */
 typedef struct {
-    trp_strings files;          /* at least one; "-" is standard input */
-    const char **names;         /* for each file, the NAME of --input NAME=FILE, or NULL */
-    const char *output, *stats; /* or NULL */
+    trp_strings files;  /* at least one; "-" is standard input */
+    const char **names; /* for each file, the NAME of --input NAME=FILE, or NULL */
+    const char *output, *stats, *tensorboard, *plot; /* or NULL */
     bool json;
     trp_cluster cluster;
 } trp_io;
@@ -62,6 +62,7 @@ typedef struct {
     int64_t vocab_size, lowest; /* or TRP_UNSET */
     int64_t tp_size;
     int last_dim; /* shards are joined by columns */
+    bool merge;
 } trp_tev_job;
 
 TRP_CHECKED int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err);

@@ -2,9 +2,8 @@
 
 #include "base/notice.h"
 #include "checkpoint/embedding.h"
-#include "report/report.h"
-#include "run/outputs.h"
 #include "run/ranks.h"
+#include "run/tev_board.h"
 
 typedef struct {
     const trp_tev_job *job;
@@ -14,7 +13,6 @@ typedef struct {
     trp_tev tev;  /* on rank 0 */
     trp_tev_about about;
     trp_arena arena;
-    trp_buf line;
 } measurement;
 
 static int send_sums(const trp_cluster *cluster, const trp_tev *sums, trp_error *err)
@@ -121,7 +119,7 @@ static int check_whole(const measurement *m, trp_error *err)
     return 0;
 }
 
-static int measure_all(measurement *m, const trp_io *io, trp_parts *parts, trp_sink *sink,
+static int measure_all(measurement *m, const trp_io *io, trp_parts *parts, trp_tev_board *out,
                        trp_error *err)
 {
     trp_part part;
@@ -135,14 +133,10 @@ static int measure_all(measurement *m, const trp_io *io, trp_parts *parts, trp_s
         if (rc == TRP_PARTS_EMPTY)
             return trp_error_set(err, TRP_BAD_DATA, "it holds no tensors"),
                    trp_parts_blame(parts, 0, err);
-        bool last = (int64_t)part.index + 1 == m->shards && sink; /* only rank 0 has one */
+        bool last = (int64_t)part.index + 1 == m->shards && m->cluster->place.rank == 0;
         if (add_shard(m, &part, path, err) < 0 || (last && check_whole(m, err) < 0))
             return trp_parts_blame(parts, 0, err);
-        if (!last)
-            continue;
-        m->line.size = 0;
-        trp_report_tev(&m->line, &m->about, &m->tev);
-        if (trp_sink_write(sink, &m->line, err) < 0)
+        if (last && trp_tev_board_add(out, &m->about, &m->tev, err) < 0)
             return -1;
     }
     return rc;
@@ -153,14 +147,18 @@ int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
     measurement m = {job, &io->cluster};
     trp_parts_options options = {io->files, (size_t)job->tp_size, "--tp-size", true, TRP_TENSORS};
     trp_parts *parts = NULL;
-    trp_sink *sink;
-    int rc = trp_reports_open(&sink, io, err);
-    if (rc == 0 && trp_cluster_at(m.cluster, TRP_PP) == 0 &&
+    if (job->merge && (io->cluster.transport || job->tensor || job->tp_size > 1 ||
+                       job->vocab_size != TRP_UNSET || job->lowest != TRP_UNSET))
+        return trp_misuse(err, "--merge reads saved reports, and takes no option that measures");
+    trp_tev_board out;
+    int rc = trp_tev_board_open(&out, io, err);
+    for (size_t i = 0; rc == 0 && job->merge && i < io->files.count; i++)
+        rc = trp_tev_board_merge(&out, io->files.at[i], err);
+    if (rc == 0 && !job->merge && trp_cluster_at(m.cluster, TRP_PP) == 0 &&
         (rc = trp_ranks_open_parts(io, options, mark_of_step, &parts, &m.shards, err)) == 0)
-        rc = measure_all(&m, io, parts, sink, err);
+        rc = measure_all(&m, io, parts, &out, err);
     trp_tev_free(&m.tev);
     trp_arena_free(&m.arena);
-    trp_buf_free(&m.line);
     trp_parts_free(parts);
-    return trp_reports_close(sink, io, rc, err);
+    return trp_tev_board_close(&out, io, rc, err);
 }

@@ -1,0 +1,105 @@
+#include "run/dashboard.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "report/events.h"
+
+static int make_folders(char *path, trp_error *err)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = 0;
+        if (mkdir(path, 0777) < 0 && errno != EEXIST)
+            return trp_fail(err, "%s: %s", path, strerror(errno));
+    }
+    return access(path, W_OK) < 0 ? trp_fail(err, "%s: %s", path, strerror(errno)) : 0;
+}
+
+int trp_dashboard_open(trp_dashboard *board, const trp_io *io, trp_strings panels, trp_error *err)
+{
+    *board = (trp_dashboard){.events = -1, .chart = {panels, .x_name = "step"}};
+    if (io->cluster.place.rank)
+        return 0;
+    board->folder = io->tensorboard;
+    if (board->folder &&
+        make_folders(trp_arena_printf(&board->arena, "%s/", board->folder), err) < 0)
+        return -1;
+    if (io->plot && (trp_ends_with(io->plot, ".png") || trp_ends_with(io->plot, ".pdf")))
+        return trp_misuse(err, "--plot writes SVG; name the file *.svg");
+    return io->plot ? trp_sink_open(&board->plot, io->plot, err) : 0;
+}
+
+/* Each process has a file of its own, which grows by whole records. TensorBoard reads the files of
+ * a folder in the order of their names, so the name has the time of the first event. */
+static int write_events(trp_dashboard *board, const struct timespec *now, trp_error *err)
+{
+    if (board->events < 0) {
+        char *path =
+            trp_arena_printf(&board->arena, "%s/events.out.tfevents.%010jd.%09ld.trainpipe.%d",
+                             board->folder, (intmax_t)now->tv_sec, now->tv_nsec, (int)getpid());
+        board->events = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    }
+    for (trp_buf *bytes = &board->pending; bytes->size;) {
+        ssize_t n = board->events < 0 ? -1 : write(board->events, bytes->data, bytes->size);
+        if (n < 0)
+            return trp_fail(err, "%s: %s", board->folder, strerror(errno));
+        trp_buf_shift(bytes, (size_t)n);
+    }
+    return 0;
+}
+
+static size_t line_named(trp_dashboard *board, const char *name)
+{
+    trp_strings *lines = &board->chart.lines;
+    for (size_t i = 0; i < lines->count; i++)
+        if (trp_same(lines->at[i], name))
+            return i;
+    trp_strings_add(lines, trp_arena_text(&board->arena, name), &board->arena);
+    return lines->count - 1;
+}
+
+int trp_dashboard_add(trp_dashboard *board, const char *line, int64_t step, const double *values,
+                      const char *const *tags, trp_error *err)
+{
+    trp_chart *chart = &board->chart;
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double time = (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    if (board->folder && board->events < 0)
+        trp_event_version(&board->pending, time);
+    for (size_t i = 0; i < chart->panels.count; i++) {
+        if (board->folder && tags[i])
+            trp_event_scalar(&board->pending, time, step, tags[i], (float)values[i]);
+        if (!board->plot)
+            continue;
+        chart->points =
+            trp_arena_extend(&board->arena, chart->points, chart->count, sizeof(trp_point));
+        chart->points[chart->count++] =
+            (trp_point){i, line_named(board, line), (double)step, values[i]};
+    }
+    return board->folder ? write_events(board, &now, err) : 0;
+}
+
+int trp_dashboard_close(trp_dashboard *board, int rc, trp_error *err)
+{
+    if (board->events >= 0 && close(board->events) < 0 && rc >= 0)
+        rc = trp_fail(err, "%s: %s", board->folder, strerror(errno));
+    if (rc >= 0 && board->plot) {
+        if (!board->chart.count)
+            board->chart.points = trp_arena_alloc(&board->arena, 1, sizeof(trp_point));
+        if (!board->picture.size)
+            trp_plot_lines(&board->picture, &board->chart);
+        rc = trp_sink_write(board->plot, &board->picture, err) < 0
+                 ? -1
+                 : trp_sink_commit(board->plot, err);
+    }
+    trp_sink_free(board->plot);
+    trp_buf_free(&board->pending);
+    trp_buf_free(&board->picture);
+    trp_arena_free(&board->arena);
+    return TRP_MIN(rc, 0);
+}
