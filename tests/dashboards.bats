@@ -22,11 +22,11 @@ END
 }
 
 @test "a run is drawn in the order of its steps, to scale, with names as text" {
-    local name=$'<a href="x">&\xff\x01'
+    local name=$'<a "x">&\xff\x01'
     { report "$name" 400 12 && report "$name" 0 20 && report "$name" 100 14 && report other 0 11; } >run
     val-eval --merge --plot run.svg run >merged
     cmp run merged
-    svg run.svg '{"loss", "perplexity", "acc", "step", "other", "<a href=\"x\">&\ufffd\ufffd"} <= set(texts)'
+    svg run.svg '{"loss", "perplexity", "acc", "step", "other", "<a \"x\">&\ufffd\ufffd"} <= set(texts)'
     svg run.svg '"bits_per_byte" not in texts and len(dots["loss"]) == 4'
     svg run.svg 'all(abs((b - a) / (c - a) - want) < 0.01 for (a, b, c), want in zip(zip(*dots["loss"][:3]), (0.25, 0.75)))'
 }
