@@ -87,6 +87,10 @@ check_examples() {
     check_examples tev-stat.1
 }
 
+@test "the examples of rank-map(1) print what it shows" {
+    check_examples rank-map.1
+}
+
 @test "the examples of tensor-cat(1) print what it shows" {
     check_examples tensor-cat.1
 }

@@ -42,6 +42,7 @@ typedef struct {
     const char *name, *purpose, *example;
     const trp_option *options;
     bool writes_records, writes_stats; /* so it takes --json, or --stats */
+    const char *operands;              /* for the help of a tool that reads no files */
 } trp_command;
 
 /* Sets the process up and fills the options' targets. Exits on --help, --version and bad usage. */

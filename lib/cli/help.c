@@ -46,9 +46,9 @@ static void print_option(const trp_option *option, trp_arena *arena)
 void trp_help_print(const trp_command *command, const trp_option *const *tables)
 {
     trp_arena arena = {0};
-    printf("Usage: %s [OPTION]... [FILE]...\n%s\nWith no FILE, or with -, read standard input. "
-           "Defaults are in parentheses.\n\n",
-           command->name, command->purpose);
+    printf("Usage: %s [OPTION]... %s\n%s\n%sDefaults are in parentheses.\n\n", command->name,
+           command->operands ? command->operands : "[FILE]...", command->purpose,
+           command->operands ? "" : "With no FILE, or with -, read standard input. ");
     for (; *tables; tables++)
         for (const trp_option *option = *tables; option->name; option++)
             print_option(option, &arena);

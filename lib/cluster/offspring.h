@@ -1,0 +1,13 @@
+/* Ending all processes that descend from this one, whatever group or session they moved to. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* From now on orphaned descendants become children of this process. Needs /proc. */
+TRP_CHECKED int trp_offspring_adopt(trp_error *err);
+
+/* Sends SIGTERM, and SIGKILL two seconds later; if patient, first gives them as long to end by
+ * themselves. Returns when all have been reaped. SIGCHLD must be blocked. */
+void trp_offspring_end(bool patient);
