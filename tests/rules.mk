@@ -57,6 +57,7 @@ test-peers bench: $(PEERS_VENV)/.installed
 
 C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] tests/unit/*.[ch])
 SHELL_FILES := .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
+SHELL_FILES += man/examples/slurm.sh man/examples/torchrun.sh
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py)
 TIDY := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# torchrun.sh TRAINER FILE...: trains on the documents in the files, with GPUS ranks on each node.
+# For several nodes, run it on each, with NODES, NODE_RANK and MASTER_ADDR set.
+#
+# Each rank computes its own feed from the same files and seed, so no batch crosses the network, and
+# ranks that differ only in tensor or pipeline rank get the same one. TRAINER reads a tensor stream
+# on standard input. To resume, set DONE_STEPS to the step of the checkpoint and change nothing else.
+# The tools must be on PATH, and the files on every node.
+set -euo pipefail
+
+if (($# < 2)); then
+    echo "usage: torchrun.sh TRAINER FILE..." >&2
+    exit 2
+fi
+
+# torchrun starts this script again for each rank.
+if [[ $1 != --one-rank ]]; then
+    exec torchrun --nnodes "${NODES:-1}" --node-rank "${NODE_RANK:-0}" --nproc-per-node "${GPUS:-8}" \
+        --master-addr "${MASTER_ADDR:-127.0.0.1}" --master-port "${MASTER_PORT:-29500}" \
+        --no-python bash "$0" --one-rank "$@"
+fi
+shift
+
+# eval alone would hide a failure.
+eval "$(rank-map --rank env --shell --tp-size "${TP_SIZE:-1}" --cp-size "${CP_SIZE:-1}" \
+    --pp-size "${PP_SIZE:-1}" || echo exit 2)"
+
+doc-mix --seed "${SEED:-42}" --epochs "${EPOCHS:-1}" "${@:2}" |
+    pack-collate --max-tokens "${MAX_TOKENS:-8192}" --pad-sequences-to $((2 * CP_SIZE)) \
+        --dp-size "$DP_SIZE" --dp-rank "$DP_RANK" \
+        --batches-per-step "${BATCHES_PER_STEP:-1}" --skip-steps "${DONE_STEPS:-0}" |
+    cp-shard --cp-size "$CP_SIZE" --cp-rank "$CP_RANK" |
+    "$1"
