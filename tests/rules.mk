@@ -57,6 +57,7 @@ test-peers bench: $(PEERS_VENV)/.installed
 
 C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/mpi/*.c tests/unit/*.[ch])
 SHELL_FILES := .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
+SHELL_FILES += man/examples/slurm.sh man/examples/torchrun.sh
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py)
 TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py,$(PYTHON_FILES))
 MYPY := $(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary --cache-dir $(BUILD)/mypy
