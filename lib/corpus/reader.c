@@ -81,6 +81,18 @@ int trp_reader_next(trp_reader *reader, trp_record *record, trp_error *err)
     }
 }
 
+bool trp_reader_pin(trp_reader *reader, const trp_record *docs, trp_buf *maps)
+{
+    trp_source *source = &reader->source;
+    bool mapped = (!docs->docs.bytes || trp_source_maps(source, docs->docs.bytes)) &&
+                  (!docs->docs.doc_id || trp_source_maps(source, docs->docs.doc_id));
+    for (size_t f = 0; f < docs->count; f++)
+        mapped &= trp_source_maps(source, docs->tensors[f].data);
+    if (mapped)
+        trp_source_pin(source, maps);
+    return mapped;
+}
+
 void trp_reader_free(trp_reader *reader)
 {
     if (!reader)

@@ -204,6 +204,26 @@ int trp_source_open(trp_source *source, const char *path, trp_error *err)
     return source->is_frames ? 0 : refuse_binary(source, err);
 }
 
+bool trp_source_maps(const trp_source *source, const void *data)
+{
+    return source->map && (uintptr_t)data - (uintptr_t)source->map <= source->map_size;
+}
+
+void trp_source_pin(trp_source *source, trp_buf *maps)
+{
+    if (!source->pinned)
+        trp_buf_add(maps, &(trp_mapping){source->map, source->map_size}, sizeof(trp_mapping));
+    source->pinned = true;
+}
+
+void trp_mappings_free(trp_buf *maps)
+{
+    const trp_mapping *all = TRP_ITEMS(*maps, trp_mapping);
+    for (size_t i = 0; i < TRP_LENGTH(*maps, trp_mapping); i++)
+        munmap(all[i].data, all[i].size);
+    trp_buf_free(maps);
+}
+
 void trp_source_close(trp_source *source)
 {
     if (source->packed)
@@ -211,7 +231,7 @@ void trp_source_close(trp_source *source)
     free(source->packed);
     trp_codec_free(source->codec);
     trp_buf_free(&source->buffer);
-    if (source->map)
+    if (source->map && !source->pinned)
         munmap(source->map, source->map_size);
     if (source->name && source->fd >= 0)
         close(source->fd);

@@ -18,6 +18,14 @@ extern trp_limits trp_max;
 
 enum { TRP_MAX_HEADER = 100000000 };
 
+typedef struct {
+    char *data;
+    size_t size;
+} trp_mapping;
+
+/* Unmaps and frees a list of trp_mapping. */
+void trp_mappings_free(trp_buf *maps);
+
 typedef struct trp_source {
     const char *name; /* for messages */
     const char *data; /* the bytes at hand; they may move whenever more are asked for */
@@ -31,6 +39,7 @@ typedef struct trp_source {
     trp_buf buffer;
     char *map;
     size_t map_size, released;
+    bool pinned;
     int64_t passed;
     trp_codec *codec;
     struct trp_source *packed;
@@ -51,6 +60,11 @@ TRP_CHECKED int trp_source_line(trp_source *source, size_t from, bool wait, size
 
 /* Takes bytes off the window. They stay readable until more are asked for. */
 void trp_source_skip(trp_source *source, size_t size);
+
+/* Whether data points into the mapped file. */
+bool trp_source_maps(const trp_source *source, const void *data);
+/* Lets the mapping of a mapped source outlive it, as an item of maps. May be called again. */
+void trp_source_pin(trp_source *source, trp_buf *maps);
 
 /* Gives a pipe the largest buffer it can have: at 64 KiB, both ends spend their time switching. */
 void trp_widen_pipe(int fd);

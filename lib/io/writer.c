@@ -7,9 +7,6 @@
 #include "io/relay.h"
 #include "io/stream.h"
 
-/* A documents frame closes once it holds this many tokens, or documents. */
-enum { FRAME_FULL = 65536 };
-
 /* One thread's memory for one record. */
 typedef struct {
     _Alignas(64) trp_arena arena;
@@ -97,8 +94,8 @@ static int frame_documents(trp_writer *writer, const trp_record *docs, trp_error
         bool full = false;
         while (!full && next < docs->docs.count) {
             next++;
-            full = tokens + offsets[next] - offsets[first] >= FRAME_FULL ||
-                   held->count + next - first >= FRAME_FULL;
+            full =
+                trp_frame_full(tokens + offsets[next] - offsets[first], held->count + next - first);
         }
         if (full && !held->count) { /* a whole frame needs no copy */
             trp_record slice =

@@ -32,6 +32,12 @@ TRP_CHECKED int trp_documents_from_tensors(trp_record *record, trp_arena *arena,
 /* The reverse. */
 trp_record trp_documents_to_tensors(const trp_record *docs, trp_arena *arena);
 
+/* Whether a documents frame that holds this much closes. */
+static inline bool trp_frame_full(int64_t tokens, size_t documents)
+{
+    return tokens >= 65536 || documents >= 65536;
+}
+
 /* Documents first to first + count - 1, borrowed. */
 trp_record trp_documents_slice(const trp_record *docs, size_t first, size_t count,
                                trp_arena *arena);

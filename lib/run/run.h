@@ -24,6 +24,16 @@ typedef struct {
 
 TRP_CHECKED int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err);
 
+typedef struct {
+    int64_t seed;
+    int64_t epochs, tokens; /* or TRP_UNSET */
+    int64_t split;          /* or 0 */
+    trp_strings weights, keep;
+    const char *dataset, *field; /* or NULL */
+} trp_mix_job;
+
+TRP_CHECKED int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err);
+
 /* field is the key of the ids, or NULL. */
 TRP_CHECKED int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field,
                              trp_error *err);

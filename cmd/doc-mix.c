@@ -1,0 +1,29 @@
+#include "cli/cli.h"
+
+int main(int argc, char **argv)
+{
+    trp_mix_job job = {.seed = 42, .epochs = TRP_UNSET, .tokens = TRP_UNSET};
+    const trp_option options[] = {
+        INT("seed", &job.seed, 0, INT64_MAX, "for the shuffles"),
+        INT("epochs", &job.epochs, 1, INT64_MAX,
+            "passes over the input, each shuffled anew (1; no limit with --tokens)"),
+        INT("tokens", &job.tokens, 1, INT64_MAX / 2, "end with the document that makes N tokens"),
+        NAMES("weights", &job.weights, INT32_MAX,
+              "blend the files in these shares of the tokens; needs --tokens"),
+        INT("split", &job.split, 1, INT32_MAX, "cut documents into pieces of at most N tokens"),
+        TEXT("dataset", "NAME", &job.dataset, "set meta.dataset"),
+        TEXT("field", "NAME", &job.field, "the key of the ids in JSON lines (input_ids)"),
+        NAMES("keep", &job.keep, TRP_MAX_KEPT, "more per-token fields of documents in JSON lines"),
+        {0},
+    };
+    const trp_command command = {
+        .name = "doc-mix",
+        .purpose = "Shuffle all documents of all files, or blend the files by shares of tokens.",
+        .example = "doc-mix --seed 1 --weights 0.7,0.3 --tokens 1000000000 web.tps code.tps",
+        .options = options,
+        .writes_records = true,
+    };
+    trp_io io = trp_cli_start(&command, argc, argv);
+    trp_error err;
+    return trp_cli_status(trp_run_mix(&io, &job, &err), &err);
+}

@@ -1,0 +1,135 @@
+#include "corpus/loader.h"
+
+#include <stdlib.h>
+
+#include "corpus/reader.h"
+#include "io/spool.h"
+
+/* A stretch takes as much memory as several documents. So once a few thousand frames have been
+ * small, as when each document has a meta of its own, the next are joined in the spool. */
+enum { FEW_DOCUMENTS = 32, MOST_SMALL_FRAMES = 4096 };
+
+/* Documents on their way to the spool wait with others that have the same fields. */
+enum { BINS = 16 };
+
+typedef struct {
+    trp_collector collector;
+    uint32_t stretch;
+} bin;
+
+struct trp_loader {
+    trp_catalog *catalog;
+    trp_read_options options;
+    trp_buf maps, ids;
+    int64_t small_frames;
+    trp_spool spool;
+    bin bins[BINS];
+};
+
+trp_loader *trp_loader_new(trp_catalog *catalog, trp_read_options options)
+{
+    trp_loader *loader = trp_alloc(1, sizeof *loader);
+    loader->catalog = catalog;
+    loader->options = options;
+    return loader;
+}
+
+/* Lists the documents of a stretch from first on. */
+static int list(trp_catalog *catalog, uint32_t stretch, const trp_index *docs, size_t first,
+                trp_error *err)
+{
+    const int64_t *at = docs->offsets;
+    for (size_t d = first; d < docs->count; d++)
+        if (trp_catalog_list(catalog, stretch, d, at[d], at[d + 1] - at[d], err) < 0)
+            return -1;
+    return 0;
+}
+
+static int spool_list(trp_spool *spool, const int64_t **list, size_t count, trp_error *err)
+{
+    const void *data = *list;
+    int rc = data ? trp_spool_put(spool, &data, count * sizeof **list, err) : 0;
+    *list = data;
+    return rc;
+}
+
+static int empty_bin(trp_loader *loader, bin *b, trp_error *err)
+{
+    trp_record *all = &b->collector.all;
+    if (!all->docs.count)
+        return 0;
+    for (trp_tensor *t = all->tensors; t < all->tensors + all->count; t++)
+        if (trp_spool_put(&loader->spool, &t->data, trp_tensor_bytes(t), err) < 0)
+            return -1;
+    if (spool_list(&loader->spool, &all->docs.bytes, all->docs.count, err) < 0 ||
+        spool_list(&loader->spool, &all->docs.doc_id, all->docs.count, err) < 0)
+        return -1;
+    trp_catalog_describe(loader->catalog, b->stretch, all, 0);
+    trp_collector_clear(&b->collector);
+    return 0;
+}
+
+static int add_to_spool(trp_loader *loader, trp_record docs, trp_error *err)
+{
+    size_t count = docs.docs.count;
+    docs.meta = (trp_meta){0};
+    docs.docs.line = NULL;
+    if (!docs.docs.doc_id) { /* neighbours in a bin need not be neighbours in the input */
+        void *ids = trp_buf_room(&loader->ids, count * sizeof(int64_t));
+        trp_fill(ids, TRP_I64, loader->catalog->documents, 1, count);
+        docs.docs.doc_id = ids;
+    }
+    bin *b = loader->bins;
+    while (b < &loader->bins[BINS - 1] && !trp_collector_accepts(&b->collector, &docs))
+        b++;
+    if (!trp_collector_accepts(&b->collector, &docs) && empty_bin(loader, b, err) < 0)
+        return -1;
+    const trp_index *held = &b->collector.all.docs;
+    if (!held->count)
+        b->stretch = trp_catalog_open(loader->catalog);
+    trp_collector_add(&b->collector, &docs, 0, count);
+    if (list(loader->catalog, b->stretch, held, held->count - count, err) < 0)
+        return -1;
+    return trp_frame_full(held->offsets[held->count], held->count) ? empty_bin(loader, b, err) : 0;
+}
+
+static int add_record(trp_loader *loader, trp_reader *reader, const trp_record *docs,
+                      trp_error *err)
+{
+    trp_catalog *catalog = loader->catalog;
+    size_t count = docs->docs.count;
+    if (trp_schema_add(&catalog->schema, docs, err) < 0)
+        return trp_reader_blame(reader, 0, err);
+    bool small = count < FEW_DOCUMENTS && !trp_frame_full(docs->docs.offsets[count], count);
+    if ((small && loader->small_frames >= MOST_SMALL_FRAMES) ||
+        !trp_reader_pin(reader, docs, &loader->maps))
+        return add_to_spool(loader, *docs, err);
+    loader->small_frames += small;
+    uint32_t stretch = trp_catalog_open(catalog);
+    trp_catalog_describe(catalog, stretch, docs, catalog->documents);
+    return list(catalog, stretch, &docs->docs, 0, err);
+}
+
+int trp_loader_add(trp_loader *loader, const char *path, trp_error *err)
+{
+    trp_reader *reader = trp_reader_new((trp_strings){&path, 1}, loader->options);
+    trp_record docs;
+    int rc;
+    while ((rc = trp_reader_next(reader, &docs, err)) > 0)
+        if (docs.docs.count && (rc = add_record(loader, reader, &docs, err)) < 0)
+            break;
+    trp_reader_free(reader);
+    for (size_t i = 0; rc == 0 && i < BINS; i++)
+        rc = empty_bin(loader, &loader->bins[i], err);
+    return rc;
+}
+
+void trp_loader_free(trp_loader *loader)
+{
+    for (size_t i = 0; i < BINS; i++)
+        trp_collector_free(&loader->bins[i].collector);
+    trp_spool_free(&loader->spool);
+    trp_mappings_free(&loader->maps);
+    trp_buf_free(&loader->ids);
+    free(loader);
+}

@@ -1,0 +1,17 @@
+/* A temporary file without a name, in TMPDIR, for data that must outlive its input but not take up
+ * memory. A zeroed struct is empty; the file is made on first use. */
+#pragma once
+
+#include "io/source.h"
+
+typedef struct {
+    int fd;
+    trp_buf maps; /* trp_mapping: the parts of the file, in order */
+    size_t size;  /* of all the parts */
+    size_t room;  /* at the end of the last */
+} trp_spool;
+
+/* Copies size bytes to the file, and points *data at the copy, which is mapped until the spool is
+ * freed and may be unaligned. */
+TRP_CHECKED int trp_spool_put(trp_spool *spool, const void **data, size_t size, trp_error *err);
+void trp_spool_free(trp_spool *spool);

@@ -1,0 +1,165 @@
+#include "record/schema.h"
+
+#include "base/notice.h"
+#include "record/vocab.h"
+
+enum { MOST_NAMED = 8 };
+
+static const char *const vocab_keys[] = {"vocab_size", "pad_id", "mask_id", "special_ids", NULL};
+
+typedef enum { ZEROS, ONES, IDS } filling;
+static const char *const filling_names[] = {"zeros", "ones", "their ids"};
+
+static filling filling_of(const char *name)
+{
+    static const filling known[TRP_KNOWN_FIELDS] = {[TRP_LABELS] = IDS,
+                                                    [TRP_LOSS_MASK] = ONES,
+                                                    [TRP_COMPLETION_MASK] = ONES,
+                                                    [TRP_ASSISTANT_MASKS] = ONES};
+    int field = trp_choice(trp_field_names, name);
+    return field < 0 ? ZEROS : known[field];
+}
+
+void trp_schema_fill(const trp_schema_field *field, void *to, const int32_t *ids, size_t n)
+{
+    filling how = filling_of(field->name);
+    if (how == IDS)
+        memcpy(to, ids, n * sizeof *ids);
+    else /* only masks get ones, and they are BOOL */
+        memset(to, how == ONES, n * trp_dtype_size(field->dtype));
+}
+
+size_t trp_schema_find(const trp_schema *schema, const char *name)
+{
+    size_t f = 0;
+    while (f < schema->count && !trp_same(schema->fields[f].name, name))
+        f++;
+    return f;
+}
+
+static trp_dtype common_type(trp_dtype a, trp_dtype b)
+{
+    if (a == b)
+        return a;
+    if (trp_dtype_is_int(a) && trp_dtype_is_int(b))
+        return TRP_I64;
+    return a == TRP_F64 || b == TRP_F64 ? TRP_F64 : TRP_F32;
+}
+
+static int add_fields(trp_schema *schema, const trp_record *docs, trp_error *err)
+{
+    bool later = schema->count > 0;
+    for (size_t f = 0; f < schema->count; f++)
+        schema->fields[f].partial |= !trp_record_find(docs, schema->fields[f].name);
+    for (const trp_tensor *t = docs->tensors; t < docs->tensors + docs->count; t++) {
+        size_t f = trp_schema_find(schema, t->name);
+        if (f == TRP_MAX_FIELDS)
+            return trp_fail(err, "more per-token fields in all than the limit of %d",
+                            TRP_MAX_FIELDS);
+        if (f == schema->count)
+            schema->fields[schema->count++] =
+                (trp_schema_field){trp_arena_text(&schema->arena, t->name), t->dtype, later};
+        schema->fields[f].dtype = f ? common_type(schema->fields[f].dtype, t->dtype) : TRP_I32;
+    }
+    schema->some_bytes |= docs->docs.bytes != NULL;
+    schema->some_without_bytes |= !docs->docs.bytes;
+    return 0;
+}
+
+static int add_vocab(trp_schema *schema, const trp_meta *meta, trp_error *err)
+{
+    trp_vocab vocab = TRP_NO_VOCAB;
+    trp_arena_reset(&schema->scratch);
+    if (trp_vocab_complete(&vocab, meta, &schema->scratch, err) < 0)
+        return -1;
+    /* Printed anew, so that the order of the special ids and the spelling of numbers do not count.
+     */
+    trp_meta plain = trp_vocab_to_meta(&vocab, &schema->scratch);
+    for (const char *const *key = vocab_keys; *key; key++) {
+        const char *old = trp_meta_get(&schema->vocab, *key), *now = trp_meta_get(&plain, *key);
+        if (!trp_meta_get(meta, *key))
+            continue;
+        if (!old)
+            trp_meta_set(&schema->vocab, *key, trp_arena_text(&schema->arena, now), &schema->arena);
+        else if (!trp_same(old, now))
+            return trp_fail(err,
+                            "meta.%s is %.80s, but %.80s in earlier documents: different "
+                            "vocabularies cannot be mixed; give tok-encode one --tokenizer for all",
+                            *key, now, old);
+    }
+    return 0;
+}
+
+static void note_lost(trp_schema *schema, const char *key)
+{
+    for (size_t i = 0; i < schema->lost.count; i++)
+        if (trp_same(schema->lost.at[i], key))
+            return;
+    if (schema->lost.count <= MOST_NAMED && trp_choice(vocab_keys, key) < 0)
+        trp_strings_add(&schema->lost, trp_arena_text(&schema->arena, key), &schema->arena);
+}
+
+/* keys may be the shared meta itself, which shrinks; hence backwards. */
+static void drop_differences(trp_schema *schema, const trp_meta *meta, const trp_meta *keys)
+{
+    for (size_t i = keys->count; i-- > 0;) {
+        const char *key = keys->members[i].key;
+        if (trp_same(trp_meta_get(&schema->shared, key), trp_meta_get(meta, key)))
+            continue;
+        note_lost(schema, key);
+        trp_meta_set(&schema->shared, key, NULL, &schema->arena);
+    }
+}
+
+int trp_schema_add(trp_schema *schema, const trp_record *docs, trp_error *err)
+{
+    bool first = !schema->count;
+    if (first)
+        schema->shared = trp_meta_copy(&docs->meta, &schema->arena);
+    if (first || !trp_meta_equal(&schema->shared, &docs->meta)) {
+        if (add_vocab(schema, &docs->meta, err) < 0)
+            return -1;
+        drop_differences(schema, &docs->meta, &schema->shared);
+        drop_differences(schema, &docs->meta, &docs->meta);
+    }
+    return add_fields(schema, docs, err);
+}
+
+static void give_notice(const trp_schema *schema, bool named)
+{
+    for (size_t i = 0; i < schema->lost.count; i++) {
+        const char *key = schema->lost.at[i];
+        bool dataset = trp_same(key, "dataset");
+        if (i == MOST_NAMED)
+            trp_notice("more keys of meta differ between documents, and are left out");
+        else if (!dataset || !named)
+            trp_notice("meta.%s differs between documents, and is left out%s", key,
+                       dataset ? "; --dataset names the mix" : "");
+    }
+    for (const trp_schema_field *f = schema->fields; f < schema->fields + schema->count; f++) {
+        filling how = filling_of(f->name);
+        if (f->partial)
+            trp_notice("documents without %s get %s for it%s", f->name, filling_names[how],
+                       how == ZEROS ? "" : ", so pack-collate needs --overlong to split them");
+    }
+    if (schema->some_bytes && schema->some_without_bytes)
+        trp_notice("only some documents have bytes, so it is left out");
+}
+
+trp_meta trp_schema_finish(trp_schema *schema, const char *dataset)
+{
+    give_notice(schema, dataset != NULL);
+    trp_meta meta = trp_meta_copy(&schema->shared, &schema->arena);
+    for (const char *const *key = vocab_keys; *key; key++)
+        if (!trp_meta_get(&meta, *key))
+            trp_meta_set(&meta, *key, trp_meta_get(&schema->vocab, *key), &schema->arena);
+    if (dataset)
+        trp_meta_set_text(&meta, "dataset", dataset, &schema->arena);
+    return meta;
+}
+
+void trp_schema_free(trp_schema *schema)
+{
+    trp_arena_free(&schema->arena);
+    trp_arena_free(&schema->scratch);
+}

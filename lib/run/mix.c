@@ -1,0 +1,186 @@
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/notice.h"
+#include "base/pool.h"
+#include "batch/mix.h"
+#include "corpus/loader.h"
+#include "run/outputs.h"
+
+/* Frames are planned a round at a time, and then built on all threads. */
+enum { FRAMES_A_THREAD = 16, DOCUMENTS_A_THREAD = 1 << 16 };
+
+/* A blend should hold each share to within TOLERANCE of any WINDOW tokens. */
+enum { WINDOW = 10000000, TOLERANCE = WINDOW / 100 };
+
+typedef struct {
+    trp_strings files;
+    bool blend;
+    trp_catalog catalog;
+    trp_mixer mixer;
+    trp_meta meta;
+    trp_buf round, starts; /* trp_entry; size_t: each frame's first entry, then their count */
+    trp_arena arena;
+} mixing;
+
+static int read_weights(trp_deck *decks, const trp_mix_job *job, size_t files, trp_error *err)
+{
+    if (job->weights.count != files)
+        return trp_misuse(err, "--weights needs one number a file: %zu, not %zu", files,
+                          job->weights.count);
+    double sum = 0;
+    for (size_t i = 0; i < files; i++) {
+        char *end;
+        sum += decks[i].weight = strtod(job->weights.at[i], &end);
+        if (*end || decks[i].weight < 0 || !isfinite(sum))
+            return trp_misuse(err, "--weights takes numbers from 0 up, not '%s'",
+                              job->weights.at[i]);
+    }
+    if (sum == 0)
+        return trp_misuse(err, "--weights needs a number above 0");
+    return job->tokens == TRP_UNSET ? trp_misuse(err, "--weights needs --tokens") : 0;
+}
+
+/* These are no per-token fields, and stay without being asked for. */
+static trp_strings kept_fields(trp_strings keep, trp_arena *arena)
+{
+    trp_strings fields = {0};
+    for (size_t i = 0; i < keep.count; i++)
+        if (trp_choice((const char *[]){"bytes", "doc_id", "meta", "offsets", NULL}, keep.at[i]) <
+            0)
+            trp_strings_add(&fields, keep.at[i], arena);
+    return fields;
+}
+
+static const char *name_of(const mixing *m, size_t deck)
+{
+    if (m->mixer.count < m->files.count)
+        return "all files";
+    return trp_same(m->files.at[deck], "-") ? "stdin" : m->files.at[deck];
+}
+
+static int fill_decks(mixing *m, trp_loader *loader, trp_error *err)
+{
+    trp_mixer *mixer = &m->mixer;
+    for (size_t i = 0, listed = 0; i < m->files.count; i++) {
+        if (trp_loader_add(loader, m->files.at[i], err) < 0)
+            return -1;
+        mixer->decks[m->blend ? i : 0].count += TRP_LENGTH(m->catalog.entries, trp_entry) - listed;
+        listed = TRP_LENGTH(m->catalog.entries, trp_entry);
+    }
+    for (size_t i = 0, at = 0; i < mixer->count; at += mixer->decks[i++].count)
+        if (mixer->decks[i].count)
+            mixer->decks[i].entries = TRP_ITEMS(m->catalog.entries, trp_entry) + at;
+    trp_mixer_start(mixer, &m->arena);
+    for (size_t i = 0; i < mixer->count && mixer->tokens != TRP_UNSET; i++)
+        if (mixer->decks[i].share && !mixer->decks[i].tokens)
+            return trp_fail(err, "%s: no tokens to draw for --tokens", name_of(m, i));
+    return 0;
+}
+
+/* Returns the number of frames. */
+static size_t plan_round(mixing *m)
+{
+    size_t threads = (size_t)trp_pool_threads(), frames = 0, count = 0;
+    m->round.size = m->starts.size = 0;
+    trp_buf_add(&m->starts, &count, sizeof count);
+    for (; frames < threads * FRAMES_A_THREAD && count < threads * DOCUMENTS_A_THREAD; frames++) {
+        size_t first = count;
+        trp_entry entry;
+        for (int64_t tokens = 0;
+             !trp_frame_full(tokens, count - first) && trp_mixer_next(&m->mixer, &entry); count++) {
+            trp_buf_add(&m->round, &entry, sizeof entry);
+            tokens += entry.length;
+        }
+        if (count == first)
+            break;
+        trp_buf_add(&m->starts, &count, sizeof count);
+    }
+    return frames;
+}
+
+static void make_frame(void *context, size_t i, trp_record *docs, trp_arena *arena)
+{
+    const mixing *m = context;
+    const size_t *start = TRP_ITEMS(m->starts, size_t) + i;
+    *docs = trp_catalog_gather(&m->catalog, TRP_ITEMS(m->round, trp_entry) + start[0],
+                               start[1] - start[0], arena);
+    docs->meta = m->meta;
+}
+
+static int write_all(mixing *m, trp_writer *writer, trp_error *err)
+{
+    const trp_mixer *mixer = &m->mixer;
+    int64_t total = mixer->tokens;
+    if (total == TRP_UNSET && __builtin_mul_overflow(mixer->decks->tokens, mixer->epochs, &total))
+        total = 0;
+    for (size_t frames; (frames = plan_round(m));) {
+        if (trp_writer_put_many(writer, frames, make_frame, m, err) < 0)
+            return -1;
+        trp_progress(mixer->tokens_drawn, total, "tokens");
+    }
+    return 0;
+}
+
+static void give_notice(const mixing *m)
+{
+    const trp_mixer *mixer = &m->mixer;
+    double drift = 0;
+    if (m->catalog.split_documents)
+        trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " split", m->catalog.split,
+                   m->catalog.split_documents);
+    for (size_t i = 0; i < mixer->count; i++) {
+        const trp_deck *deck = &mixer->decks[i];
+        double drawn = (double)deck->tokens_drawn;
+        char share[32] = "";
+        if (m->blend)
+            snprintf(share, sizeof share, ", %.1f%% of the blend",
+                     100 * drawn / (double)TRP_MAX(mixer->tokens_drawn, 1));
+        trp_notice("%s: %.2f epochs, %" PRId64 " tokens drawn from %" PRId64 "%s", name_of(m, i),
+                   drawn / (double)TRP_MAX(deck->tokens, 1), deck->tokens_drawn, deck->tokens,
+                   share);
+        drift = TRP_MAX(drift, trp_mixer_drift(mixer, deck));
+    }
+    if (drift > TOLERANCE)
+        trp_notice("long documents put a file up to %.0f tokens off its share, over 1%% of ten "
+                   "million; --split cuts them",
+                   drift);
+    if (mixer->tokens_drawn < mixer->tokens)
+        trp_notice("--epochs %" PRId64 " ended the output at %" PRId64 " tokens, short of --tokens",
+                   mixer->epochs, mixer->tokens_drawn);
+}
+
+static int mix(mixing *m, const trp_io *io, const trp_mix_job *job, trp_error *err)
+{
+    trp_loader *loader =
+        trp_loader_new(&m->catalog, (trp_read_options){TRP_DOCUMENTS, job->field,
+                                                       kept_fields(job->keep, &m->arena)});
+    trp_outputs outputs;
+    int rc = trp_outputs_open(&outputs, io, 0, 0, err);
+    if (rc == 0 && (rc = fill_decks(m, loader, err)) == 0) {
+        m->meta = trp_schema_finish(&m->catalog.schema, job->dataset);
+        if ((rc = write_all(m, outputs.writers[0], err)) == 0)
+            give_notice(m);
+    }
+    rc = trp_outputs_close(&outputs, rc, NULL, err);
+    trp_loader_free(loader);
+    return rc;
+}
+
+int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err)
+{
+    mixing m = {io->files, job->weights.count > 0, .catalog.split = job->split};
+    size_t count = m.blend ? io->files.count : 1;
+    trp_deck *decks = trp_arena_zeroed(&m.arena, count, sizeof *decks);
+    bool unlimited = job->epochs == TRP_UNSET && job->tokens == TRP_UNSET;
+    m.mixer = (trp_mixer){decks, count, job->seed, unlimited ? 1 : job->epochs, job->tokens};
+    decks->weight = 1;
+    int rc = m.blend && read_weights(decks, job, count, err) < 0 ? -1 : mix(&m, io, job, err);
+    trp_catalog_free(&m.catalog);
+    trp_buf_free(&m.round);
+    trp_buf_free(&m.starts);
+    trp_arena_free(&m.arena);
+    return rc;
+}
