@@ -50,8 +50,8 @@ static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
     return rc;
 }
 
-static int find_columns(trp_packer *packer, const trp_record *docs, const trp_columns **found,
-                        trp_error *err)
+static int find_columns(trp_packer *packer, const trp_record *docs, bool lent,
+                        const trp_columns **found, trp_error *err)
 {
     trp_strings keep = packer->options->keep;
     size_t fields = TRP_KNOWN_FIELDS + keep.count;
@@ -59,6 +59,7 @@ static int find_columns(trp_packer *packer, const trp_record *docs, const trp_co
     trp_columns *from =
         trp_arena_zeroed(&packer->columns_arena, 1, sizeof *from + fields * sizeof *from->columns);
     from->vocab = packer->vocab;
+    from->lent = lent;
     for (size_t f = 0; f < fields; f++) {
         const char *name =
             f < TRP_KNOWN_FIELDS ? trp_field_names[f] : keep.at[f - TRP_KNOWN_FIELDS];
@@ -142,14 +143,16 @@ static int add_document(trp_packer *packer, trp_piece piece, int64_t length, trp
     }
 }
 
-int trp_packer_add(trp_packer *packer, const trp_record *record, size_t *culprit, trp_error *err)
+static int add_record(trp_packer *packer, const trp_record *record, bool lent, size_t *culprit,
+                      trp_error *err)
 {
     const trp_index *docs = &record->docs;
     const trp_columns *from;
     *culprit = 0;
     if (!docs->count)
         return 0;
-    if (follow_meta(packer, &record->meta, err) < 0 || find_columns(packer, record, &from, err) < 0)
+    if (follow_meta(packer, &record->meta, err) < 0 ||
+        find_columns(packer, record, lent, &from, err) < 0)
         return -1;
     if (packer->options->objective == TRP_MLM && !from->vocab.special_ids.count &&
         !from->columns[TRP_SPECIAL_TOKENS_MASK].data)
@@ -172,6 +175,20 @@ int trp_packer_add(trp_packer *packer, const trp_record *record, size_t *culprit
         return -1;
     trp_queue_hold(&packer->grouper.queue);
     return 0;
+}
+
+int trp_packer_add(trp_packer *packer, const trp_record *docs, size_t *culprit, trp_error *err)
+{
+    return add_record(packer, docs, false, culprit, err);
+}
+
+int trp_packer_lend(trp_packer *packer, const trp_record *docs, const void **oldest,
+                    size_t *culprit, trp_error *err)
+{
+    int rc = add_record(packer, docs, true, culprit, err);
+    const trp_queue *queue = &packer->grouper.queue;
+    *oldest = queue->oldest_lent ? queue->oldest_lent : docs->tensors[0].data;
+    return rc;
 }
 
 static void give_notice(const trp_packer *p)

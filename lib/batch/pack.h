@@ -35,6 +35,7 @@ TRP_CHECKED int trp_pack_settle(trp_pack_options *options, trp_error *err);
 /* The per-token fields of some documents: by trp_field, then the kept ones. */
 typedef struct {
     trp_vocab vocab;
+    bool lent; /* by trp_packer_lend */
     struct trp_column {
         const void *data; /* NULL if they lack the field */
         trp_dtype dtype;
@@ -87,6 +88,12 @@ trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_taker *take
  * fails on a document, *culprit is that one; else SIZE_MAX. */
 TRP_CHECKED int trp_packer_add(trp_packer *packer, const trp_record *docs, size_t *culprit,
                                trp_error *err);
+
+/* The same for documents whose fields stay where they are, so that no token is copied, or even
+ * read, for a batch that is not built. *oldest is the input_ids of the first lent record that the
+ * packer still needs, or else of this one. */
+TRP_CHECKED int trp_packer_lend(trp_packer *packer, const trp_record *docs, const void **oldest,
+                                size_t *culprit, trp_error *err);
 
 /* Hands on the rest, and gives notice of what was cut or dropped. Sets all of the tally but padding
  * and loss_tokens, which show only when batches are built. */

@@ -122,18 +122,16 @@ int trp_queue_finish(trp_queue *queue, trp_error *err)
     return hand_on(queue, err);
 }
 
-/* Copies pieces that have the same columns into new ones. */
-static void copy_pieces(trp_piece *pieces, size_t count, size_t fields, trp_arena *arena)
+/* Points copy, which is a copy of the pieces' columns, at copies of their tokens. */
+static void copy_tokens(trp_piece *pieces, size_t count, trp_columns *copy, size_t fields,
+                        trp_arena *arena)
 {
-    const trp_columns *old = pieces[0].from;
-    trp_columns *copy = trp_arena_alloc(arena, 1, sizeof *copy + fields * sizeof *copy->columns);
-    copy->vocab = trp_vocab_copy(&old->vocab, arena);
     size_t tokens = 0;
     for (size_t i = 0; i < count; i++)
         tokens += (size_t)pieces[i].length;
     for (size_t f = 0; f < fields; f++) {
         struct trp_column *column = &copy->columns[f];
-        if (!(*column = old->columns[f]).data)
+        if (!column->data)
             continue;
         size_t size = trp_dtype_size(column->dtype);
         char *to = trp_arena_alloc(arena, tokens, size);
@@ -142,10 +140,27 @@ static void copy_pieces(trp_piece *pieces, size_t count, size_t fields, trp_aren
             trp_piece_read(&pieces[i], f, to, column->dtype);
     }
     for (int64_t i = 0, at = 0; i < (int64_t)count; at += pieces[i++].length) {
-        pieces[i].from = copy;
         pieces[i].at = at;
         pieces[i].last = at + pieces[i].length - 1;
     }
+}
+
+/* For pieces that have the same columns. */
+static void hold_pieces(trp_queue *queue, trp_piece *pieces, size_t count)
+{
+    const trp_columns *old = pieces[0].from;
+    size_t fields = TRP_KNOWN_FIELDS + queue->options->keep.count;
+    trp_columns *copy =
+        trp_arena_copy(&queue->store, old, sizeof *old + fields * sizeof *old->columns);
+    copy->vocab = trp_vocab_copy(&old->vocab, &queue->store);
+    if (!old->lent) {
+        copy_tokens(pieces, count, copy, fields, &queue->store);
+    } else if (!queue->oldest_lent || pieces[0].place < queue->oldest_place) {
+        queue->oldest_lent = old->columns[TRP_INPUT_IDS].data;
+        queue->oldest_place = pieces[0].place;
+    }
+    for (size_t i = 0; i < count; i++)
+        pieces[i].from = copy;
 }
 
 /* Once batches have left, the few pieces that remain move to a new store, to free the old one. */
@@ -155,14 +170,14 @@ void trp_queue_hold(trp_queue *queue)
     if (!queue->held) {
         old = queue->store;
         queue->store = (trp_arena){0};
+        queue->oldest_lent = NULL;
     }
     trp_piece *pieces = TRP_ITEMS(queue->pieces, trp_piece);
     size_t count = TRP_LENGTH(queue->pieces, trp_piece);
     for (size_t next = queue->held; queue->held < count; queue->held = next) {
         while (next < count && pieces[next].from == pieces[queue->held].from)
             next++;
-        copy_pieces(pieces + queue->held, next - queue->held,
-                    TRP_KNOWN_FIELDS + queue->options->keep.count, &queue->store);
+        hold_pieces(queue, pieces + queue->held, next - queue->held);
     }
     trp_arena_free(&old);
 }

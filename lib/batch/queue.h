@@ -25,8 +25,10 @@ typedef struct {
     int64_t batches_before, draws;
     trp_buf plans;
 
-    size_t held; /* the first pieces, whose tokens have been copied */
+    size_t held; /* the first pieces, which outlast their record */
     trp_arena store;
+    const void *oldest_lent; /* the input_ids of the first lent record among those, or NULL */
+    int64_t oldest_place;
 } trp_queue;
 
 static inline size_t trp_queue_ungrouped(const trp_queue *queue)
@@ -44,6 +46,6 @@ TRP_CHECKED int trp_queue_deal(trp_queue *queue, trp_error *err);
 /* The same at the end of the input, where the last step is completed or dropped. */
 TRP_CHECKED int trp_queue_finish(trp_queue *queue, trp_error *err);
 
-/* Copies the tokens of the pieces that still borrow them from the input. */
+/* Makes all pieces outlast their record, by copying their tokens unless those are lent. */
 void trp_queue_hold(trp_queue *queue);
 void trp_queue_free(trp_queue *queue);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "io/line.h"
+#include "io/mapping.h"
 
 typedef struct trp_reader trp_reader;
 
@@ -15,8 +16,8 @@ trp_reader *trp_reader_new(trp_strings paths, trp_read_options options);
 /* Returns 1 and a record of the wanted kind, which lasts until the next call, or 0 at the end. */
 TRP_CHECKED int trp_reader_next(trp_reader *reader, trp_record *record, trp_error *err);
 
-/* If the fields, bytes and doc_id of the last documents all lie in a mapped file, makes them last
- * until trp_mappings_free(maps), and returns true. */
+/* If the fields, bytes and doc_id of the last documents all lie in a mapped file, adds its mapping
+ * to maps, unless it is there, and returns true. They then last as long as that does. */
 bool trp_reader_pin(trp_reader *reader, const trp_record *docs, trp_buf *maps);
 
 /* Puts the place of the last record, or of this document in it, before err's message. Returns -1.

@@ -12,7 +12,7 @@
 
 trp_limits trp_max = {.line = (size_t)1 << 30, .frame = (size_t)16 << 30};
 
-enum { MEBIBYTE = 1 << 20, RELEASE_STEP = 4 << 20 };
+enum { MEBIBYTE = 1 << 20 };
 
 void trp_widen_pipe(int fd)
 {
@@ -93,15 +93,10 @@ int trp_source_line(trp_source *source, size_t from, bool wait, size_t *stop, tr
 
 void trp_source_skip(trp_source *source, size_t size)
 {
-    /* Pages behind the window would count as this process's memory. If they are read after all,
-     * they come back from the page cache. */
-    size_t behind = source->map ? (size_t)(source->data - source->map) & -(size_t)RELEASE_STEP : 0;
-    if (behind > source->released) {
-        madvise(source->map + source->released, behind - source->released, MADV_DONTNEED);
-        source->released = behind;
-    }
+    if (source->mapped)
+        trp_mapping_release(&source->map, source->data);
     if (!source->codec)
-        trp_progress(source->passed, source->map ? source->passed + (int64_t)source->size : 0,
+        trp_progress(source->passed, source->mapped ? source->passed + (int64_t)source->size : 0,
                      "bytes");
     source->data += size;
     source->size -= size;
@@ -166,8 +161,7 @@ static void try_to_map(trp_source *source, size_t size)
     if (map == MAP_FAILED)
         return;
     lseek(source->fd, 0, SEEK_END);
-    source->map = map;
-    source->map_size = size;
+    source->map = (trp_mapping){map, size};
     source->data = map + start;
     source->size = size - (size_t)start;
     source->ended = source->mapped = true;
@@ -206,22 +200,14 @@ int trp_source_open(trp_source *source, const char *path, trp_error *err)
 
 bool trp_source_maps(const trp_source *source, const void *data)
 {
-    return source->map && (uintptr_t)data - (uintptr_t)source->map <= source->map_size;
+    return trp_mapping_holds(&source->map, data);
 }
 
 void trp_source_pin(trp_source *source, trp_buf *maps)
 {
     if (!source->pinned)
-        trp_buf_add(maps, &(trp_mapping){source->map, source->map_size}, sizeof(trp_mapping));
+        trp_buf_add(maps, &source->map, sizeof source->map);
     source->pinned = true;
-}
-
-void trp_mappings_free(trp_buf *maps)
-{
-    const trp_mapping *all = TRP_ITEMS(*maps, trp_mapping);
-    for (size_t i = 0; i < TRP_LENGTH(*maps, trp_mapping); i++)
-        munmap(all[i].data, all[i].size);
-    trp_buf_free(maps);
 }
 
 void trp_source_close(trp_source *source)
@@ -231,8 +217,8 @@ void trp_source_close(trp_source *source)
     free(source->packed);
     trp_codec_free(source->codec);
     trp_buf_free(&source->buffer);
-    if (source->map && !source->pinned)
-        munmap(source->map, source->map_size);
+    if (source->mapped && !source->pinned)
+        munmap(source->map.data, source->map.size);
     if (source->name && source->fd >= 0)
         close(source->fd);
     *source = (trp_source){0};

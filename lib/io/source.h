@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "io/codec.h"
+#include "io/mapping.h"
 
 /* In bytes. A mapped frame has no limit. */
 typedef struct {
@@ -17,14 +18,6 @@ typedef struct {
 extern trp_limits trp_max;
 
 enum { TRP_MAX_HEADER = 100000000 };
-
-typedef struct {
-    char *data;
-    size_t size;
-} trp_mapping;
-
-/* Unmaps and frees a list of trp_mapping. */
-void trp_mappings_free(trp_buf *maps);
 
 typedef struct trp_source {
     const char *name; /* for messages */
@@ -37,8 +30,7 @@ typedef struct trp_source {
     /* Private. */
     int fd;
     trp_buf buffer;
-    char *map;
-    size_t map_size, released;
+    trp_mapping map;
     bool pinned;
     int64_t passed;
     trp_codec *codec;
@@ -63,7 +55,7 @@ void trp_source_skip(trp_source *source, size_t size);
 
 /* Whether data points into the mapped file. */
 bool trp_source_maps(const trp_source *source, const void *data);
-/* Lets the mapping of a mapped source outlive it, as an item of maps. May be called again. */
+/* Lets the mapping of a mapped source outlive it, as the last item of maps. May be called again. */
 void trp_source_pin(trp_source *source, trp_buf *maps);
 
 /* Gives a pipe the largest buffer it can have: at 64 KiB, both ends spend their time switching. */

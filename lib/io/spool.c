@@ -67,7 +67,8 @@ int trp_spool_put(trp_spool *spool, const void **data, size_t size, trp_error *e
             return failed(err);
         done += n < 0 ? 0 : (size_t)n;
     }
-    trp_mapping last = TRP_ITEMS(spool->maps, trp_mapping)[TRP_LENGTH(spool->maps, last) - 1];
+    trp_mapping last =
+        TRP_ITEMS(spool->maps, trp_mapping)[TRP_LENGTH(spool->maps, trp_mapping) - 1];
     *data = last.data + last.size - spool->room;
     spool->room -= size;
     return 0;

@@ -2,7 +2,7 @@
  * memory. A zeroed struct is empty; the file is made on first use. */
 #pragma once
 
-#include "io/source.h"
+#include "io/mapping.h"
 
 typedef struct {
     int fd;

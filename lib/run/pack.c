@@ -32,15 +32,34 @@ static int write_batches(void *context, const trp_plan *plans, size_t count, trp
     return 0;
 }
 
+/* Tokens in a mapped file wait there for their batch, which on most ranks never comes. */
+static int add_documents(trp_reader *reader, trp_packer *packer, const trp_record *docs,
+                         trp_buf *maps, trp_error *err)
+{
+    const void *oldest = NULL;
+    size_t culprit;
+    int rc = trp_reader_pin(reader, docs, maps)
+                 ? trp_packer_lend(packer, docs, &oldest, &culprit, err)
+                 : trp_packer_add(packer, docs, &culprit, err);
+    if (rc < 0)
+        return culprit == SIZE_MAX ? -1 : trp_reader_blame(reader, culprit, err);
+    if (oldest)
+        trp_mappings_release(maps, oldest);
+    return 0;
+}
+
 static int pack_all(trp_reader *reader, trp_packer *packer, trp_tally *tally, trp_error *err)
 {
     trp_record docs;
-    size_t culprit;
+    trp_buf maps = {0};
     int rc;
     while ((rc = trp_reader_next(reader, &docs, err)) > 0)
-        if (trp_packer_add(packer, &docs, &culprit, err) < 0)
-            return culprit == SIZE_MAX ? -1 : trp_reader_blame(reader, culprit, err);
-    return rc < 0 ? -1 : trp_packer_finish(packer, tally, err);
+        if ((rc = add_documents(reader, packer, &docs, &maps, err)) < 0)
+            break;
+    if (rc == 0)
+        rc = trp_packer_finish(packer, tally, err);
+    trp_mappings_free(&maps);
+    return rc;
 }
 
 int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field, trp_error *err)
