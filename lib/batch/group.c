@@ -1,7 +1,5 @@
 #include "batch/group.h"
 
-#include <stdlib.h>
-
 #include "base/random.h"
 #include "batch/bestfit.h"
 
@@ -107,10 +105,27 @@ typedef struct {
     size_t piece;
 } sized;
 
-static int longest_first(const void *a, const void *b)
+/* A stable radix sort, a byte at a time. Every rank sorts every buffer, so qsort would be much of
+ * what a rank costs. */
+static sized *longest_first(sized *items, size_t count, trp_arena *arena)
 {
-    const sized *x = a, *y = b;
-    return x->size != y->size ? TRP_ORDER(y->size, x->size) : TRP_ORDER(x->piece, y->piece);
+    sized *spare = trp_arena_alloc(arena, count, sizeof *spare);
+    int64_t longest = 0;
+    for (size_t i = 0; i < count; i++)
+        longest = TRP_MAX(longest, items[i].size);
+    for (int shift = 0; longest >> shift; shift += 8) {
+        size_t end[256] = {0};
+        for (size_t i = 0; i < count; i++)
+            end[items[i].size >> shift & 255]++;
+        for (size_t byte = 255; byte-- > 0;)
+            end[byte] += end[byte + 1];
+        for (size_t i = count; i-- > 0;)
+            spare[--end[items[i].size >> shift & 255]] = items[i];
+        sized *sorted = spare;
+        spare = items;
+        items = sorted;
+    }
+    return items;
 }
 
 /* Rows cost the width of the longest, so there neighbours in length are the best fit. */
@@ -139,7 +154,7 @@ static void fit_buffer(trp_grouper *g, bool drop_last)
     size_t *bin_of = trp_arena_alloc(scratch, count, sizeof *bin_of);
     for (size_t i = 0; i < count; i++)
         order[i] = (sized){trp_round_up(old[i].length, o->pad_sequences_to), i};
-    qsort(order, count, sizeof *order, longest_first);
+    order = longest_first(order, count, scratch);
     for (size_t i = 0; i < count; i++)
         sizes[i] = order[i].size;
     open_anew(g);
