@@ -7,16 +7,18 @@ fails if its result disagrees with the peer's; a missed goal is only shown.
 environment:
   TRAINPIPE_BIN      the tools (build/bin)
   TRAINPIPE_DATA     real data; rows that need it are skipped without
-  TRAINPIPE_SCRATCH  generated workloads, 2.5 GB, kept between runs (build/bench)
+  TRAINPIPE_SCRATCH  generated workloads, 3 GB, kept between runs (build/bench)
 """
 
 import argparse
+import functools
 import math
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import feeds
 import filters
 import metrics
 import model
@@ -42,6 +44,11 @@ ROWS = [
     Row("pack", packing.pack, "Mtok/s", 12, 30),
     Row("best-fit", packing.best_fit, "Mtok/s", 5, 12),
     Row("mask", packing.mask, "Mtok/s", 100, 300),
+    *(
+        Row(f"feed/{case}/{strategy}", functools.partial(measure, strategy), "Mtok/s", 3, 3)
+        for case, measure in [("rank", feeds.rank), ("skip", feeds.skip)]
+        for strategy in ["greedy", "fill", "best-fit"]
+    ),
     Row("filters/seqlen-sched", filters.schedule, "GB/s", 0.4, 0.8),
     Row("filters/cp-shard", filters.shard, "GB/s", 0.4, 0.8),
     Row("model/f32", model.in_f32, "tok/s", 1.3, 2),
@@ -100,10 +107,13 @@ def chosen_rows() -> list[Row]:
     )
     known = ", ".join(row.name for row in ROWS)
     parser.add_argument(
-        "rows", nargs="*", metavar="ROW", help=f"{known}; or filters or model, for both"
+        "rows",
+        nargs="*",
+        metavar="ROW",
+        help=f"{known}; or feed, filters or model, for all of those",
     )
     wanted = set(parser.parse_args().rows)
-    names = {row: {row.name, *row.name.split("/")} for row in ROWS}
+    names = {row: {row.name, *row.name.split("/")[:2]} for row in ROWS}
     if unknown := wanted.difference(*names.values()):
         parser.error(f"no row {min(unknown)}; there are {known}")
     return [row for row in ROWS if not wanted or wanted & names[row]]

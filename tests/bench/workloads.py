@@ -48,6 +48,12 @@ def documents(path: Path) -> None:
             file.write(orjson.dumps({"input_ids": ids.tolist()}) + b"\n")
 
 
+@kept("feed.tps")
+def stream(path: Path) -> None:
+    """Those documents four times, as a tensor stream: several of best-fit's buffers."""
+    run(tool("tensor-cat", *[documents()] * 4), output=path)
+
+
 @kept("mask.jsonl")
 def proteins(path: Path) -> None:
     """The UniRef90 sample ten times, as ESM-2 ids in JSON lines."""
