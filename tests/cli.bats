@@ -7,6 +7,7 @@ load helpers
 # An input for each tool, and a command that takes it.
 JOBS=(
     'text tok-encode --tokenizer bytes'
+    'docs doc-mix --quiet'
     'docs pack-collate --max-tokens 8'
     'rows seqlen-sched --quiet --min-length 2'
     'rows cp-shard --cp-size 2'
@@ -190,6 +191,7 @@ each() {
     done <<'END'
 text tok-encode --tokenizer bytes --eos
 docs tensor-cat
+docs doc-mix --epochs 2
 docs pack-collate --max-tokens 999 --strategy fill --json
 docs pack-collate --max-tokens 4096 --objective mlm --mask-id 4 --vocab-size 1000 --strategy best-fit --buffer-tokens 99999
 part pack-collate --batch-size 9 --objective mlm --mask-id 4 --vocab-size 1000 --rng torch

@@ -67,6 +67,10 @@ check_examples() {
     check_examples tok-encode.1
 }
 
+@test "the examples of doc-mix(1) print what it shows" {
+    check_examples doc-mix.1
+}
+
 @test "the examples of pack-collate(1) print what it shows" {
     check_examples pack-collate.1
 }

@@ -27,16 +27,17 @@ typedef struct {
 
 static int read_weights(trp_deck *decks, const trp_mix_job *job, size_t files, trp_error *err)
 {
-    if (job->weights.count != files)
-        return trp_misuse(err, "--weights needs one number a file: %zu, not %zu", files,
-                          job->weights.count);
+    const char *next = job->weights;
     double sum = 0;
     for (size_t i = 0; i < files; i++) {
         char *end;
-        sum += decks[i].weight = strtod(job->weights.at[i], &end);
-        if (*end || decks[i].weight < 0 || !isfinite(sum))
-            return trp_misuse(err, "--weights takes numbers from 0 up, not '%s'",
-                              job->weights.at[i]);
+        sum += decks[i].weight = strtod(next, &end);
+        if (end == next || *end != (i + 1 < files ? ',' : 0) || decks[i].weight < 0 ||
+            !isfinite(sum))
+            return trp_misuse(
+                err, "--weights takes a number from 0 up for each file, %zu in all, not '%.200s'",
+                files, job->weights);
+        next = end + 1;
     }
     if (sum == 0)
         return trp_misuse(err, "--weights needs a number above 0");
@@ -171,7 +172,7 @@ static int mix(mixing *m, const trp_io *io, const trp_mix_job *job, trp_error *e
 
 int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err)
 {
-    mixing m = {io->files, job->weights.count > 0, .catalog.split = job->split};
+    mixing m = {io->files, job->weights != NULL, .catalog.split = job->split};
     size_t count = m.blend ? io->files.count : 1;
     trp_deck *decks = trp_arena_zeroed(&m.arena, count, sizeof *decks);
     bool unlimited = job->epochs == TRP_UNSET && job->tokens == TRP_UNSET;

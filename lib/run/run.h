@@ -26,10 +26,10 @@ TRP_CHECKED int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_
 
 typedef struct {
     int64_t seed;
-    int64_t epochs, tokens; /* or TRP_UNSET */
-    int64_t split;          /* or 0 */
-    trp_strings weights, keep;
-    const char *dataset, *field; /* or NULL */
+    int64_t epochs, tokens;                /* or TRP_UNSET */
+    int64_t split;                         /* or 0 */
+    const char *weights, *dataset, *field; /* or NULL */
+    trp_strings keep;
 } trp_mix_job;
 
 TRP_CHECKED int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err);
