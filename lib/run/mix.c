@@ -178,7 +178,7 @@ int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err)
     bool unlimited = job->epochs == TRP_UNSET && job->tokens == TRP_UNSET;
     m.mixer = (trp_mixer){decks, count, job->seed, unlimited ? 1 : job->epochs, job->tokens};
     decks->weight = 1;
-    int rc = m.blend && read_weights(decks, job, count, err) < 0 ? -1 : mix(&m, io, job, err);
+    int rc = job->weights && read_weights(decks, job, count, err) < 0 ? -1 : mix(&m, io, job, err);
     trp_catalog_free(&m.catalog);
     trp_buf_free(&m.round);
     trp_buf_free(&m.starts);

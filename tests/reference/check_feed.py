@@ -13,7 +13,8 @@ PAD, MASK, FIRST_ID = 0, 1, 2
 
 def corpus(rng: Random, longest: int) -> list[Record]:
     """Each token has a number of its own, as its id and in a field that masking leaves alone."""
-    docs, first = [], FIRST_ID
+    docs: list[Record] = []
+    first = FIRST_ID
     for _ in range(rng.randint(1, 60)):
         ids = list(range(first, first + rng.randint(not docs, rng.choice([5, 20, longest]))))
         docs.append({"input_ids": ids, "serial": ids})

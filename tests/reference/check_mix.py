@@ -4,7 +4,7 @@ import gzip
 import re
 import subprocess
 from collections import Counter
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from pathlib import Path
 from random import Random
 
@@ -16,7 +16,7 @@ from pack import LOSS_MASKS
 from stream import Frame, Tensor
 
 FIELDS = {"labels": [-100, 7, 8], "token_type_ids": [0, 1, 2], "extra": [-3, 5, 2**40]}
-FIELDS |= dict.fromkeys([*LOSS_MASKS, "special_tokens_mask"], [0, 1])
+FIELDS |= {mask: [0, 1] for mask in [*LOSS_MASKS, "special_tokens_mask"]}
 
 
 def random_file(rng: Random, sized: bool) -> list[Record]:
@@ -99,7 +99,7 @@ def uniform() -> None:
     Path("b").write_text("[4]\n")
     ids = [doc["doc_id"] for doc in from_lines(run("doc-mix --json --epochs 14401 a b"))]
     orders = [tuple(ids[at : at + 4]) for at in range(0, len(ids), 4)]
-    pairs = Counter(zip(orders, orders[1:]))
+    pairs = Counter(pairwise(orders))
     same(len(pairs), 24 * 24, "pairs of orders")
     chi_squared = sum((seen - 25) ** 2 / 25 for seen in pairs.values())
     assert 440 < chi_squared < 710, chi_squared  # four deviations around 575
@@ -128,7 +128,7 @@ def worst_miss(command: str, shares: list[float]) -> tuple[float, str]:
             data = memoryview(out.read(header["input_ids"]["data_offsets"][1]))
             offsets = data[slice(*header["offsets"]["data_offsets"])].cast("q")
             ids = data[slice(*header["input_ids"]["data_offsets"])].cast("i")
-            for start, end in zip(offsets, offsets[1:]):
+            for start, end in pairwise(offsets):
                 drawn[ids[start]] += end - start
                 for k, share in enumerate(shares):
                     leads[k].append(drawn[k] - share * sum(drawn))
@@ -169,10 +169,10 @@ def memory() -> None:
         {"input_ids": [1, 2, 3], "meta": {"n": d}} | ({"loss_mask": [0, 1, 1]} if d % 2 else {})
         for d in range(70_000)
     )
+    # Else malloc keeps some megabytes that the reader has freed, more or fewer by chance.
+    command = "env MALLOC_MMAP_THRESHOLD_=131072 doc-mix --quiet --threads 1"
     for lines in plain, varied:
         for data in lines, run("tensor-cat", lines):
             Path("docs").write_bytes(data)
-            few, many = (
-                held(f"doc-mix --quiet --threads 1 {'docs ' * n}", "RssAnon") for n in (1, 6)
-            )
+            few, many = (held(command + " docs" * n, "RssAnon") for n in (1, 6))
             assert (many - few) / 350_000 <= 32, (few, many)
