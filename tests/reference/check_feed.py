@@ -90,7 +90,7 @@ def mapped_pages() -> None:
     """Batches that are built from a mapped file do not leave all its pages resident."""
     write_lengths("one", 5, [1000] * 60)
     Path("docs").write_bytes(Path("one").read_bytes() * 400)
-    for strategy in "greedy", "best-fit --buffer-tokens 1000000":
+    for strategy in "greedy", "best-fit --buffer-tokens 5000000":
         command = f"pack-collate --max-tokens 8192 --strategy {strategy} --dp-size 8 --dp-rank 3"
         peak = held(f"{command} docs docs", "VmHWM", after=130_000_000)
         assert peak < 64_000_000, (command, peak)
