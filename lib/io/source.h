@@ -8,6 +8,7 @@
 
 #include "base/memory.h"
 #include "io/codec.h"
+#include "io/mapping.h"
 
 /* In bytes. A mapped frame has no limit. */
 typedef struct {
@@ -29,8 +30,8 @@ typedef struct trp_source {
     /* Private. */
     int fd;
     trp_buf buffer;
-    char *map;
-    size_t map_size, released;
+    trp_mapping map;
+    bool pinned;
     int64_t passed;
     trp_codec *codec;
     struct trp_source *packed;
@@ -51,6 +52,11 @@ TRP_CHECKED int trp_source_line(trp_source *source, size_t from, bool wait, size
 
 /* Takes bytes off the window. They stay readable until more are asked for. */
 void trp_source_skip(trp_source *source, size_t size);
+
+/* Whether data points into the mapped file. */
+bool trp_source_maps(const trp_source *source, const void *data);
+/* Lets the mapping of a mapped source outlive it, as the last item of maps. May be called again. */
+void trp_source_pin(trp_source *source, trp_buf *maps);
 
 /* Gives a pipe the largest buffer it can have: at 64 KiB, both ends spend their time switching. */
 void trp_widen_pipe(int fd);
