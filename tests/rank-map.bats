@@ -224,8 +224,6 @@ exec rank-map --world-size 8 --exec -- sh -c 'exec env -u RANK -u WORLD_SIZE -u 
     TP_SIZE=$0 CP_SIZE=2 "$@"' "$TP_SIZE" "$@"
 END
     printf '#!/bin/sh\nexec tensor-cat --json -o "$OUT$RANK"\n' >bin/trainer
-    command -v doc-mix ||
-        printf '#!/bin/bash\nfor _ in $(seq $4); do tensor-cat "${@:5}"; done\n' >bin/doc-mix
     chmod +x bin/*
     jq -nc 'range(12) | [range(8 * .; 8 * . + 8)]' | split -l 6 - docs.
     job=(env PATH="$PWD/bin:$PATH" TP_SIZE=2 CP_SIZE=2 EPOCHS=2 MAX_TOKENS=16 MASTER_ADDR=127.0.0.1)

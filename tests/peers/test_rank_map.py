@@ -167,8 +167,6 @@ def write_script(path, text):
 def test_the_torchrun_example_feeds_every_token_once_an_epoch_and_resumes(tmp_path):
     (tmp_path / "docs").write_bytes(json_lines([list(range(d, d + 8)) for d in range(0, 96, 8)]))
     write_script(tmp_path / "trainer", 'exec tensor-cat --json -o "feed$RANK"')
-    if not (BIN / "doc-mix").exists():
-        write_script(tmp_path / "doc-mix", 'for _ in $(seq $4); do tensor-cat "${@:5}"; done')
     path = [BIN, tmp_path, Path(sys.executable).parent, os.environ["PATH"]]
 
     def feeds(done_steps):
