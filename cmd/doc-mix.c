@@ -21,6 +21,7 @@ int main(int argc, char **argv)
         .purpose = "Shuffle all documents of all files, or blend the files by shares of tokens.",
         .example = "doc-mix --seed 1 --weights 0.7,0.3 --tokens 1000000000 web.tps code.tps",
         .options = options,
+        .reads_documents = true,
         .writes_records = true,
     };
     trp_io io = trp_cli_start(&command, argc, argv);

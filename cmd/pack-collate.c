@@ -55,6 +55,7 @@ int main(int argc, char **argv)
         .purpose = "Pack documents into labelled batches. Give --max-tokens, --batch-size or both.",
         .example = "pack-collate --max-tokens 16384 --max-length 1024 --objective mlm docs.tps",
         .options = options,
+        .reads_documents = true,
         .writes_records = true,
         .writes_stats = true,
     };

@@ -23,6 +23,7 @@ int main(int argc, char **argv)
         .purpose = "Turn JSON lines, FASTA, FASTQ or plain text into documents of token ids.",
         .example = "tok-encode --tokenizer esm2 proteins.fasta.gz -o proteins.tps",
         .options = options,
+        .reads_documents = true,
         .writes_records = true,
     };
     trp_io io = trp_cli_start(&command, argc, argv);

@@ -40,6 +40,7 @@ int main(int argc, char **argv)
             "Report loss, accuracy and perplexity for each dataset, from a model or its logits.",
         .example = "tok-encode --tokenizer smollm2/ --bos val.jsonl.gz | val-eval --model smollm2/",
         .options = options,
+        .reads_documents = true,
         .writes_metrics = true,
         .tp_size = &job.tp_size,
     };

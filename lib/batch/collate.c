@@ -169,7 +169,7 @@ static void put_doc_ids(builder *b)
 
 bool trp_piece_wholly_scored(const trp_piece *piece, bool opens)
 {
-    int32_t first = ((const int32_t *)piece->from->columns[TRP_INPUT_IDS].data)[piece->at];
+    int32_t first = trp_columns_id(piece->from, piece->at);
     return !piece->truncated && !trp_columns_labelled(piece->from) &&
            (!opens || piece->overlap || trp_vocab_is_special(&piece->from->vocab, first));
 }

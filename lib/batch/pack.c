@@ -83,8 +83,8 @@ static int overlong_policy(const trp_pack_options *o, const trp_columns *from)
 static bool is_special(const trp_columns *from, int64_t token)
 {
     const uint8_t *marks = from->columns[TRP_SPECIAL_TOKENS_MASK].data;
-    const int32_t *ids = from->columns[TRP_INPUT_IDS].data;
-    return (marks && marks[token]) || trp_vocab_is_special(&from->vocab, ids[token]);
+    return (marks && marks[token]) ||
+           trp_vocab_is_special(&from->vocab, trp_columns_id(from, token));
 }
 
 /* piece has all but its length and last token. Returns -2 if the document itself is at fault. */

@@ -42,6 +42,13 @@ typedef struct {
     } columns[];
 } trp_columns;
 
+/* The ids may be of any type, as they lie in a token file. */
+static inline int32_t trp_columns_id(const trp_columns *from, int64_t token)
+{
+    const struct trp_column *ids = &from->columns[TRP_INPUT_IDS];
+    return (int32_t)trp_int_at(ids->data, ids->dtype, (size_t)token);
+}
+
 /* Whether the documents say themselves which tokens take a loss. */
 static inline bool trp_columns_labelled(const trp_columns *from)
 {

@@ -15,11 +15,16 @@
 
 static const trp_command *running;
 static trp_arena arena; /* lasts as long as the process */
-static trp_io io;
+static trp_io io = {.raw = {TRP_UNSET, TRP_UNSET}};
 static int64_t threads;
 static bool quiet, wants_help, wants_version;
 
 static const trp_option none[] = {{0}};
+static const trp_option token_options[] = {
+    CHOICE("raw-dtype", &io.raw.dtype, ONE_OF("uint16", "uint32"),
+           "the ids of token files that have no header"),
+    INT("eos-id", &io.raw.eos_id, 0, INT32_MAX, "the id that ends a document in a flat token file"),
+    {0}};
 static const trp_option json_options[] = {
     FLAG("json", &io.json, "write JSON lines, not a tensor stream"), {0}};
 static const trp_option stats_options[] = {
@@ -202,6 +207,7 @@ static _Noreturn void exit_after_printing(void)
 trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
 {
     const trp_option *const tables[] = {command->options,
+                                        command->reads_documents ? token_options : none,
                                         command->writes_records ? json_options : none,
                                         command->writes_stats ? stats_options : none,
                                         command->writes_metrics ? metric_options : none,

@@ -41,6 +41,7 @@ typedef struct {
 typedef struct {
     const char *name, *purpose, *example;
     const trp_option *options;
+    bool reads_documents;              /* so it takes --raw-dtype and --eos-id */
     bool writes_records, writes_stats; /* so it takes --json, or --stats */
     bool writes_metrics;               /* so it takes --tensorboard and --plot */
     const int64_t *tp_size, *cp_size;  /* with either of these options of its own, it takes --mpi */

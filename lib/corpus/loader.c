@@ -31,6 +31,7 @@ trp_loader *trp_loader_new(trp_catalog *catalog, trp_read_options options)
     trp_loader *loader = trp_alloc(1, sizeof *loader);
     loader->catalog = catalog;
     loader->options = options;
+    loader->options.in_place = true;
     return loader;
 }
 

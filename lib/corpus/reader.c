@@ -3,8 +3,9 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
+#include "corpus/megatron.h"
+#include "corpus/tokens.h"
 #include "io/jsonl.h"
 #include "io/stream.h"
 
@@ -15,16 +16,39 @@ struct trp_reader {
     trp_source source;
     trp_stream stream;
     trp_jsonl *jsonl;
+    trp_token_file tokens;
     trp_index docs; /* of the last record */
     int64_t line;
     trp_arena arena;
 };
 
+int trp_input_status(const char *path, struct stat *status)
+{
+    trp_arena arena = {0};
+    int rc =
+        stat(trp_megatron_is_prefix(path) ? trp_megatron_name(path, ".idx", &arena) : path, status);
+    trp_arena_free(&arena);
+    return rc;
+}
+
+/* As a pattern such as data/part* lists them. */
+static bool are_one_pair(const char *a, const char *b)
+{
+    return trp_ends_with(a, ".bin") && trp_ends_with(b, ".idx") && strlen(a) == strlen(b) &&
+           !memcmp(a, b, strlen(a) - 4);
+}
+
 int trp_inputs_check(trp_strings paths, trp_error *err)
 {
-    for (size_t i = 0; i < paths.count; i++)
-        if (!trp_same(paths.at[i], "-") && access(paths.at[i], F_OK) < 0)
+    struct stat status;
+    for (size_t i = 0; i < paths.count; i++) {
+        if (!trp_same(paths.at[i], "-") && trp_input_status(paths.at[i], &status) < 0)
             return trp_fail(err, "%s: %s", paths.at[i], strerror(errno));
+        if (i && are_one_pair(paths.at[i - 1], paths.at[i]))
+            return trp_misuse(err,
+                              "%s and %s are one input, which would be read twice; name either",
+                              paths.at[i - 1], paths.at[i]);
+    }
     return 0;
 }
 
@@ -42,6 +66,9 @@ int trp_reader_blame(const trp_reader *reader, size_t document, trp_error *err)
     const char *name = reader->source.name;
     if (!name)
         return -1;
+    if (reader->tokens.source)
+        return trp_fail_at(err, "%s: document %" PRId64, name,
+                           reader->tokens.document - (int64_t)(reader->docs.count - document));
     if (!reader->source.is_frames)
         return trp_fail_at(err, "%s: line %" PRId64, name,
                            reader->docs.line ? reader->docs.line[document] : reader->line);
@@ -62,20 +89,36 @@ static int check_kind(trp_reader *reader, const trp_record *record, trp_error *e
     return trp_reader_blame(reader, 0, err);
 }
 
+static int open_input(trp_reader *reader, const char *path, trp_error *err)
+{
+    reader->stream = (trp_stream){0};
+    trp_jsonl_restart(reader->jsonl);
+    trp_tokens_close(&reader->tokens);
+    if (!reader->options.raw)
+        return trp_source_open(&reader->source, path, err);
+    return trp_tokens_open(&reader->tokens, &reader->source, path, &reader->options, err);
+}
+
+static int read_record(trp_reader *reader, trp_record *record, trp_error *err)
+{
+    if (reader->tokens.source)
+        return trp_tokens_next(&reader->tokens, reader->options.in_place, record, &reader->arena,
+                               err);
+    if (reader->source.is_frames)
+        return trp_stream_next(&reader->stream, &reader->source, record, &reader->arena, err);
+    return trp_jsonl_next(reader->jsonl, &reader->source, record, &reader->line, err);
+}
+
 int trp_reader_next(trp_reader *reader, trp_record *record, trp_error *err)
 {
     for (trp_source *source = &reader->source;; trp_source_close(source)) {
         if (!source->name) {
             if (reader->opened == reader->paths.count)
                 return 0;
-            reader->stream = (trp_stream){0};
-            trp_jsonl_restart(reader->jsonl);
-            if (trp_source_open(source, reader->paths.at[reader->opened++], err) < 0)
+            if (open_input(reader, reader->paths.at[reader->opened++], err) < 0)
                 return trp_fail_at(err, "%s", source->name);
         }
-        int rc = source->is_frames
-                     ? trp_stream_next(&reader->stream, source, record, &reader->arena, err)
-                     : trp_jsonl_next(reader->jsonl, source, record, &reader->line, err);
+        int rc = read_record(reader, record, err);
         if (rc != 0)
             return rc < 0 ? trp_fail_at(err, "%s", source->name) : check_kind(reader, record, err);
     }
@@ -98,6 +141,7 @@ void trp_reader_free(trp_reader *reader)
     if (!reader)
         return;
     trp_source_close(&reader->source);
+    trp_tokens_close(&reader->tokens);
     trp_jsonl_free(reader->jsonl);
     trp_arena_free(&reader->arena);
     free(reader);

@@ -1,10 +1,15 @@
-/* Reads the records of any input: tensor streams, safetensors files and JSON lines. */
+/* Reads the records of any input: tensor streams, safetensors files, JSON lines and token files. */
 #pragma once
+
+#include <sys/stat.h>
 
 #include "io/line.h"
 #include "io/mapping.h"
 
 typedef struct trp_reader trp_reader;
+
+/* As stat, which for the prefix of a Megatron pair describes its index. */
+int trp_input_status(const char *path, struct stat *status);
 
 /* Fails if one of the files is not there, so that a typing error shows before hours of work. */
 TRP_CHECKED int trp_inputs_check(trp_strings paths, trp_error *err);

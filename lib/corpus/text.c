@@ -6,6 +6,7 @@
 #include "base/notice.h"
 #include "base/utf8.h"
 #include "base/util.h"
+#include "corpus/arrow.h"
 
 const char *const trp_text_format_names[] = {"jsonl", "fasta", "fastq", "text", NULL};
 
@@ -201,9 +202,23 @@ static int guess_format(trp_text_file *file, trp_error *err)
     return rc > 0 && file->format == TRP_PLAIN ? doubt_plain(&w, err) : rc;
 }
 
+static int open_source(trp_text_file *file, const char *path, trp_error *err)
+{
+    trp_source *source = &file->source;
+    if (trp_source_attach(source, path, err) < 0)
+        return -1;
+    if (file->field && file->format <= TRP_JSONL && trp_arrow_recognises(source, path)) {
+        file->format = TRP_JSONL;
+        return trp_arrow_open(source, file->field, (trp_strings){0}, true, err);
+    }
+    if (trp_source_unwrap(source, err) < 0)
+        return -1;
+    return source->is_frames ? 0 : trp_source_check_text(source, err);
+}
+
 int trp_text_open(trp_text_file *file, const char *path, trp_error *err)
 {
-    int rc = trp_source_open(&file->source, path, err);
+    int rc = open_source(file, path, err);
     if (rc == 0 && file->source.is_frames)
         rc = trp_fail(err, "this is a tensor stream, not text");
     if (rc == 0 && file->format == TRP_UNSET)

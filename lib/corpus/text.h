@@ -12,7 +12,7 @@ extern const char *const trp_text_format_names[];
 /* Set format (or TRP_UNSET, to go by content) and field; the rest starts as zeros. */
 typedef struct {
     int format;
-    const char *field; /* of JSON lines */
+    const char *field; /* of JSON lines; with it, a column of Parquet or Arrow is read too */
     trp_source source;
     int64_t lines;
     size_t walked; /* bytes of the window that the entries given out cover */

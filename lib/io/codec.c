@@ -39,7 +39,8 @@ trp_codec *trp_decoder_for(const char *data, size_t size)
 {
     uint32_t magic = 0;
     memcpy(&magic, data, TRP_MIN(size, sizeof magic));
-    if ((magic & 0xffff) == 0x8b1f)
+    /* The method too, since a raw array may well begin with the id 0x8b1f. */
+    if ((magic & 0xffffff) == 0x088b1f)
         return codec_new(false, true);
     bool skippable = (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
     return magic == ZSTD_MAGICNUMBER || skippable ? codec_new(false, false) : NULL;

@@ -110,6 +110,7 @@ typedef struct {
     uint32_t present; /* a bit for each slot */
     int misshapen;    /* a slot that is not a flat list of numbers, or -1 */
     bool has_text, has_logits;
+    bool signed_ids; /* they came under InternLM's key */
 } found_fields;
 
 static int assemble(trp_line_parser *parser, uint32_t present, const trp_read_options *options,
@@ -132,6 +133,26 @@ static int assemble(trp_line_parser *parser, uint32_t present, const trp_read_op
     return 1;
 }
 
+/* InternLM negates the ids that take no loss. Returns whether any is, having made a loss_mask. */
+static bool unsign_ids(trp_line_parser *parser)
+{
+    trp_array *array = &parser->arrays[TRP_INPUT_IDS], *mask = &parser->arrays[TRP_LOSS_MASK];
+    int32_t *ids = TRP_ITEMS(array->values, int32_t), signs = 0;
+    size_t n = array->tensor.dtype == TRP_I32 ? TRP_LENGTH(array->values, int32_t) : 0;
+    for (size_t i = 0; i < n; i++)
+        signs |= ids[i];
+    if (signs >= 0)
+        return false;
+    mask->values.size = 0;
+    uint8_t *loss = trp_buf_push(&mask->values, n);
+    mask->tensor = (trp_tensor){NULL, TRP_BOOL, 1, {(int64_t)n}, loss};
+    for (size_t i = 0; i < n; i++) {
+        loss[i] = ids[i] >= 0;
+        ids[i] = ids[i] < 0 && ids[i] > INT32_MIN ? -ids[i] : ids[i];
+    }
+    return true;
+}
+
 /* Reads the members of an object that may be a document. Stops early if its ids are no flat list.
  */
 static found_fields read_members(trp_line_parser *parser, trp_json *json,
@@ -145,6 +166,15 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
         int slot = slot_of(key, options);
         if (trp_json_word(json, "null"))
             continue;
+        /* "tokens" stands in for input_ids, and gives way to them. */
+        bool tokens = trp_same(key, "tokens");
+        if (tokens && slot < 0 && !options->field && trp_array_depth(*json) == 1 &&
+            (found.signed_ids || !(found.present & 1)))
+            slot = TRP_INPUT_IDS;
+        if (slot == TRP_INPUT_IDS && found.signed_ids != tokens) {
+            found.present &= ~1u;
+            found.signed_ids = tokens;
+        }
         if (slot >= 0 && trp_array_depth(*json) != 1) {
             found.misshapen = slot;
             good = slot != TRP_INPUT_IDS && trp_json_skip(json, 1);
@@ -204,6 +234,8 @@ static int parse_document(trp_line_parser *parser, trp_json *json, const trp_rea
                         found.misshapen < TRP_KNOWN_FIELDS
                             ? trp_field_names[found.misshapen]
                             : options->keep.at[found.misshapen - TRP_KNOWN_FIELDS]);
+    if (found.signed_ids && !(found.present >> TRP_LOSS_MASK & 1) && unsign_ids(parser))
+        found.present |= 1u << TRP_LOSS_MASK;
     return assemble(parser, found.present, options, record, arena, err);
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/notice.h"
 #include "base/util.h"
+#include "io/foreign.h"
 
 trp_limits trp_max = {.line = (size_t)1 << 30, .frame = (size_t)16 << 30};
 
@@ -30,7 +31,7 @@ static ssize_t read_some(trp_source *source, char *to, size_t room, trp_error *e
     while ((n = read(source->fd, to, room)) < 0)
         if (errno != EINTR)
             return trp_fail(err, "%s", strerror(errno));
-    return n;
+    return n ? n : trp_child_wait(&source->child, err);
 }
 
 static ssize_t decode_some(trp_source *source, char *to, size_t room, trp_error *err)
@@ -61,6 +62,11 @@ static int fill(trp_source *source, size_t wanted, trp_error *err)
     source->size = buffer->size += (size_t)n;
     source->ended = n == 0;
     return 0;
+}
+
+int trp_source_more(trp_source *source, trp_error *err)
+{
+    return fill(source, MEBIBYTE / 4, err);
 }
 
 int trp_source_need(trp_source *source, size_t size, trp_error *err)
@@ -120,31 +126,10 @@ static int look_for_frames(trp_source *source, trp_error *err)
     }
 }
 
-static int refuse_binary(const trp_source *source, trp_error *err)
+int trp_source_check_text(const trp_source *source, trp_error *err)
 {
-    static const struct {
-        const char *magic, *what;
-        size_t at;
-    } others[] = {
-        {"\xff\xfe", "UTF-16 text; convert it with iconv -f UTF-16 -t UTF-8"},
-        {"\xfe\xff", "UTF-16 text; convert it with iconv -f UTF-16 -t UTF-8"},
-        {"\x1f\x8b", "compressed twice; unpack it once with zcat"},
-        {"\x28\xb5\x2f\xfd", "compressed twice; unpack it once with zstdcat"},
-        {"\3757zXZ", "compressed with xz; pipe it through xzcat"},
-        {"1AY&SY", "compressed with bzip2; pipe it through bzcat", .at = 4},
-        {"\x04\x22\x4d\x18", "compressed with lz4; pipe it through lz4cat"},
-        {"PK\3\4", "a zip archive or a PyTorch file, which this tool does not read"},
-        {"PAR1\x15", "a Parquet file; convert it to JSON lines"},
-        {"version https://git-lfs", "a Git LFS pointer; fetch the file with git lfs pull"},
-    };
-    for (size_t i = 0; i < TRP_COUNT(others); i++) {
-        size_t at = others[i].at, n = strlen(others[i].magic);
-        if (source->size >= at + n && !memcmp(source->data + at, others[i].magic, n))
-            return trp_fail(err, "this is %s", others[i].what);
-    }
-    if (source->size >= 262 && !memcmp(source->data + 257, "ustar", 5) &&
-        memchr(source->data, 0, 257))
-        return trp_fail(err, "this is a tar archive; unpack it, or pipe it through tar -xO");
+    if (trp_foreign_refuse(source, 0, err) < 0)
+        return -1;
     if (memchr(source->data, 0, TRP_MIN(source->size, 4)))
         return trp_fail(err, "this is not UTF-8 text, and not a tensor stream or safetensors file "
                              "(or its start is damaged, or its header is over 100 MB)");
@@ -167,7 +152,7 @@ static void try_to_map(trp_source *source, size_t size)
     source->ended = source->mapped = true;
 }
 
-int trp_source_open(trp_source *source, const char *path, trp_error *err)
+int trp_source_attach(trp_source *source, const char *path, trp_error *err)
 {
     bool named = !trp_same(path, "-");
     *source = (trp_source){.name = named ? path : "stdin", .data = ""};
@@ -175,10 +160,18 @@ int trp_source_open(trp_source *source, const char *path, trp_error *err)
     struct stat status;
     if (source->fd < 0 || fstat(source->fd, &status) < 0)
         return trp_fail(err, "%s", strerror(errno));
+    source->named_file = named && S_ISREG(status.st_mode);
     if (S_ISREG(status.st_mode))
         try_to_map(source, (size_t)status.st_size);
     else if (S_ISFIFO(status.st_mode))
         trp_widen_pipe(source->fd);
+    return 0;
+}
+
+int trp_source_unwrap(trp_source *source, trp_error *err)
+{
+    const char *path = source->name;
+    bool named_file = source->named_file;
     if (look_for_frames(source, err) < 0)
         return -1;
     trp_codec *codec = source->is_frames ? NULL : trp_decoder_for(source->data, source->size);
@@ -191,11 +184,28 @@ int trp_source_open(trp_source *source, const char *path, trp_error *err)
     }
     size_t stem = trp_codec_stem(path);
     bool named_stream = stem >= 4 && !memcmp(path + stem - 4, ".tps", 4);
-    if (!source->size && (!named || !S_ISREG(status.st_mode) || named_stream))
+    if (!source->size && (!named_file || named_stream))
         return trp_fail(err, "the input is empty; did the command that writes it fail?");
     if (!source->size)
         trp_notice("%s: the file is empty", path);
-    return source->is_frames ? 0 : refuse_binary(source, err);
+    return 0;
+}
+
+int trp_source_open(trp_source *source, const char *path, trp_error *err)
+{
+    if (trp_source_attach(source, path, err) < 0 || trp_source_unwrap(source, err) < 0)
+        return -1;
+    return source->is_frames ? 0 : trp_source_check_text(source, err);
+}
+
+int trp_source_spawn(trp_source *source, const char *name, const char *const *argv,
+                     const char *advice, trp_error *err)
+{
+    *source = (trp_source){name, ""};
+    if ((source->fd = trp_child_start(&source->child, argv, advice, err)) < 0)
+        return -1;
+    trp_widen_pipe(source->fd);
+    return look_for_frames(source, err);
 }
 
 bool trp_source_maps(const trp_source *source, const void *data)
@@ -212,6 +222,7 @@ void trp_source_pin(trp_source *source, trp_buf *maps)
 
 void trp_source_close(trp_source *source)
 {
+    trp_child_stop(&source->child); /* before it can complain of a closed pipe */
     if (source->packed)
         trp_source_close(source->packed);
     free(source->packed);

@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #include "base/memory.h"
+#include "io/child.h"
 #include "io/codec.h"
 #include "io/mapping.h"
 
@@ -31,7 +32,8 @@ typedef struct trp_source {
     int fd;
     trp_buf buffer;
     trp_mapping map;
-    bool pinned;
+    bool pinned, named_file;
+    trp_child child;
     int64_t passed;
     trp_codec *codec;
     struct trp_source *packed;
@@ -41,6 +43,19 @@ typedef struct trp_source {
  * path is borrowed. Close the source even if this fails. */
 TRP_CHECKED int trp_source_open(trp_source *source, const char *path, trp_error *err);
 void trp_source_close(trp_source *source);
+
+/* The three steps of that, for a caller that knows more formats: opening, without a look at the
+ * bytes; looking for frames and through compression; and refusing what is not text. */
+TRP_CHECKED int trp_source_attach(trp_source *source, const char *path, trp_error *err);
+TRP_CHECKED int trp_source_unwrap(trp_source *source, trp_error *err);
+TRP_CHECKED int trp_source_check_text(const trp_source *source, trp_error *err);
+
+/* Opens the output of a program; see trp_child_start. If that fails, reading its end does. */
+TRP_CHECKED int trp_source_spawn(trp_source *source, const char *name, const char *const *argv,
+                                 const char *advice, trp_error *err);
+
+/* For a source that has not ended: waits until there are more bytes, or it has. */
+TRP_CHECKED int trp_source_more(trp_source *source, trp_error *err);
 
 /* Waits until size bytes are at hand. Returns 1, or 0 if the input ends first. */
 TRP_CHECKED int trp_source_need(trp_source *source, size_t size, trp_error *err);

@@ -19,18 +19,28 @@ static const rule id_rule = {TRP_I32, INT32_MAX, 0, "a whole number from 0 to 21
 static const rule label_rule = {TRP_I32, INT32_MAX, TRP_NO_LOSS, "a token id or -100"};
 static const rule mask_rule = {TRP_BOOL, 1, 0, "0 or 1"};
 
-/* Nearly all input is I32 and good, which one vector pass shows. */
+/* Nearly all input is of a few types, and good, which one vector pass shows. */
 static bool all_good(const trp_tensor *field, const rule *wanted)
 {
-    if (field->dtype != TRP_I32)
-        return field->dtype == TRP_U16 && wanted->max == INT32_MAX;
-    uint32_t seen = 0, also = (uint32_t)wanted->also;
-    for (size_t i = 0, n = trp_tensor_count(field); i < n; i++) {
-        uint32_t value;
-        memcpy(&value, (const char *)field->data + 4 * i, 4);
-        seen |= value == also ? 0 : value;
+    const char *data = field->data;
+    size_t n = trp_tensor_count(field);
+    if (field->dtype == TRP_I32 || field->dtype == TRP_U32) {
+        uint32_t seen = 0, also = field->dtype == TRP_I32 ? (uint32_t)wanted->also : 0, value;
+        for (size_t i = 0; i < n; i++) {
+            memcpy(&value, data + 4 * i, 4);
+            seen |= value == also ? 0 : value;
+        }
+        return seen <= (uint32_t)wanted->max;
     }
-    return seen <= (uint32_t)wanted->max;
+    if (field->dtype == TRP_I64 && !wanted->also) {
+        uint64_t seen = 0, value;
+        for (size_t i = 0; i < n; i++) {
+            memcpy(&value, data + 8 * i, 8);
+            seen |= value;
+        }
+        return seen <= (uint64_t)wanted->max;
+    }
+    return (field->dtype == TRP_U8 || field->dtype == TRP_U16) && wanted->max == INT32_MAX;
 }
 
 /* The place of the first value that breaks the rule, else the count. */
@@ -76,17 +86,23 @@ static void remove_padding(trp_record *docs, const uint8_t *real, trp_arena *are
     }
 }
 
-int trp_documents_settle(trp_record *docs, size_t *culprit, trp_arena *arena, trp_error *err)
+/* NULL for a field that has no meaning here. */
+static const rule *rule_for(const trp_tensor *field)
+{
+    int known = trp_choice(trp_field_names, field->name);
+    if (known == TRP_INPUT_IDS || known == TRP_TOKEN_TYPE_IDS)
+        return &id_rule;
+    return known < 0 ? NULL : known == TRP_LABELS ? &label_rule : &mask_rule;
+}
+
+int trp_documents_check(trp_record *docs, size_t *culprit, trp_error *err)
 {
     const int64_t *offsets = docs->docs.offsets;
     for (size_t f = 0; f < docs->count; f++) {
         trp_tensor *field = &docs->tensors[f];
-        int known = trp_choice(trp_field_names, field->name);
-        if (known < 0)
+        const rule *wanted = rule_for(field);
+        if (!wanted)
             continue;
-        const rule *wanted = known == TRP_LABELS                                     ? &label_rule
-                             : known == TRP_INPUT_IDS || known == TRP_TOKEN_TYPE_IDS ? &id_rule
-                                                                                     : &mask_rule;
         int64_t bad = (int64_t)first_bad(field, wanted);
         if (bad < field->shape[0]) {
             for (*culprit = 0; offsets[*culprit + 1] <= bad;)
@@ -97,6 +113,21 @@ int trp_documents_settle(trp_record *docs, size_t *culprit, trp_arena *arena, tr
             return trp_fail(err, "%s[%" PRId64 "] is %.15g, but must be %s", field->name, at,
                             trp_real_at(field->data, field->dtype, (size_t)bad), wanted->wanted);
         }
+        if (field->dtype == TRP_U32) /* good values are the same bytes */
+            field->dtype = TRP_I32;
+    }
+    return 0;
+}
+
+int trp_documents_settle(trp_record *docs, size_t *culprit, trp_arena *arena, trp_error *err)
+{
+    if (trp_documents_check(docs, culprit, err) < 0)
+        return -1;
+    for (size_t f = 0; f < docs->count; f++) {
+        trp_tensor *field = &docs->tensors[f];
+        const rule *wanted = rule_for(field);
+        if (!wanted)
+            continue;
         field->data = trp_tensor_as(field, wanted->dtype, arena);
         field->dtype = wanted->dtype;
     }

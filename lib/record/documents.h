@@ -27,6 +27,9 @@ extern const char *const trp_field_names[];
 TRP_CHECKED int trp_documents_settle(trp_record *docs, size_t *culprit, trp_arena *arena,
                                      trp_error *err);
 
+/* Only the check: all data stays where it is. */
+TRP_CHECKED int trp_documents_check(trp_record *docs, size_t *culprit, trp_error *err);
+
 /* Makes documents, yet to be settled, of the tensors of a documents frame, which are sorted. */
 TRP_CHECKED int trp_documents_from_tensors(trp_record *record, trp_arena *arena, trp_error *err);
 /* The reverse. */

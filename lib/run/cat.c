@@ -1,12 +1,15 @@
+#include "corpus/export.h"
 #include "corpus/reader.h"
 #include "report/report.h"
 #include "run/outputs.h"
 
 typedef struct {
     const trp_cat_job *job;
-    trp_writer *writer; /* NULL when only looking */
+    trp_writer *writer; /* neither of these when only looking */
+    trp_export *export;
     trp_summary summary;
     int64_t items, documents, documents_out;
+    size_t first; /* of the documents that are left of the last record */
     trp_arena arena;
 } copier;
 
@@ -56,7 +59,8 @@ static bool narrow(copier *c, trp_record *record)
         return true;
     }
     size_t count = (size_t)(end - first);
-    *record = trp_documents_slice(record, (size_t)first, count, &c->arena);
+    c->first = (size_t)first;
+    *record = trp_documents_slice(record, c->first, count, &c->arena);
     /* A document whose place changes, or that is asked for it, gets its doc_id written out. */
     bool asked = job->select.count && selected(job->select, "doc_id");
     if (!record->docs.doc_id && (place + first != c->documents_out || asked)) {
@@ -68,11 +72,25 @@ static bool narrow(copier *c, trp_record *record)
     return true;
 }
 
+static int put(copier *c, trp_reader *reader, trp_record *record, trp_error *err)
+{
+    size_t culprit;
+    if (c->export && trp_export_put(c->export, record, &culprit, err) < 0)
+        return culprit == SIZE_MAX ? -1 : trp_reader_blame(reader, c->first + culprit, err);
+    if (c->export)
+        return 0;
+    if (c->writer ? keep_selected(record, c->job->select, err) < 0
+                  : trp_summary_add(&c->summary, record, &c->arena, err) < 0)
+        return trp_reader_blame(reader, 0, err);
+    return c->writer ? trp_writer_put(c->writer, record, err) : 0;
+}
+
 static int copy_all(copier *c, const trp_io *io, trp_error *err)
 {
     const trp_cat_job *job = c->job;
     const char *kept[TRP_MAX_KEPT];
-    trp_read_options options = {TRP_ANY_RECORDS, job->field, {kept, 0}};
+    trp_read_options options = {
+        c->export ? TRP_DOCUMENTS : TRP_ANY_RECORDS, job->field, {kept, 0}, &io->raw};
     for (size_t i = 0; i < job->keep.count + job->select.count && i < TRP_MAX_KEPT; i++) {
         const char *name =
             i < job->keep.count ? job->keep.at[i] : job->select.at[i - job->keep.count];
@@ -85,22 +103,34 @@ static int copy_all(copier *c, const trp_io *io, trp_error *err)
     while (rc >= 0 && (job->take == TRP_UNSET || c->items < job->skip + job->take) &&
            (rc = trp_reader_next(reader, &record, err)) > 0) {
         trp_arena_reset(&c->arena);
-        if (!narrow(c, &record))
-            continue;
-        if (c->writer ? keep_selected(&record, job->select, err) < 0
-                      : trp_summary_add(&c->summary, &record, &c->arena, err) < 0)
-            rc = trp_reader_blame(reader, 0, err);
-        else if (c->writer)
-            rc = trp_writer_put(c->writer, &record, err);
+        if (narrow(c, &record))
+            rc = put(c, reader, &record, err);
     }
     trp_reader_free(reader);
     trp_arena_free(&c->arena);
     return rc;
 }
 
+static int export_all(copier *c, const trp_io *io, trp_error *err)
+{
+    const trp_cat_job *job = c->job;
+    if (job->summary || job->check || job->select.count || io->json)
+        return trp_misuse(err, "--to takes no --summary, --check, --select or --json");
+    int rc = trp_export_open(
+        &c->export, (trp_export_options){job->to, io->output, job->vocab_size, io->raw}, err);
+    if (rc == 0 && (rc = trp_inputs_check(io->files, err)) == 0 && (rc = copy_all(c, io, err)) >= 0)
+        rc = trp_export_commit(c->export, err);
+    trp_export_free(c->export);
+    return rc;
+}
+
 int trp_run_cat(const trp_io *io, const trp_cat_job *job, trp_error *err)
 {
     copier c = {job};
+    if (job->vocab_size != TRP_UNSET && job->to != TRP_TO_MEGATRON)
+        return trp_misuse(err, "--vocab-size is for --to megatron");
+    if (job->to != TRP_UNSET)
+        return export_all(&c, io, err);
     if (job->summary) {
         trp_sink *sink;
         trp_buf line = {0};

@@ -118,7 +118,8 @@ int trp_run_decode(const trp_io *io, const trp_encode_job *job, trp_error *err)
     decoder d = {.no_special = job->specials.no_template};
     if (trp_tokenizer_open(&d.tokenizer, job->tokenizer, true, err) < 0)
         return -1;
-    trp_reader *reader = trp_reader_new(io->files, (trp_read_options){TRP_ANY_RECORDS, job->field});
+    trp_reader *reader =
+        trp_reader_new(io->files, (trp_read_options){TRP_ANY_RECORDS, job->field, .raw = &io->raw});
     trp_sink *sink;
     int rc = trp_reports_open(&sink, io, err) < 0 ? -1 : decode_all(&d, reader, sink, err);
     trp_reader_free(reader);

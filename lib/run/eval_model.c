@@ -219,8 +219,9 @@ static int add_record(evaluation *e, const trp_record *record, size_t file, size
 static int add_file(evaluation *e, size_t file, trp_error *err)
 {
     const trp_io *io = e->ledger->io;
-    trp_reader *reader = trp_reader_new((trp_strings){io->files.at + file, 1},
-                                        (trp_read_options){.field = e->ledger->job->field});
+    trp_reader *reader =
+        trp_reader_new((trp_strings){io->files.at + file, 1},
+                       (trp_read_options){.field = e->ledger->job->field, .raw = &io->raw});
     trp_record record;
     bool empty = true;
     int rc;

@@ -155,9 +155,9 @@ static void give_notice(const mixing *m)
 
 static int mix(mixing *m, const trp_io *io, const trp_mix_job *job, trp_error *err)
 {
-    trp_loader *loader =
-        trp_loader_new(&m->catalog, (trp_read_options){TRP_DOCUMENTS, job->field,
-                                                       kept_fields(job->keep, &m->arena)});
+    trp_loader *loader = trp_loader_new(
+        &m->catalog,
+        (trp_read_options){TRP_DOCUMENTS, job->field, kept_fields(job->keep, &m->arena), &io->raw});
     trp_outputs outputs;
     int rc = trp_outputs_open(&outputs, io, 0, 0, err);
     if (rc == 0 && (rc = fill_decks(m, loader, err)) == 0) {

@@ -71,7 +71,8 @@ int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field, 
     int rc = trp_outputs_open(&outputs, io, 0, 0, err);
     collator c = {&options, outputs.writers[0]};
     trp_reader *reader =
-        trp_reader_new(io->files, (trp_read_options){TRP_DOCUMENTS, field, options.keep});
+        trp_reader_new(io->files, (trp_read_options){TRP_DOCUMENTS, field, options.keep, &io->raw,
+                                                     .in_place = true});
     trp_packer *packer = trp_packer_new(&options, write_batches, &c);
     if (rc == 0)
         rc = pack_all(reader, packer, &tally, err);

@@ -13,7 +13,7 @@ int trp_ranks_check_inputs(const trp_io *io, trp_error *err)
     int rc = trp_inputs_check(io->files, err);
     for (size_t i = 0; rc == 0 && i < io->files.count; i++) {
         struct stat status;
-        if (stat(io->files.at[i], &status) < 0 ||
+        if (trp_input_status(io->files.at[i], &status) < 0 ||
             !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
             rc = trp_misuse(err, "%s: every rank reads this input, so it cannot be a pipe",
                             io->files.at[i]);

@@ -6,6 +6,7 @@
 #include "batch/shard.h"
 #include "batch/windows.h"
 #include "cluster/cluster.h"
+#include "io/line.h"
 #include "token/tokenizer.h"
 
 /* What every command line gives. */
@@ -14,6 +15,7 @@ typedef struct {
     const char **names; /* for each file, the NAME of --input NAME=FILE, or NULL */
     const char *output, *stats, *tensorboard, *plot; /* or NULL */
     bool json;
+    trp_raw_flags raw;
     trp_cluster cluster;
 } trp_io;
 
@@ -84,6 +86,8 @@ typedef struct {
     trp_strings keep, select;
     int64_t skip, take; /* take may be TRP_UNSET */
     bool summary, check;
+    int to;             /* trp_export_format, or TRP_UNSET */
+    int64_t vocab_size; /* or TRP_UNSET */
 } trp_cat_job;
 
 TRP_CHECKED int trp_run_cat(const trp_io *io, const trp_cat_job *job, trp_error *err);

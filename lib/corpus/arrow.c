@@ -1,0 +1,40 @@
+#include "corpus/arrow.h"
+
+#include <sys/stat.h>
+
+#include "io/foreign.h"
+
+static const char ADVICE[] = "pip install './lib/python[arrow]' in trainpipe's source installs it";
+
+bool trp_arrow_recognises(const trp_source *source, const char *path)
+{
+    struct stat status;
+    if (trp_same(path, "-"))
+        return false;
+    if (!source->mapped)
+        return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+    return trp_source_begins(source, "PAR1\x15") || trp_source_begins(source, "ARROW1") ||
+           trp_source_begins(source, "\xff\xff\xff\xff");
+}
+
+int trp_arrow_open(trp_source *source, const char *field, trp_strings keep, bool text,
+                   trp_error *err)
+{
+    const char *path = source->name, *argv[9] = {"arrow-cat"}, **word = argv + 1;
+    trp_buf names = {0};
+    for (size_t i = 0; i < keep.count; i++)
+        trp_buf_printf(&names, "%s%s", i ? "," : "", keep.at[i]);
+    if (field)
+        *word++ = "--field", *word++ = field;
+    if (keep.count)
+        *word++ = "--keep", *word++ = trp_buf_text(&names);
+    if (text)
+        *word++ = "--text";
+    *word++ = "--", *word = path;
+    trp_source_close(source);
+    int rc = trp_source_spawn(source, path, argv, ADVICE, err);
+    trp_buf_free(&names);
+    if (rc == 0 && !text && !source->is_frames)
+        return trp_fail(err, "arrow-cat wrote no tensor stream");
+    return rc;
+}

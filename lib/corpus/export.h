@@ -1,0 +1,25 @@
+/* Writes documents as token files, which keep only the ids. */
+#pragma once
+
+#include "io/line.h"
+
+typedef enum { TRP_TO_MEGATRON, TRP_TO_RAW } trp_export_format;
+extern const char *const trp_export_format_names[];
+
+typedef struct {
+    int format;
+    const char *path;   /* borrowed; for Megatron, either file or their prefix */
+    int64_t vocab_size; /* decides Megatron's width; TRP_UNSET takes the first documents' meta */
+    trp_raw_flags raw;  /* a raw array's width, and the id that each document must end with */
+} trp_export_options;
+
+typedef struct trp_export trp_export;
+
+/* Free *out even if this fails. */
+TRP_CHECKED int trp_export_open(trp_export **out, trp_export_options options, trp_error *err);
+/* For settled documents. On failure *culprit is the one at fault, or SIZE_MAX if writing failed. */
+TRP_CHECKED int trp_export_put(trp_export *out, const trp_record *docs, size_t *culprit,
+                               trp_error *err);
+/* Makes all files appear, or none. */
+TRP_CHECKED int trp_export_commit(trp_export *out, trp_error *err);
+void trp_export_free(trp_export *out);

@@ -1,0 +1,142 @@
+#include "corpus/megatron.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "corpus/tokens.h"
+
+/* By the header's number. */
+static const trp_dtype types[] = {TRP_OPAQUE, TRP_U8,  TRP_I8,  TRP_I16, TRP_I32,
+                                  TRP_I64,    TRP_F64, TRP_F32, TRP_U16};
+
+uint8_t trp_megatron_type(trp_dtype dtype)
+{
+    uint8_t type = TRP_COUNT(types) - 1;
+    while (type && types[type] != dtype)
+        type--;
+    return type;
+}
+
+const char *trp_megatron_name(const char *path, const char *ending, trp_arena *arena)
+{
+    bool whole = trp_ends_with(path, ".bin") || trp_ends_with(path, ".idx");
+    return trp_arena_printf(arena, "%.*s%s", (int)strlen(path) - (whole ? 4 : 0), path, ending);
+}
+
+bool trp_megatron_is_prefix(const char *path)
+{
+    char index[PATH_MAX];
+    struct stat status;
+    return !trp_same(path, "-") && (stat(path, &status) < 0 || S_ISDIR(status.st_mode)) &&
+           snprintf(index, sizeof index, "%s.idx", path) < PATH_MAX && stat(index, &status) == 0;
+}
+
+/* The three arrays. rows is the number of documents, and columns that of sequences. */
+static int64_t entry(const trp_token_file *file, int64_t at, size_t size)
+{
+    const char *p = file->index.data + sizeof(trp_megatron_header) + at;
+    int32_t narrow;
+    int64_t wide;
+    return size == 4 ? (memcpy(&narrow, p, 4), narrow) : (memcpy(&wide, p, 8), wide);
+}
+
+static int64_t length_of(const trp_token_file *file, int64_t sequence)
+{
+    return entry(file, 4 * sequence, 4);
+}
+
+static int64_t offset_of(const trp_token_file *file, int64_t sequence)
+{
+    return entry(file, 4 * file->columns + 8 * sequence, 8);
+}
+
+static int64_t edge(const trp_token_file *file, int64_t document)
+{
+    return entry(file, 12 * file->columns + 8 * document, 8);
+}
+
+static int next_stop(trp_token_file *file, trp_error *err)
+{
+    if (file->document == file->rows)
+        return 0;
+    int64_t first = edge(file, file->document), end = edge(file, file->document + 1);
+    int64_t width = (int64_t)trp_dtype_size(file->dtype), at = file->start;
+    if (end < first || end > file->columns)
+        return trp_fail(err,
+                        "the index is damaged: document %" PRId64 " runs from sequence %" PRId64
+                        " to %" PRId64 " of %" PRId64,
+                        file->document, first, end, file->columns);
+    for (int64_t s = first; s < end; s++) {
+        int64_t length = length_of(file, s);
+        if (offset_of(file, s) != at * width)
+            return trp_fail(err,
+                            "the index is damaged: sequence %" PRId64 " starts at byte %" PRId64
+                            ", but those before it end at %" PRId64,
+                            s, offset_of(file, s), at * width);
+        if (length < 0 || length > file->total - at)
+            return trp_fail(
+                err, "the index is damaged: sequence %" PRId64 " cannot have %" PRId64 " tokens", s,
+                length);
+        at += length;
+    }
+    file->stop = at;
+    return 1;
+}
+
+/* Checks what takes no time. next_stop checks each entry when it comes to it. */
+static int read_index(trp_token_file *file, trp_error *err)
+{
+    trp_megatron_header header = {0};
+    size_t size = file->index.size;
+    memcpy(&header, file->index.data, TRP_MIN(size, sizeof header));
+    if (memcmp(header.magic, TRP_MEGATRON_MAGIC "\0", TRP_MIN(size, sizeof header.magic)) != 0)
+        return trp_fail(err, "this is not a Megatron index, which begins with MMIDIDX");
+    if (size < sizeof header)
+        return trp_fail(err, "cut short in its header");
+    if (header.version != 1)
+        return trp_fail(err, "version %" PRIu64 " of Megatron's index is unknown", header.version);
+    if (!header.type || header.type >= TRP_COUNT(types))
+        return trp_fail(err, "type %d of Megatron's index is unknown", header.type);
+    size_t wanted = sizeof header + 12 * header.sequences + 8 * header.edges;
+    /* A multimodal index ends with a byte for each sequence. */
+    if (header.sequences > size || header.edges > size ||
+        (size != wanted && size != wanted + header.sequences))
+        return trp_fail(err,
+                        "cut short or damaged: %zu bytes are not the size of %" PRIu64
+                        " sequences and %" PRIu64 " document boundaries",
+                        size, header.sequences, header.edges);
+    file->dtype = types[header.type];
+    file->columns = (int64_t)header.sequences;
+    file->rows = (int64_t)header.edges - 1;
+    if (file->rows < 0 || edge(file, 0) != 0 || edge(file, file->rows) != file->columns ||
+        (!file->rows && file->columns))
+        return trp_fail(err, "its documents do not cover its %" PRId64 " sequences", file->columns);
+    int64_t last = file->columns - 1;
+    int64_t offset = last < 0 ? 0 : offset_of(file, last),
+            length = last < 0 ? 0 : length_of(file, last);
+    if (offset < 0 || offset > INT64_MAX / 2 || length < 0)
+        return trp_fail(err, "the entry of its last sequence is damaged");
+    file->total = offset / (int64_t)trp_dtype_size(file->dtype) + length;
+    return 0;
+}
+
+int trp_megatron_open(trp_token_file *file, const char *path, const trp_raw_flags *flags,
+                      trp_error *err)
+{
+    (void)flags;
+    const char *index = trp_megatron_name(path, ".idx", &file->arena);
+    const char *ids = trp_megatron_name(path, ".bin", &file->arena), *culprit = index;
+    file->next_stop = next_stop;
+    trp_source_close(file->source);
+    int rc = -1;
+    if (trp_source_attach(&file->index, index, err) == 0 &&
+        trp_source_need(&file->index, SIZE_MAX, err) >= 0 && read_index(file, err) == 0) {
+        culprit = ids;
+        if (trp_source_attach(file->source, ids, err) == 0)
+            rc = trp_tokens_check_size(file, err);
+    }
+    file->source->name = path;
+    return rc < 0 && !trp_same(culprit, path) ? trp_fail_at(err, "%s", culprit) : rc;
+}

@@ -1,0 +1,24 @@
+/* What reading and writing Megatron's pair of files, PREFIX.bin and PREFIX.idx, have in common. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/memory.h"
+
+#define TRP_MEGATRON_MAGIC "MMIDIDX"
+
+/* After it come I32 lengths [sequences], I64 byte offsets [sequences], and I64 [edges]: the first
+ * sequence of each document, and then the number of sequences. */
+typedef struct __attribute__((packed)) {
+    char magic[9];
+    uint64_t version;
+    uint8_t type;
+    uint64_t sequences, edges;
+} trp_megatron_header;
+
+/* The header's number for a type that it has one for. */
+uint8_t trp_megatron_type(trp_dtype dtype);
+
+/* The name with this ending, given either file or their prefix. */
+const char *trp_megatron_name(const char *path, const char *ending, trp_arena *arena);
+/* Whether path is no file itself, but path.idx is one. */
+bool trp_megatron_is_prefix(const char *path);
