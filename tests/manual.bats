@@ -103,6 +103,10 @@ check_examples() {
     check_examples trainpipe-stream.5
 }
 
+@test "the examples of trainpipe-tokens(5) print what it shows" {
+    check_examples trainpipe-tokens.5
+}
+
 @test "the examples of trainpipe(7) print what it shows" {
     check_examples trainpipe.7
 }

@@ -109,7 +109,8 @@ static int find_document(trp_token_file *file, bool wait, trp_error *err)
             return 0;
         if (trp_tokens_check_size(file, err) < 0)
             return -1;
-        if (source->ended || (file->next_stop && file->stop == TRP_UNSET && reach(file) > file->start))
+        if (source->ended ||
+            (file->next_stop && file->stop == TRP_UNSET && reach(file) > file->start))
             return check_end(file, err);
         if (source->size > trp_max.frame)
             return trp_fail(err,

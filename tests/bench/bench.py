@@ -50,6 +50,10 @@ ROWS = [
         for case, measure in [("rank", feeds.rank), ("skip", feeds.skip)]
         for strategy in ["greedy", "fill", "best-fit"]
     ),
+    *(
+        Row(f"megatron/{dtype}", functools.partial(feeds.megatron, dtype), "Mtok/s", 1, 1)
+        for dtype in ["uint16", "int32"]
+    ),
     Row("filters/seqlen-sched", filters.schedule, "GB/s", 0.4, 0.8),
     Row("filters/cp-shard", filters.shard, "GB/s", 0.4, 0.8),
     Row("model/f32", model.in_f32, "tok/s", 1.3, 2),
@@ -112,7 +116,7 @@ def chosen_rows() -> list[Row]:
         "rows",
         nargs="*",
         metavar="ROW",
-        help=f"{known}; or feed, filters or model, for all of those",
+        help=f"{known}; or feed, megatron, filters or model, for all of those",
     )
     wanted = set(parser.parse_args().rows)
     names = {row: {row.name, *row.name.split("/")[:2]} for row in ROWS}

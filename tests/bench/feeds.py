@@ -1,12 +1,16 @@
-"""The rows of a data-parallel feed: one rank of 64, or a resume at the end, against a full run.
+"""The rows of a data-parallel feed: one rank of 64, or a resume at the end, against a full run;
+and a full run from Megatron's files against one from a stream.
 
 These are CPU times. A full run builds batches on all cores, and the ranks of a node share them.
 """
 
+import filecmp
 import resource
+import tempfile
+from pathlib import Path
 
 import workloads
-from harness import RUNS, Command, Result, Timing, agree, memory, run, stats, tool
+from harness import RUNS, SCRATCH, Command, Result, Timing, agree, memory, run, stats, tool
 
 RANKS = 64
 
@@ -45,3 +49,24 @@ def rank(strategy: str) -> Result:
 def skip(strategy: str) -> Result:
     full = full_run(strategy)
     return against(full, ["--skip-steps", str(stats(full)["batches"] - 1)], 1)
+
+
+def megatron(dtype: str) -> Result:
+    from_stream = full_run("greedy")
+    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+        prefix, a, b = (Path(folder, name) for name in ["docs", "a.tps", "b.tps"])
+        width = ["--vocab-size", workloads.GPT2_VOCABULARY] if dtype == "uint16" else []
+        run(tool("tensor-cat", "--to", "megatron", "-o", prefix, *width, workloads.stream()))
+        command = [*from_stream[:-1], str(prefix)]
+        one_rank = ["--dp-size", str(RANKS), "--dp-rank", "3"]
+        run([*command, *one_rank], output=a)
+        run([*from_stream, *one_rank], output=b)
+        agree(filecmp.cmp(a, b, shallow=False), "the batches differ")
+        tokens = stats(command)["tokens_in"]
+        times = [(cpu_seconds(command), cpu_seconds(from_stream)) for _ in range(RUNS)]
+        ours, theirs = map(min, zip(*times))
+        return Result(
+            Timing("pack-collate", tokens, ours),
+            [Timing("the same from a tensor stream", tokens, theirs)],
+            memory(command),
+        )
