@@ -87,6 +87,7 @@ gone() {
     gives '[.input_ids, .labels]' '[[[1,5,6,7,2,1,8,0]],[[-100,-100,-100,7,2,-100,8,0]]]' \
         pack-collate --json --batch-size 2 a.bin
     gives .loss_mask '[true,false,false,true,true] null' tensor-cat --json --field tokens a.bin
+    gives . '{"input_ids":[1,5],"loss_mask":[true,false]}' tensor-cat --json <<<'{"tokens":[1.0,-5.0]}'
     ends 1 'is -2147483648' tensor-cat <<<'{"tokens":[-2147483648]}'
 }
 

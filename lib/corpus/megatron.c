@@ -92,7 +92,8 @@ static int read_index(trp_token_file *file, trp_error *err)
     size_t size = file->index.size;
     memcpy(&header, file->index.data, TRP_MIN(size, sizeof header));
     if (memcmp(header.magic, TRP_MEGATRON_MAGIC "\0", TRP_MIN(size, sizeof header.magic)) != 0)
-        return trp_fail(err, "this is not a Megatron index, which begins with MMIDIDX");
+        return trp_fail(err,
+                        "this is not a Megatron index, which begins with MMIDIDX and two zeros");
     if (size < sizeof header)
         return trp_fail(err, "cut short in its header");
     if (header.version != 1)

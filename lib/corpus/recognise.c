@@ -47,7 +47,7 @@ static bool opens_json(const trp_source *source)
     return first == '{' || first == '[';
 }
 
-/* For a source that is attached, and whose other file exists or is named by it. */
+/* The pair is known by its names, so that a damaged index is reported as one. */
 static bool is_megatron(const trp_source *source, const char *path, trp_arena *arena)
 {
     if (trp_ends_with(path, ".idx"))

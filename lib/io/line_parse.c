@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/notice.h"
 #include "io/line.h"
@@ -136,21 +137,27 @@ static int assemble(trp_line_parser *parser, uint32_t present, const trp_read_op
 /* InternLM negates the ids that take no loss. Returns whether any is, having made a loss_mask. */
 static bool unsign_ids(trp_line_parser *parser)
 {
-    trp_array *array = &parser->arrays[TRP_INPUT_IDS], *mask = &parser->arrays[TRP_LOSS_MASK];
-    int32_t *ids = TRP_ITEMS(array->values, int32_t), signs = 0;
-    size_t n = array->tensor.dtype == TRP_I32 ? TRP_LENGTH(array->values, int32_t) : 0;
-    for (size_t i = 0; i < n; i++)
-        signs |= ids[i];
-    if (signs >= 0)
-        return false;
+    trp_array *ids = &parser->arrays[TRP_INPUT_IDS], *mask = &parser->arrays[TRP_LOSS_MASK];
+    size_t n = trp_tensor_count(&ids->tensor);
     mask->values.size = 0;
     uint8_t *loss = trp_buf_push(&mask->values, n);
     mask->tensor = (trp_tensor){NULL, TRP_BOOL, 1, {(int64_t)n}, loss};
-    for (size_t i = 0; i < n; i++) {
-        loss[i] = ids[i] >= 0;
-        ids[i] = ids[i] < 0 && ids[i] > INT32_MIN ? -ids[i] : ids[i];
+    if (ids->tensor.dtype == TRP_I32) {
+        int32_t *id = TRP_ITEMS(ids->values, int32_t);
+        for (size_t i = 0; i < n; i++) {
+            loss[i] = id[i] >= 0;
+            id[i] = id[i] < 0 && id[i] > INT32_MIN ? -id[i] : id[i];
+        }
+    } else if (ids->tensor.dtype == TRP_F64) {
+        double *id = TRP_ITEMS(ids->values, double);
+        for (size_t i = 0; i < n; i++) {
+            loss[i] = id[i] >= 0;
+            id[i] = fabs(id[i]);
+        }
+    } else {
+        return false; /* these are no ids, as settling them will say */
     }
-    return true;
+    return memchr(loss, 0, n);
 }
 
 /* Reads the members of an object that may be a document. Stops early if its ids are no flat list.
