@@ -127,5 +127,5 @@ int trp_run_decode(const trp_io *io, const trp_encode_job *job, trp_error *err)
     trp_buf_free(&d.text);
     trp_buf_free(&d.lines);
     trp_arena_free(&d.arena);
-    return trp_reports_close(sink, rc, err);
+    return trp_reports_close(sink, io, rc, err);
 }
