@@ -90,6 +90,12 @@ variant() {
     cmp rolling <("${run[@]}" --protocol lm-eval --max-length 3 <<<'[0,11,12,13,14,15,16,17]')
 }
 
+@test "the model starts before all windows of a long document are in memory" {
+    # The last label is an error, which would come first if all were read ahead.
+    jq -nc '[range(30000) | . % 60] + [66]' >docs
+    gives .position 1 head -1 <(val-eval --model "$MODELS/llama" --per-token --stride 1 --vocab-size 60 docs)
+}
+
 @test "bits_per_byte needs all of the text to be scored" {
     local run=(val-eval --model "$MODELS/llama" --max-length 4)
     local bits='if .bits_per_byte then .loss_sum / (2 | log) / .bits_per_byte | round else null end'

@@ -57,6 +57,11 @@ static int run_waiting(evaluation *e, bool last, trp_error *err)
     return trp_ledger_collect(e->ledger, err);
 }
 
+static int run_if_due(evaluation *e, trp_error *err)
+{
+    return trp_ledger_is_due(e->ledger) ? run_waiting(e, false, err) : 0;
+}
+
 static void hold(evaluation *e, trp_entry entry, size_t count)
 {
     entry.report.dataset = trp_arena_text(&e->held, entry.report.dataset);
@@ -113,6 +118,9 @@ static int add_windows(void *context, const trp_plan *plans, size_t count, trp_e
     const trp_eval_job *job = e->ledger->job;
     trp_arena *arena = &e->batch_arena;
     for (const trp_plan *plan = plans; plan < plans + count; plan++) {
+        /* With a short stride, the windows of one document can outgrow memory. */
+        if (run_if_due(e, err) < 0)
+            return -1;
         trp_arena_reset(arena);
         trp_entry entry = {e->ledger->about};
         int64_t tokens = 0;
@@ -229,7 +237,7 @@ static int add_file(evaluation *e, size_t file, trp_error *err)
         empty = false;
         if ((rc = add_record(e, &record, file, &culprit, err)) < 0 && culprit != SIZE_MAX)
             trp_reader_blame(reader, culprit, err);
-        if (rc < 0 || (trp_ledger_is_due(e->ledger) && (rc = run_waiting(e, false, err)) < 0))
+        if (rc < 0 || (rc = run_if_due(e, err)) < 0)
             break;
     }
     trp_reader_free(reader);
