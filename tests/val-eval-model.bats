@@ -153,6 +153,8 @@ variant() {
     refused llama '.intermediate_size += 1' 'gate_proj.weight is \[.*config.json makes it'
     refused llama '.rope_scaling = {type: "dynamic", factor: 2}' 'dynamic'
     refused llama '.hidden_act = "mish"' 'mish'
+    refused gpt2 '.scale_attn_weights = "no"' '"scale_attn_weights" is'
+    refused llama '.rms_norm_eps = null' 'rms_norm_eps'
     refused llama '.quantization_config = {bits: 4}' 'quantization_config'
     refused bert '.position_embedding_type = "relative_key"' 'relative_key'
     refused bert '.is_decoder = true' 'is_decoder'
@@ -160,6 +162,17 @@ variant() {
     rm model/model-00002*
     ends 1 'model-00002-of-00002.safetensors' val-eval --model model <<<'[1,2]'
     ends 1 'org/name: .*folder' val-eval --model org/name <<<'[1,2]'
+}
+
+@test "keys of other families in config.json are passed over, as in transformers" {
+    known 'llama, documents'
+    variant llama 'del(.rms_norm_eps) | .layer_norm_eps = 0.1'
+    agrees '.[0]' val-eval --model model docs
+    known 'gpt2, documents'
+    variant gpt2 'del(.activation_function) | .hidden_act = "relu" | .intermediate_size = 7'
+    agrees '.[0]' val-eval --model model docs
+    variant gpt2 '.num_attention_heads = .n_head | .n_head = 2' # but this is an alias, and wins
+    agrees '.[0]' val-eval --model model docs
 }
 
 @test "config.json reads alike with a byte-order mark, CRLF and another key order" {

@@ -36,26 +36,30 @@ static int find_family(const trp_meta *json, const trp_family **family, trp_aren
                     type ? type : "", known);
 }
 
-static int refuse_unimplemented(const trp_meta *keys, trp_error *err)
+static int refuse_unimplemented(const trp_config *c, const trp_meta *keys, trp_error *err)
 {
     /* Each key with the one value, besides null, that is fine. */
-    static const char *const rules[][3] = {
-        {"quantization_config", NULL},       {"per_layer_config", "{}"},
-        {"add_cross_attention", "false"},    {"is_folding_model", "false"},
-        {"rope_interleaved", "false"},       {"is_causal", "true"},
-        {"_decoder", "false", "is_decoder"},
+    static const char *const rules[][2] = {
+        {"quantization_config", NULL},
+        {"per_layer_config", "{}"},
+        {"add_cross_attention", "false"},
+        {"is_folding_model", "false"},
+        {"rope_interleaved", "false"},
+        {"is_causal", "true"},
+        {"_decoder", "false"},
     };
     for (size_t i = 0; i < TRP_COUNT(rules); i++) {
-        const char *value = trp_meta_get(keys, rules[i][0]);
+        const char *key = trp_family_key(c->family, rules[i][0]), *value = trp_meta_get(keys, key);
         if (value && !trp_same(value, rules[i][1]))
-            return trp_fail(err, "\"%s\": %.60s is not implemented",
-                            rules[i][2] ? rules[i][2] : rules[i][0], value);
+            return trp_fail(err, "\"%s\": %.60s is not implemented", key, value);
     }
     return 0;
 }
 
 static int read_sizes(trp_config *c, const trp_meta *keys, trp_error *err)
 {
+    /* The first few cannot be null, and every family also takes them under these names. */
+    enum { BASIC = 5 };
     const struct {
         const char *key;
         int64_t *value, most;
@@ -65,17 +69,19 @@ static int read_sizes(trp_config *c, const trp_meta *keys, trp_error *err)
         {"num_hidden_layers", &c->layers, MOST_LAYERS},
         {"num_attention_heads", &c->heads, 4096},
         {"max_position_embeddings", &c->positions, INT32_MAX - 1},
-        /* The rest may be null. */
         {"intermediate_size", &c->intermediate, LARGEST},
         {"num_key_value_heads", &c->kv_heads, 4096},
         {"head_dim", &c->head_dim, 4096},
         {"type_vocab_size", &c->types, LARGEST},
     };
     for (size_t i = 0; i < TRP_COUNT(sizes); i++) {
-        if (trp_meta_int(keys, sizes[i].key, 1, sizes[i].most, sizes[i].value, err) < 0)
+        const char *key = sizes[i].key;
+        if (i >= BASIC || !trp_meta_get(keys, key))
+            key = trp_family_key(c->family, key);
+        if (trp_meta_int(keys, key, 1, sizes[i].most, sizes[i].value, err) < 0)
             return -1;
-        if (!*sizes[i].value && i < 5)
-            return trp_fail(err, "there is no \"%s\"", sizes[i].key);
+        if (!*sizes[i].value && i < BASIC)
+            return trp_fail(err, "there is no \"%s\"", key);
     }
     c->intermediate = c->intermediate ? c->intermediate : 4 * c->hidden;
     c->kv_heads = c->kv_heads ? c->kv_heads : c->heads;
@@ -109,10 +115,10 @@ static int read_switches(trp_config *c, const trp_meta *keys, trp_error *err)
     };
     c->scale = true;
     for (size_t i = 0; i < TRP_COUNT(switches); i++) {
-        const char *value = trp_meta_get(keys, switches[i].key);
+        const char *key = trp_family_key(c->family, switches[i].key);
+        const char *value = trp_meta_get(keys, key);
         if (value && trp_choice(answers, value) < 0)
-            return trp_fail(err, "\"%s\" is %.60s, but must be true or false", switches[i].key,
-                            value);
+            return trp_fail(err, "\"%s\" is %.60s, but must be true or false", key, value);
         if (value)
             *switches[i].value = trp_choice(answers, value) % 2;
     }
@@ -138,12 +144,21 @@ static int read_activation(trp_config *c, const trp_meta *keys, trp_error *err)
     static const trp_activation kinds[] = {TRP_IDENTITY, TRP_RELU,       TRP_RELU2, TRP_SILU,
                                            TRP_SILU,     TRP_QUICK_GELU, TRP_GELU,  TRP_GELU};
     int name = TRP_UNSET;
-    if (trp_meta_choice(keys, "hidden_act", names, &name, err) < 0)
+    if (trp_meta_choice(keys, trp_family_key(c->family, "hidden_act"), names, &name, err) < 0)
         return trp_fail_at(err, "the activation is not implemented");
     if (name == TRP_UNSET)
         return trp_fail(err, "there is no activation function");
     c->activation = (size_t)name < TRP_COUNT(kinds) ? kinds[name] : TRP_GELU_TANH;
     return 0;
+}
+
+static int read_epsilon(trp_config *c, const trp_meta *keys, trp_error *err)
+{
+    const char *key = trp_family_key(c->family, "layer_norm_eps");
+    c->epsilon = -1;
+    if (trp_meta_real(keys, key, &c->epsilon, err) < 0)
+        return -1;
+    return c->epsilon >= 0 ? 0 : trp_fail(err, "\"%s\" must be a number from 0 up", key);
 }
 
 static int read_windows(trp_config *c, const trp_meta *keys, trp_arena *arena, trp_error *err)
@@ -207,14 +222,9 @@ int trp_config_read(trp_config *c, const trp_meta *json, trp_arena *arena, trp_e
     if (find_family(json, &c->family, arena, err) < 0)
         return -1;
     trp_meta keys = joined(c->family->defaults, json, c->family->fixed, arena);
-    for (const char *const *name = c->family->renames; *name; name += 2)
-        if (trp_meta_get(&keys, name[1]) &&
-            (trp_meta_get(json, name[1]) || !trp_meta_get(json, name[0])))
-            trp_meta_set(&keys, name[0], trp_meta_get(&keys, name[1]), arena);
-    if (refuse_unimplemented(&keys, err) < 0 || read_sizes(c, &keys, err) < 0 ||
+    if (refuse_unimplemented(c, &keys, err) < 0 || read_sizes(c, &keys, err) < 0 ||
         read_switches(c, &keys, err) < 0 || read_activation(c, &keys, err) < 0 ||
-        read_windows(c, &keys, arena, err) < 0 ||
-        trp_meta_real(&keys, "layer_norm_eps", &c->epsilon, err) < 0)
+        read_windows(c, &keys, arena, err) < 0 || read_epsilon(c, &keys, err) < 0)
         return -1;
     c->bos_id = token_id(&keys, "bos_token_id", c->vocab_size);
     c->eos_id = token_id(&keys, "eos_token_id", c->vocab_size);

@@ -1,6 +1,6 @@
 #include "model/family.h"
 
-#include <stddef.h>
+#include "base/util.h"
 
 #define JSON(...) #__VA_ARGS__
 
@@ -156,3 +156,11 @@ const trp_family trp_families[] = {
     {0},
 };
 /* clang-format on */
+
+const char *trp_family_key(const trp_family *family, const char *key)
+{
+    for (const char *const *pair = family->renames; *pair; pair += 2)
+        if (trp_same(pair[0], key))
+            return pair[1];
+    return key;
+}

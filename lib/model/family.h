@@ -39,3 +39,6 @@ typedef struct {
 
 /* Ends with a row that has no type. */
 extern const trp_family trp_families[];
+
+/* The family's own name for one of our keys of config.json. */
+const char *trp_family_key(const trp_family *family, const char *key);

@@ -13,7 +13,8 @@ typedef struct {
     bool truncate;
 } parameters;
 
-static int read_parameters(parameters *p, const trp_meta *keys, trp_arena *arena, trp_error *err)
+static int read_parameters(parameters *p, const trp_family *family, const trp_meta *keys,
+                           trp_arena *arena, trp_error *err)
 {
     static const char *const types[] = {"default", "linear", "llama3", "yarn", NULL};
     const char *text = trp_meta_get(keys, "rope_scaling");
@@ -32,9 +33,9 @@ static int read_parameters(parameters *p, const trp_meta *keys, trp_arena *arena
         const char *key;
         double *value;
     } numbers[] = {
-        {keys, "rope_theta", &p->theta},
+        {keys, trp_family_key(family, "rope_theta"), &p->theta},
         {&rope, "rope_theta", &p->theta},
-        {keys, "partial_rotary_factor", &p->share},
+        {keys, trp_family_key(family, "partial_rotary_factor"), &p->share},
         {&rope, "partial_rotary_factor", &p->share},
         {&rope, "original_max_position_embeddings", &p->original},
         {keys, "original_max_position_embeddings", &p->original},
@@ -96,7 +97,7 @@ static double yarn_scale(const parameters *p)
 int trp_rotary_read(trp_config *c, const trp_meta *keys, trp_arena *arena, trp_error *err)
 {
     parameters p = {.theta = 10000, .share = 1, .original = (double)c->positions};
-    if (read_parameters(&p, keys, arena, err) < 0)
+    if (read_parameters(&p, c->family, keys, arena, err) < 0)
         return -1;
     if (p.type == YARN && p.factor == 0)
         p.factor = (double)c->positions / p.original;
