@@ -59,6 +59,13 @@ roles() {
     ends 1 'line 2: .*unk_token' tok-encode --tokenizer . --lines <<<$'a\nx'
 }
 
+@test "a script in a pattern is without its extensions" {
+    for script in Han Yi; do
+        tokenizer '.normalizer = {type: "Replace", pattern: {Regex: "\\p{'$script'}"}, content: "a"}'
+        encodes '、' '[0]'
+    done
+}
+
 @test "a megabyte without spaces" {
     tokenizer
     jq -nc '{text: ("aab" * 400000)}' >in

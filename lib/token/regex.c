@@ -1,5 +1,6 @@
 /* Oniguruma's syntax to PCRE2's. Only what is known to mean the same gets through. */
 #include <ctype.h>
+#include <strings.h>
 
 #include "token/pattern.h"
 
@@ -59,7 +60,8 @@ static size_t property(const char *p, trp_buf *out)
     size_t n = p[2] == '{' ? strcspn(p + 3, "}") : 0;
     if (!n || !p[3 + n])
         return 0;
-    trp_buf_printf(out, "%.3s%s%.*s}", p, n > 2 ? "sc:" : "", (int)n, p + 3);
+    bool script = n > 2 || !strncasecmp(p + 3, "Yi", 2); /* no other is as short as a category */
+    trp_buf_printf(out, "%.3s%s%.*s}", p, script ? "sc:" : "", (int)n, p + 3);
     return n + 4;
 }
 
