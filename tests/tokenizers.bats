@@ -66,6 +66,11 @@ roles() {
     done
 }
 
+@test "of added tokens that are normalized alike, the lowest id counts" {
+    tokenizer '.normalizer.type = "Lowercase" | .added_tokens = [{content: ("Xy", "xY", "XY")}]'
+    encodes xy '[7]'
+}
+
 @test "a megabyte without spaces" {
     tokenizer
     jq -nc '{text: ("aab" * 400000)}' >in

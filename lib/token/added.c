@@ -15,11 +15,13 @@ void trp_added_put(trp_added *added, trp_added_token token, trp_arena *arena)
         added->starts[bytes[0]][bytes[1]] = true;
 }
 
+/* Of tokens that are normalized alike, longest_at finds the last: that with the lowest id. */
 static int by_text(const void *first, const void *second)
 {
     const trp_added_token *a = first, *b = second;
     int order = memcmp(a->text.at, b->text.at, TRP_MIN(a->text.size, b->text.size));
-    return order ? order : TRP_ORDER(a->text.size, b->text.size);
+    order = order ? order : TRP_ORDER(a->text.size, b->text.size);
+    return order ? order : TRP_ORDER(b->id, a->id);
 }
 
 void trp_added_seal(trp_added *added)
