@@ -127,6 +127,7 @@ variant() {
     ends 1 'line 1: .*padding but has a label' "${run[@]}" <<<'{"input_ids":[[1,0,0]],"labels":[[1,0,0]],"attention_mask":[[1,0,0]]}'
     ends 1 '49 tokens.*context of 48.*--max-length' "${run[@]}" <(jq -nc '[range(49)]' | pack-collate --batch-size 1)
     ends 1 'objective is mlm' "${run[@]}" <<<'{"input_ids":[[1]],"labels":[[1]],"meta":{"objective":"mlm"}}'
+    ends 1 'objective is mlm' "${run[@]}" <<<'{"input_ids":[[1]],"shift_labels":[[1]],"meta":{"objective":"mlm"}}'
     ends 1 'pack-collate --objective mlm' val-eval --model "$MODELS/esm" <<<'[1,2]'
     ends 1 'pack-collate --objective mlm' val-eval --model "$MODELS/bert" <(pack-collate --batch-size 1 <<<'[1,2]')
     ends 1 'position_ids' val-eval --model "$MODELS/gpt2" <<<'{"input_ids":[[1,2]],"labels":[[1,2]],"position_ids":[[48,49]]}'

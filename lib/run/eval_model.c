@@ -83,9 +83,11 @@ static int bring_in_dataset(evaluation *e, size_t file, const trp_meta *meta, tr
 
 static int check_fits_model(const trp_config *c, const trp_record *batch, trp_error *err)
 {
-    int objective = trp_record_find(batch, "shift_labels") ? TRP_CAUSAL : TRP_UNSET;
+    int objective = TRP_UNSET;
     if (trp_objective_read(&batch->meta, &objective, err) < 0)
         return -1;
+    if (objective == TRP_UNSET && trp_record_find(batch, "shift_labels"))
+        objective = TRP_CAUSAL;
     if (objective != TRP_UNSET && (objective == TRP_MLM) != c->family->masked)
         return trp_fail(err,
                         "the batch's objective is %s, but %s needs pack-collate --objective %s",
