@@ -52,6 +52,8 @@ roles() {
 @test "unknown and dropped characters are counted, each time they occur" {
     tokenizer
     ends 0 'does not know: 4$' tok-encode --tokenizer . --lines <<<'axé axé'
+    echo '{"bos_token": "?", "eos_token": "?"}' >tokenizer_config.json
+    ends 0 'does not know: 1$' tok-encode --tokenizer . --bos --eos <<<axa
     tokenizer '.model.unk_token = null'
     encodes 'axb axb' '[5,5]'
     ends 0 'dropped.*: 2$' tok-encode --tokenizer . --lines <<<'axb axb'

@@ -2,7 +2,6 @@
 
 #include "base/notice.h"
 #include "base/pool.h"
-#include "batch/labels.h"
 #include "corpus/text.h"
 #include "run/outputs.h"
 
@@ -11,7 +10,7 @@ enum { TASK_BYTES = 64 << 10 };
 /* One thread's documents, on their way to the writer. */
 typedef struct {
     _Alignas(64) trp_buf text, scratch, ids, offsets, bytes;
-    int64_t unknown, dropped;
+    trp_token_losses losses; /* of all its tasks */
     bool failed;
     trp_error error;
 } desk;
@@ -25,7 +24,6 @@ typedef struct {
     const trp_text_entry *entries;
     trp_buf starts; /* size_t: each task's first entry, then their count */
     desk *desks;
-    int64_t unknown, dropped;
     trp_error *err;
 } encoder;
 
@@ -41,24 +39,18 @@ static void encode_entries(void *context, size_t task, int seat)
     desk *d = &e->desks[seat];
     const size_t *starts = TRP_ITEMS(e->starts, size_t);
     d->ids.size = d->offsets.size = d->bytes.size = 0;
-    d->dropped = 0;
     trp_buf_room(&d->ids, 0);
     trp_buf_add(&d->offsets, &(int64_t){0}, sizeof(int64_t));
     for (size_t i = starts[task]; i < starts[task + 1]; i++) {
-        int64_t dropped;
         if (trp_text_extract(&e->file, &e->entries[i], &d->text, &d->scratch, &d->error) < 0 ||
-            (dropped = trp_tokenize(e->tokenizer, e->job->specials, d->text.data, d->text.size,
-                                    seat, &d->ids, &d->error)) < 0) {
+            trp_tokenize(e->tokenizer, e->job->specials, d->text.data, d->text.size, seat, &d->ids,
+                         &d->losses, &d->error) < 0) {
             d->failed = trp_text_blame(&e->file, &e->entries[i], &d->error) < 0;
             return;
         }
-        d->dropped += dropped;
         trp_buf_add(&d->offsets, &(int64_t){ids_of(d).shape[0]}, sizeof(int64_t));
         trp_buf_add(&d->bytes, &(int64_t){(int64_t)d->text.size}, sizeof(int64_t));
     }
-    trp_tensor ids = ids_of(d);
-    if (e->tokenizer->unk_id != TRP_UNSET)
-        d->unknown = ids.shape[0] - trp_count_other_than(&ids, e->tokenizer->unk_id);
 }
 
 static int write_entries(void *context, size_t task, int seat)
@@ -76,8 +68,6 @@ static int write_entries(void *context, size_t task, int seat)
                        e->meta,
                        {TRP_LENGTH(d->bytes, int64_t), TRP_ITEMS(d->offsets, int64_t),
                         TRP_ITEMS(d->bytes, int64_t)}};
-    e->unknown += d->unknown;
-    e->dropped += d->dropped;
     return trp_writer_put(e->writer, &docs, e->err);
 }
 
@@ -124,6 +114,19 @@ static int check_job(const trp_encode_job *job, const trp_tokenizer *tokenizer, 
     return 0;
 }
 
+static void note_losses(const desk *desks, size_t seats)
+{
+    int64_t unknown = 0, dropped = 0;
+    for (const desk *d = desks; d < desks + seats; d++) {
+        unknown += d->losses.unknown;
+        dropped += d->losses.dropped;
+    }
+    if (unknown)
+        trp_notice("tokens that the tokenizer does not know: %" PRId64, unknown);
+    if (dropped)
+        trp_notice("characters dropped, as the tokenizer has no id for them: %" PRId64, dropped);
+}
+
 static int encode_all(const trp_io *io, const trp_encode_job *job, const trp_tokenizer *tokenizer,
                       trp_error *err)
 {
@@ -140,10 +143,8 @@ static int encode_all(const trp_io *io, const trp_encode_job *job, const trp_tok
     e.writer = outputs.writers[0];
     for (size_t i = 0; rc >= 0 && i < io->files.count; i++)
         rc = encode_file(&e, io->files.at[i]);
-    if (rc >= 0 && e.unknown)
-        trp_notice("tokens that the tokenizer does not know: %" PRId64, e.unknown);
-    if (rc >= 0 && e.dropped)
-        trp_notice("characters dropped, as the tokenizer has no id for them: %" PRId64, e.dropped);
+    if (rc >= 0)
+        note_losses(e.desks, seats);
 
     for (desk *d = e.desks; d < e.desks + seats; d++) {
         trp_buf *buffers[] = {&d->text, &d->scratch, &d->ids, &d->offsets, &d->bytes};

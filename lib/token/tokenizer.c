@@ -8,15 +8,26 @@ static void add_ids(trp_buf *ids, trp_ints more)
                 more.count);
 }
 
-int64_t trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const char *text,
-                     size_t size, int seat, trp_buf *ids, trp_error *err)
+static int64_t count_id(const trp_buf *ids, size_t first, int32_t id)
+{
+    int64_t count = 0;
+    for (size_t i = first; id != TRP_UNSET && i < TRP_LENGTH(*ids, int32_t); i++)
+        count += TRP_ITEMS(*ids, int32_t)[i] == id;
+    return count;
+}
+
+int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const char *text,
+                 size_t size, int seat, trp_buf *ids, trp_token_losses *losses, trp_error *err)
 {
     trp_ints none = {0};
     size_t start = TRP_LENGTH(*ids, int32_t);
     add_ids(ids, specials.no_template ? none : tokenizer->before);
+    size_t body = TRP_LENGTH(*ids, int32_t);
     int64_t dropped = tokenizer->encode(tokenizer, text, size, seat, ids, err);
     if (dropped < 0)
         return -1;
+    losses->dropped += dropped;
+    losses->unknown += count_id(ids, body, (int32_t)tokenizer->unk_id);
     add_ids(ids, specials.no_template ? none : tokenizer->after);
 
     size_t n = TRP_LENGTH(*ids, int32_t) - start;
@@ -30,5 +41,5 @@ int64_t trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, cons
     }
     if (specials.eos && !closed)
         add_ids(ids, (trp_ints){&tokenizer->eos_id, 1});
-    return dropped;
+    return 0;
 }

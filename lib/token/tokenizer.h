@@ -33,7 +33,12 @@ typedef struct {
     bool no_template, bos, eos;
 } trp_specials;
 
-/* Appends the int32_t ids of a whole document. Returns as encode does, or -1. */
-TRP_CHECKED int64_t trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials,
-                                 const char *text, size_t size, int seat, trp_buf *ids,
-                                 trp_error *err);
+/* What texts have lost: tokens that are the unknown one, and characters with no id at all. */
+typedef struct {
+    int64_t unknown, dropped;
+} trp_token_losses;
+
+/* Appends the int32_t ids of a whole document, and adds to losses. */
+TRP_CHECKED int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials,
+                             const char *text, size_t size, int seat, trp_buf *ids,
+                             trp_token_losses *losses, trp_error *err);
