@@ -52,11 +52,25 @@ roles() {
 @test "unknown and dropped characters are counted, each time they occur" {
     tokenizer
     ends 0 'does not know: 4$' tok-encode --tokenizer . --lines <<<'axé axé'
+    echo '{"bos_token": "?", "eos_token": "?"}' >tokenizer_config.json
+    ends 0 'does not know: 1$' tok-encode --tokenizer . --bos --eos <<<axa
     tokenizer '.model.unk_token = null'
     encodes 'axb axb' '[5,5]'
     ends 0 'dropped.*: 2$' tok-encode --tokenizer . --lines <<<'axb axb'
     tokenizer '.model.unk_token = "absent"'
     ends 1 'line 2: .*unk_token' tok-encode --tokenizer . --lines <<<$'a\nx'
+}
+
+@test "a script in a pattern is without its extensions" {
+    for script in Han Yi; do
+        tokenizer '.normalizer = {type: "Replace", pattern: {Regex: "\\p{'$script'}"}, content: "a"}'
+        encodes '、' '[0]'
+    done
+}
+
+@test "of added tokens that are normalized alike, the lowest id counts" {
+    tokenizer '.normalizer.type = "Lowercase" | .added_tokens = [{content: ("Xy", "xY", "XY")}]'
+    encodes xy '[7]'
 }
 
 @test "a megabyte without spaces" {

@@ -90,6 +90,12 @@ variant() {
     cmp rolling <("${run[@]}" --protocol lm-eval --max-length 3 <<<'[0,11,12,13,14,15,16,17]')
 }
 
+@test "the model starts before all windows of a long document are in memory" {
+    # The last label is an error, which would come first if all were read ahead.
+    jq -nc '[range(30000) | . % 60] + [66]' >docs
+    gives .position 1 head -1 <(val-eval --model "$MODELS/llama" --per-token --stride 1 --vocab-size 60 docs)
+}
+
 @test "bits_per_byte needs all of the text to be scored" {
     local run=(val-eval --model "$MODELS/llama" --max-length 4)
     local bits='if .bits_per_byte then .loss_sum / (2 | log) / .bits_per_byte | round else null end'
@@ -121,6 +127,7 @@ variant() {
     ends 1 'line 1: .*padding but has a label' "${run[@]}" <<<'{"input_ids":[[1,0,0]],"labels":[[1,0,0]],"attention_mask":[[1,0,0]]}'
     ends 1 '49 tokens.*context of 48.*--max-length' "${run[@]}" <(jq -nc '[range(49)]' | pack-collate --batch-size 1)
     ends 1 'objective is mlm' "${run[@]}" <<<'{"input_ids":[[1]],"labels":[[1]],"meta":{"objective":"mlm"}}'
+    ends 1 'objective is mlm' "${run[@]}" <<<'{"input_ids":[[1]],"shift_labels":[[1]],"meta":{"objective":"mlm"}}'
     ends 1 'pack-collate --objective mlm' val-eval --model "$MODELS/esm" <<<'[1,2]'
     ends 1 'pack-collate --objective mlm' val-eval --model "$MODELS/bert" <(pack-collate --batch-size 1 <<<'[1,2]')
     ends 1 'position_ids' val-eval --model "$MODELS/gpt2" <<<'{"input_ids":[[1,2]],"labels":[[1,2]],"position_ids":[[48,49]]}'
@@ -147,6 +154,8 @@ variant() {
     refused llama '.intermediate_size += 1' 'gate_proj.weight is \[.*config.json makes it'
     refused llama '.rope_scaling = {type: "dynamic", factor: 2}' 'dynamic'
     refused llama '.hidden_act = "mish"' 'mish'
+    refused gpt2 '.scale_attn_weights = "no"' '"scale_attn_weights" is'
+    refused llama '.rms_norm_eps = null' 'rms_norm_eps'
     refused llama '.quantization_config = {bits: 4}' 'quantization_config'
     refused bert '.position_embedding_type = "relative_key"' 'relative_key'
     refused bert '.is_decoder = true' 'is_decoder'
@@ -154,6 +163,17 @@ variant() {
     rm model/model-00002*
     ends 1 'model-00002-of-00002.safetensors' val-eval --model model <<<'[1,2]'
     ends 1 'org/name: .*folder' val-eval --model org/name <<<'[1,2]'
+}
+
+@test "keys of other families in config.json are passed over, as in transformers" {
+    known 'llama, documents'
+    variant llama 'del(.rms_norm_eps) | .layer_norm_eps = 0.1'
+    agrees '.[0]' val-eval --model model docs
+    known 'gpt2, documents'
+    variant gpt2 'del(.activation_function) | .hidden_act = "relu" | .intermediate_size = 7'
+    agrees '.[0]' val-eval --model model docs
+    variant gpt2 '.num_attention_heads = .n_head | .n_head = 2' # but this is an alias, and wins
+    agrees '.[0]' val-eval --model model docs
 }
 
 @test "config.json reads alike with a byte-order mark, CRLF and another key order" {
