@@ -160,6 +160,13 @@ with_logits() {
     ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 docs -o out
 }
 
+@test "ranks may share a device as their output, but no file below /dev" {
+    needs_mpi
+    documents 9 | pack-collate --max-tokens 256 --pad-sequences-to 4 >in
+    ranks 2 cp-shard --mpi --cp-size 2 in -o /dev/null
+    ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 in -o "/dev/..$PWD/out"
+}
+
 @test "without the module, --mpi says what to install" {
     mkdir -p elsewhere/bin
     cp "$TOOLS/tev-stat" elsewhere/bin

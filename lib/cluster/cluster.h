@@ -49,6 +49,6 @@ TRP_CHECKED int trp_cluster_receive_into(const trp_cluster *cluster, int64_t fro
                                          size_t size, trp_error *err);
 TRP_CHECKED int trp_cluster_barrier(const trp_cluster *cluster, trp_error *err);
 
-/* Fails unless all ranks give the same text, or if same is false, unless each gives another. */
+/* Fails unless all ranks give the same text, or if same is false, if any gives rank 0's. */
 TRP_CHECKED int trp_cluster_compare(const trp_cluster *cluster, const char *text, bool same,
                                     trp_error *err);

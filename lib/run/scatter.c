@@ -1,5 +1,6 @@
 /* cp-shard --mpi. A shard travels as a frame of a stream, and an empty message is the end. */
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "base/notice.h"
 #include "corpus/reader.h"
@@ -69,6 +70,15 @@ static int follow(scatter *s, trp_error *err)
     }
 }
 
+/* Whether ranks may all give this name: it is one of a process's own descriptors, or a device. */
+static bool is_anybodys(const char *output)
+{
+    struct stat status;
+    return trp_same(output, "-") || !strncmp(output, "/dev/std", 8) ||
+           !strncmp(output, "/dev/fd/", 8) ||
+           (stat(output, &status) == 0 && S_ISCHR(status.st_mode));
+}
+
 /* The inputs and outputs of this rank. */
 static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
 {
@@ -92,8 +102,7 @@ static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
     io->stats = cluster->place.rank ? NULL : io->stats;
     const char *output =
         trp_name_with(io->output ? io->output : "-", "{rank}", cluster->place.rank, arena);
-    /* Standard output and devices may be anybody's. */
-    if (trp_same(output, "-") || !strncmp(output, "/dev/", 5))
+    if (is_anybodys(output))
         output = trp_arena_printf(arena, "%d", cluster->place.rank);
     if (trp_cluster_compare(cluster, output, false, err) < 0)
         return trp_fail_at(err,
