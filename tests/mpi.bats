@@ -167,6 +167,18 @@ with_logits() {
     ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 in -o "/dev/..$PWD/out"
 }
 
+@test "each context-parallel group needs a pipe of its own" {
+    needs_mpi
+    mkfifo feed0 feed1
+    ends 2 'share a pipe.*feed0' ranks 4 cp-shard --mpi --cp-size 2 --tp-size 2 'feed{dp_rank}' -o 'out{rank}'
+    ends 2 'share a pipe.*feed0' ranks 2 cp-shard --mpi --cp-size 1 feed0 -o 'out{rank}'
+    documents 9 | pack-collate --max-tokens 256 >in
+    cp in feed0 3>&- &
+    cp in feed1 3>&- &
+    ranks 2 cp-shard --mpi --cp-size 1 'feed{dp_rank}' -o 'out{rank}'
+    cmp out0 out1
+}
+
 @test "without the module, --mpi says what to install" {
     mkdir -p elsewhere/bin
     cp "$TOOLS/tev-stat" elsewhere/bin

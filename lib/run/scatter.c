@@ -1,6 +1,7 @@
 /* cp-shard --mpi. A shard travels as a frame of a stream, and an empty message is the end. */
 #include <inttypes.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/notice.h"
 #include "corpus/reader.h"
@@ -79,6 +80,25 @@ static bool is_anybodys(const char *output)
            (stat(output, &status) == 0 && S_ISCHR(status.st_mode));
 }
 
+/* Two groups on one pipe would each get some of its bytes, or wait for ever for a writer. */
+static int check_pipes(const trp_io *io, trp_arena *arena, trp_error *err)
+{
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    const char *own = trp_arena_printf(arena, "%d", io->cluster.place.rank);
+    for (size_t i = 0; i < io->files.count; i++) {
+        struct stat status;
+        if (stat(io->files.at[i], &status) == 0 && S_ISFIFO(status.st_mode)) {
+            own = trp_arena_printf(arena, "%s (inode %ju on %s)", io->files.at[i],
+                                   (uintmax_t)status.st_ino, host);
+            break;
+        }
+    }
+    if (trp_cluster_compare(&io->cluster, own, false, err) < 0)
+        return trp_fail_at(err, "context-parallel groups cannot share a pipe");
+    return 0;
+}
+
 /* The inputs and outputs of this rank. */
 static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
 {
@@ -107,7 +127,7 @@ static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
     if (trp_cluster_compare(cluster, output, false, err) < 0)
         return trp_fail_at(err,
                            "each rank needs an output of its own, such as -o 'shard{rank}.tps'");
-    return 0;
+    return check_pipes(io, arena, err);
 }
 
 int trp_run_scatter(const trp_io *given, const trp_sharding *sharding, trp_error *err)
