@@ -157,6 +157,7 @@ with_logits() {
     ends 2 'pp-size 3 .*layers' ranks 3 val-eval --mpi --pp-size 3 --model "$MODELS/llama" docs
     ends 2 'cannot be a pipe' ranks 2 val-eval --mpi pipe
     ends 2 'same inputs' ranks 1 val-eval --mpi docs : -n 1 val-eval --mpi docs docs
+    ends 2 'same sizes.*pp 2.*dp 2' ranks 1 val-eval --mpi --pp-size 2 docs : -n 1 val-eval --mpi docs
     ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 docs -o out
 }
 

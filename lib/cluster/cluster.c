@@ -17,6 +17,20 @@ static int checked(const char *fault, trp_error *err)
     return fault ? trp_fail(err, "MPI: %s", fault) : 0;
 }
 
+/* Ranks that see different grids would each wait for, or leave the work to, the other. */
+static int check_agreement(const trp_cluster *cluster, trp_error *err)
+{
+    const trp_grid *grid = &cluster->grid;
+    trp_buf text = {0};
+    for (size_t i = 0; i < TRP_AXES; i++)
+        if (grid->size[grid->order[i]] > 1)
+            trp_buf_printf(&text, "%s%s %" PRId64, text.size ? " x " : "",
+                           trp_axis_names[grid->order[i]], grid->size[grid->order[i]]);
+    int rc = trp_cluster_compare(cluster, trp_buf_text(&text), true, err);
+    trp_buf_free(&text);
+    return rc < 0 ? trp_fail_at(err, "all ranks need the same sizes and order") : 0;
+}
+
 int trp_cluster_join(trp_cluster *cluster, const trp_grid_options *options, trp_error *err)
 {
     const void *table;
@@ -25,7 +39,9 @@ int trp_cluster_join(trp_cluster *cluster, const trp_grid_options *options, trp_
         return trp_fail_at(err, "--mpi");
     cluster->transport = table;
     trp_grid experts;
-    return trp_grids_make(&cluster->grid, &experts, cluster->place.size, options, err);
+    if (trp_grids_make(&cluster->grid, &experts, cluster->place.size, options, err) < 0)
+        return -1;
+    return check_agreement(cluster, err);
 }
 
 int64_t trp_cluster_lanes(const trp_cluster *cluster)
