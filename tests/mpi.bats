@@ -94,6 +94,13 @@ with_logits() {
     on '2 --tp-size 2' val-eval --input set=both
 }
 
+@test "a batch and its repeat are not taken for two slices" {
+    needs_mpi
+    documents 3 | pack-collate --json --max-tokens 256 --batches-per-step 2 | with_logits >whole
+    val-eval whole >want
+    on '2 --tp-size 2' val-eval whole
+}
+
 @test "tev-stat divides a matrix by rows, or takes a shard on each rank" {
     needs_mpi
     jq -nc '{"wte.weight": [range(7) as $r | [range(5) | ($r * 31 + . * . * 17) % 23 / 4 * $r + 0.0]]}' >whole

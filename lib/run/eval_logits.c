@@ -73,6 +73,7 @@ static void deal(scoring *s)
         trp_cluster_at(cluster, TRP_PP) == cluster->grid.size[TRP_PP] - 1;
 }
 
+/* A batch's repeat has its labels, but is no slice of it. */
 static uint64_t mark_of_labels(const trp_part *part)
 {
     const trp_tensor *labels = trp_batch_labels(&part->record);
@@ -80,7 +81,7 @@ static uint64_t mark_of_labels(const trp_part *part)
     for (size_t t = 0; labels && trp_dtype_is_int(labels->dtype) && t < trp_tensor_count(labels);
          t++)
         mark = trp_splitmix(mark, (uint64_t)trp_int_at(labels->data, labels->dtype, t));
-    return mark;
+    return mark && trp_meta_is_true(&part->record.meta, "repeated") ? ~mark : mark;
 }
 
 static int score_part(scoring *s, const trp_part *part, trp_error *err)
