@@ -207,7 +207,8 @@ LAST_STAGE=1 DATA_PARALLEL_SEED=42 TENSOR_PARALLEL_SEED=2761 EXPERT_PARALLEL_SEE
 
 @test "--exec ends what successful ranks leave running, but no other process" {
     bash -c 'sleep 60 & echo $! >bystander; exec "$@"' - \
-        rank-map --world-size 1 --exec -- sh -c 'sleep 60 & echo $! >left' >/dev/null 2>&1 3>&-
+        rank-map --world-size 1 --exec -- sh -c 'sleep 60 & echo $! >left' >/dev/null 2>said 3>&-
+    grep -q 'left running' said
     grep -q '^State:.[^Z]' "/proc/$(cat bystander)/status"
     kill "$(cat bystander)"
     [ ! -e "/proc/$(cat left)" ]

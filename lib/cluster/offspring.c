@@ -11,6 +11,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/notice.h"
+
 enum { GRACE_MS = 2000, TICK_MS = 50 };
 
 int trp_offspring_adopt(trp_error *err)
@@ -86,6 +88,9 @@ void trp_offspring_end(bool patient)
 {
     if (patient && all_end_within(GRACE_MS))
         return;
+    if (patient)
+        trp_notice(
+            "ending processes that the ranks left running; what they write may be cut short");
     signal_all(SIGTERM);
     /* A process may fork between our look and our signal, so look again until none is left. */
     for (long wait = GRACE_MS; !all_end_within(wait); wait = TICK_MS)

@@ -9,5 +9,6 @@
 TRP_CHECKED int trp_offspring_adopt(trp_error *err);
 
 /* Sends SIGTERM, and SIGKILL two seconds later; if patient, first gives them as long to end by
- * themselves. Returns when all have been reaped. SIGCHLD must be blocked. */
+ * themselves, and warns if they do not. Returns when all have been reaped. SIGCHLD must be blocked.
+ */
 void trp_offspring_end(bool patient);
