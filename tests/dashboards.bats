@@ -43,6 +43,14 @@ END
     svg none.svg '"no finite value" in texts[0]'
 }
 
+@test "values at the ends of a double's range have a place in the picture" {
+    for values in 5e-324 '5e-324 1' '1e-250 1e299'; do
+        # shellcheck disable=SC2086
+        printf '{"tensor":"a","rows":1,"tev_mean":%s}\n' $values | tev-stat --merge --plot out.svg
+        run -1 grep -E 'nan|inf' out.svg
+    done
+}
+
 @test "tev-stat draws one checkpoint's tokens, or a run from checkpoints or saved reports" {
     for step in 10 20; do
         echo "{\"wte.weight\":[[0,0.5],[1,$step],[0,1]],\"meta\":{\"step\":$step}}" >"at$step"

@@ -28,7 +28,7 @@ typedef struct {
 static axis axis_over(double low, double high, double least)
 {
     if (high - low <= 1e-9 * fabs(high) + 1e-300) {
-        double room = fmax(least, high == 0 ? 1 : fabs(high) / 20);
+        double room = fmax(least, fabs(high) < 1e-290 ? 1 : fabs(high) / 20);
         low = low >= 0 ? fmax(low - room, 0) : low - room;
         high += room;
     }
@@ -152,7 +152,9 @@ static bool put_panel(trp_buf *out, const trp_chart *chart, axis x, const trp_po
             low = TRP_MIN(low, p->y), high = TRP_MAX(high, p->y);
     if (low > high)
         return false;
-    frame f = {x, low > 0 && high > 100 * low ? powers_over(low, high) : axis_over(low, high, 0)};
+    /* From lower down, the rounded limits would be powers that a double does not hold. */
+    frame f = {x,
+               low > 1e-200 && high > 100 * low ? powers_over(low, high) : axis_over(low, high, 0)};
     trp_buf_printf(out, "<g transform='translate(%zu %zu)'>\n", place % 2 * WIDTH,
                    place / 2 * HEIGHT);
     put_frame(out, &f, chart->panels.at[first->panel], chart->x_name);
