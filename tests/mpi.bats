@@ -94,6 +94,13 @@ with_logits() {
     on '2 --tp-size 2' val-eval --input set=both
 }
 
+@test "a batch and its repeat are not taken for two slices" {
+    needs_mpi
+    documents 3 | pack-collate --json --max-tokens 256 --batches-per-step 2 | with_logits >whole
+    val-eval whole >want
+    on '2 --tp-size 2' val-eval whole
+}
+
 @test "tev-stat divides a matrix by rows, or takes a shard on each rank" {
     needs_mpi
     jq -nc '{"wte.weight": [range(7) as $r | [range(5) | ($r * 31 + . * . * 17) % 23 / 4 * $r + 0.0]]}' >whole
@@ -157,7 +164,27 @@ with_logits() {
     ends 2 'pp-size 3 .*layers' ranks 3 val-eval --mpi --pp-size 3 --model "$MODELS/llama" docs
     ends 2 'cannot be a pipe' ranks 2 val-eval --mpi pipe
     ends 2 'same inputs' ranks 1 val-eval --mpi docs : -n 1 val-eval --mpi docs docs
+    ends 2 'same sizes.*pp 2.*dp 2' ranks 1 val-eval --mpi --pp-size 2 docs : -n 1 val-eval --mpi docs
     ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 docs -o out
+}
+
+@test "ranks may share a device as their output, but no file below /dev" {
+    needs_mpi
+    documents 9 | pack-collate --max-tokens 256 --pad-sequences-to 4 >in
+    ranks 2 cp-shard --mpi --cp-size 2 in -o /dev/null
+    ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 in -o "/dev/..$PWD/out"
+}
+
+@test "each context-parallel group needs a pipe of its own" {
+    needs_mpi
+    mkfifo feed0 feed1
+    ends 2 'share a pipe.*feed0' ranks 4 cp-shard --mpi --cp-size 2 --tp-size 2 'feed{dp_rank}' -o 'out{rank}'
+    ends 2 'share a pipe.*feed0' ranks 2 cp-shard --mpi --cp-size 1 feed0 -o 'out{rank}'
+    documents 9 | pack-collate --max-tokens 256 >in
+    cp in feed0 3>&- &
+    cp in feed1 3>&- &
+    ranks 2 cp-shard --mpi --cp-size 1 'feed{dp_rank}' -o 'out{rank}'
+    cmp out0 out1
 }
 
 @test "without the module, --mpi says what to install" {

@@ -57,6 +57,11 @@ static int run_waiting(evaluation *e, bool last, trp_error *err)
     return trp_ledger_collect(e->ledger, err);
 }
 
+static int run_if_due(evaluation *e, trp_error *err)
+{
+    return trp_ledger_is_due(e->ledger) ? run_waiting(e, false, err) : 0;
+}
+
 static void hold(evaluation *e, trp_entry entry, size_t count)
 {
     entry.report.dataset = trp_arena_text(&e->held, entry.report.dataset);
@@ -78,9 +83,11 @@ static int bring_in_dataset(evaluation *e, size_t file, const trp_meta *meta, tr
 
 static int check_fits_model(const trp_config *c, const trp_record *batch, trp_error *err)
 {
-    int objective = trp_record_find(batch, "shift_labels") ? TRP_CAUSAL : TRP_UNSET;
+    int objective = TRP_UNSET;
     if (trp_objective_read(&batch->meta, &objective, err) < 0)
         return -1;
+    if (objective == TRP_UNSET && trp_record_find(batch, "shift_labels"))
+        objective = TRP_CAUSAL;
     if (objective != TRP_UNSET && (objective == TRP_MLM) != c->family->masked)
         return trp_fail(err,
                         "the batch's objective is %s, but %s needs pack-collate --objective %s",
@@ -113,6 +120,9 @@ static int add_windows(void *context, const trp_plan *plans, size_t count, trp_e
     const trp_eval_job *job = e->ledger->job;
     trp_arena *arena = &e->batch_arena;
     for (const trp_plan *plan = plans; plan < plans + count; plan++) {
+        /* With a short stride, the windows of one document can outgrow memory. */
+        if (run_if_due(e, err) < 0)
+            return -1;
         trp_arena_reset(arena);
         trp_entry entry = {e->ledger->about};
         int64_t tokens = 0;
@@ -230,7 +240,7 @@ static int add_file(evaluation *e, size_t file, trp_error *err)
         empty = false;
         if ((rc = add_record(e, &record, file, &culprit, err)) < 0 && culprit != SIZE_MAX)
             trp_reader_blame(reader, culprit, err);
-        if (rc < 0 || (trp_ledger_is_due(e->ledger) && (rc = run_waiting(e, false, err)) < 0))
+        if (rc < 0 || (rc = run_if_due(e, err)) < 0)
             break;
     }
     trp_reader_free(reader);
