@@ -35,6 +35,7 @@ gone() {
 @test "a Megatron pair goes by either name or the prefix, but not by both" {
     check tokens megatron_names
     ends 2 'a.bin and a.idx are one input' doc-mix a.*
+    ends 2 'a.idx and a.bin are one input' doc-mix a.idx a.bin
 }
 
 @test "raw arrays, from files, pipes and gzip" {

@@ -166,9 +166,9 @@ static int numpy_shape(const char *text, int64_t shape[static 2])
 static int next_numpy_row(trp_token_file *file, trp_error *err)
 {
     (void)err;
-    if (file->document == file->rows)
+    if (file->document == file->documents)
         return 0;
-    file->stop = file->start + file->columns;
+    file->stop = file->start + file->row_length;
     return 1;
 }
 
@@ -210,8 +210,8 @@ int trp_numpy_open(trp_token_file *file, const char *path, const trp_raw_flags *
         return divide(file, path, flags, err);
     if (strncmp(value_of(header, "fortran_order"), "False", 5) != 0)
         return trp_fail(err, "it is in Fortran order; save numpy.ascontiguousarray of it");
-    file->rows = shape[0];
-    file->columns = shape[1];
+    file->documents = shape[0];
+    file->row_length = shape[1];
     file->next_stop = next_numpy_row;
     return 0;
 }

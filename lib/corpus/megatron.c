@@ -33,7 +33,7 @@ bool trp_megatron_is_prefix(const char *path)
            snprintf(index, sizeof index, "%s.idx", path) < PATH_MAX && stat(index, &status) == 0;
 }
 
-/* The three arrays. rows is the number of documents, and columns that of sequences. */
+/* An item of the three arrays, by its byte after the header. */
 static int64_t entry(const trp_token_file *file, int64_t at, size_t size)
 {
     const char *p = file->index.data + sizeof(trp_megatron_header) + at;
@@ -49,25 +49,25 @@ static int64_t length_of(const trp_token_file *file, int64_t sequence)
 
 static int64_t offset_of(const trp_token_file *file, int64_t sequence)
 {
-    return entry(file, 4 * file->columns + 8 * sequence, 8);
+    return entry(file, 4 * file->sequences + 8 * sequence, 8);
 }
 
 static int64_t edge(const trp_token_file *file, int64_t document)
 {
-    return entry(file, 12 * file->columns + 8 * document, 8);
+    return entry(file, 12 * file->sequences + 8 * document, 8);
 }
 
 static int next_stop(trp_token_file *file, trp_error *err)
 {
-    if (file->document == file->rows)
+    if (file->document == file->documents)
         return 0;
     int64_t first = edge(file, file->document), end = edge(file, file->document + 1);
     int64_t width = (int64_t)trp_dtype_size(file->dtype), at = file->start;
-    if (end < first || end > file->columns)
+    if (end < first || end > file->sequences)
         return trp_fail(err,
                         "the index is damaged: document %" PRId64 " runs from sequence %" PRId64
                         " to %" PRId64 " of %" PRId64,
-                        file->document, first, end, file->columns);
+                        file->document, first, end, file->sequences);
     for (int64_t s = first; s < end; s++) {
         int64_t length = length_of(file, s);
         if (offset_of(file, s) != at * width)
@@ -109,12 +109,13 @@ static int read_index(trp_token_file *file, trp_error *err)
                         " sequences and %" PRIu64 " document boundaries",
                         size, header.sequences, header.edges);
     file->dtype = types[header.type];
-    file->columns = (int64_t)header.sequences;
-    file->rows = (int64_t)header.edges - 1;
-    if (file->rows < 0 || edge(file, 0) != 0 || edge(file, file->rows) != file->columns ||
-        (!file->rows && file->columns))
-        return trp_fail(err, "its documents do not cover its %" PRId64 " sequences", file->columns);
-    int64_t last = file->columns - 1;
+    file->sequences = (int64_t)header.sequences;
+    file->documents = (int64_t)header.edges - 1;
+    if (file->documents < 0 || edge(file, 0) != 0 ||
+        edge(file, file->documents) != file->sequences || (!file->documents && file->sequences))
+        return trp_fail(err, "its documents do not cover its %" PRId64 " sequences",
+                        file->sequences);
+    int64_t last = file->sequences - 1;
     int64_t offset = last < 0 ? 0 : offset_of(file, last),
             length = last < 0 ? 0 : length_of(file, last);
     if (offset < 0 || offset > INT64_MAX / 2 || length < 0)

@@ -44,7 +44,8 @@ int trp_inputs_check(trp_strings paths, trp_error *err)
     for (size_t i = 0; i < paths.count; i++) {
         if (!trp_same(paths.at[i], "-") && trp_input_status(paths.at[i], &status) < 0)
             return trp_fail(err, "%s: %s", paths.at[i], strerror(errno));
-        if (i && are_one_pair(paths.at[i - 1], paths.at[i]))
+        if (i && (are_one_pair(paths.at[i - 1], paths.at[i]) ||
+                  are_one_pair(paths.at[i], paths.at[i - 1])))
             return trp_misuse(err,
                               "%s and %s are one input, which would be read twice; name either",
                               paths.at[i - 1], paths.at[i]);

@@ -20,13 +20,15 @@ struct trp_token_file {
     bool eos_leads;
 
     /* For next_stop. */
-    int64_t start, stop, document;
-    trp_source index; /* a second file */
-    int64_t rows, columns, line;
+    int64_t start, stop, document; /* the one that comes next; stop is TRP_UNSET until found */
+    trp_source index;              /* Megatron's, or OLMo's table */
+    int64_t documents, sequences, row_length; /* where a header gives them */
+    int64_t line;                             /* of the table */
     trp_arena arena;
 
     /* Private. */
-    int64_t window, searched;
+    int64_t window;   /* the place of the source's first byte */
+    int64_t searched; /* no eos_id lies between start and here */
     bool eos_seen;
     trp_buf offsets;
 };
