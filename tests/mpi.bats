@@ -107,7 +107,9 @@ with_logits() {
     jq -c '.[] |= .[:3]' whole >top
     jq -c '.[] |= .[3:]' whole >bottom
     tev-stat --lowest 3 --vocab-size 6 whole whole whole >want
-    on '2,3,8,8 --tp-size 2 --pp-size 2' tev-stat --lowest 3 --vocab-size 6 whole whole whole
+    on 2,3,8 tev-stat --lowest 3 --vocab-size 6 whole whole whole
+    tev-stat whole >want
+    on '8 --tp-size 2 --pp-size 2' tev-stat whole
     tev-stat --tp-size 2 --vocab-size 6 top bottom >want
     on '2,8 --pp-size 2' tev-stat --tp-size 2 --vocab-size 6 top bottom
     tev-stat --tp-size 2 --gather last-dim top top >want
@@ -191,4 +193,23 @@ with_logits() {
     mkdir -p elsewhere/bin
     cp "$TOOLS/tev-stat" elsewhere/bin
     ends 1 'elsewhere/lib/trainpipe/mpi.so; install MPI' elsewhere/bin/tev-stat --mpi in
+}
+
+@test "refuses stale copies, outputs that collide, and inputs that are not slices" {
+    needs_mpi
+    mkdir a b
+    echo '[1,2]' | tee a/same >b/same
+    echo '[1,2]' >a/stale
+    echo '[1,3]' >b/stale
+    ln -s "$MODELS/llama" a/model
+    ln -s "$MODELS/llama3" b/model
+    both() { ranks 1 -wdir "$PWD/a" "$@" : -n 1 -wdir "$PWD/b" "$@"; }
+    ends 2 'same inputs.*stale' both val-eval --mpi --model "$MODELS/llama" stale
+    ends 2 'same inputs.*model' both val-eval --mpi --model model same
+    ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 a/same
+    ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 a/same -o 'out{rank}' --stats ./out1
+    echo '{"logits":[[[0.5,1]]],"shift_labels":[[0]]}' >logits
+    ends 2 'joins the datasets' ranks 2 val-eval --mpi --tp-size 2 --input a=logits --input b=logits
+    ends 2 'not 3 files' ranks 2 val-eval --mpi --tp-size 2 logits logits logits
+    ends 1 'the one before it' ranks 2 tev-stat --mpi --tp-size 2 "$MODELS/llama" "$MODELS/gpt2"
 }

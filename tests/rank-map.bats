@@ -220,7 +220,7 @@ LAST_STAGE=1 DATA_PARALLEL_SEED=42 TENSOR_PARALLEL_SEED=2761 EXPERT_PARALLEL_SEE
 #!/bin/sh
 # --exec sets TP_SIZE and CP_SIZE too, so the job's own are put back.
 while [ "${1#--}" != "$1" ]; do shift; done
-exec rank-map --world-size 8 --exec -- sh -c 'exec env -u RANK -u WORLD_SIZE -u LOCAL_RANK \
+exec rank-map --world-size 8 --exec -- sh -c 'exec env -u ETP_SIZE -u RANK -u WORLD_SIZE -u LOCAL_RANK \
     SLURM_PROCID=$RANK SLURM_NTASKS=$WORLD_SIZE SLURM_LOCALID=$LOCAL_RANK \
     TP_SIZE=$0 CP_SIZE=2 "$@"' "$TP_SIZE" "$@"
 END

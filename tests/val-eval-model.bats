@@ -182,3 +182,28 @@ variant() {
     sed -i '1s/^/\xef\xbb\xbf/; s/$/\r/' model/config.json
     agrees '.[0]' val-eval --model model docs
 }
+
+@test "warns of weights, adapters and tokenizers that do not belong" {
+    variant qwen3 '.model_type = "llama"'
+    ends 0 'does not use: .*k_norm' val-eval --model model <<<'[1,2]'
+    variant llama .
+    touch model/adapter_config.json
+    ends 0 '^val-eval: model: the adapter is not applied[^:]*$' val-eval --model model <<<'[1,2]'
+    ends 0 '"shift_labels" is ignored' val-eval --model "$MODELS/llama" <<<'{"input_ids":[1,2],"shift_labels":[2,-100]}'
+    for family in "$MODELS"/*/; do
+        ends 0 '^$' val-eval --model "$family" <<<'{"input_ids":[[4,5]],"labels":[[4,5]]}'
+    done
+}
+
+@test "lm-eval's windows open with the tokenizer's token, where the folder names one" {
+    variant llama .
+    echo '{"bos_token":null,"eos_token":"c"}' >model/tokenizer_config.json
+    echo '{"model":{"type":"WordLevel","vocab":{"a":0,"b":1,"x":2,"c":3},"unk_token":"a"}}' >model/tokenizer.json
+    cmp <(val-eval --model model --per-token <<<'[3,7,8]') <(val-eval --model model --per-token --protocol lm-eval <<<'[7,8]')
+}
+
+@test "--merge takes a path with its slash, but not another --vocab-size" {
+    val-eval --model "$MODELS/llama" <<<'[1,2]' >plain
+    gives .tokens 2 val-eval --merge plain <(val-eval --model "$MODELS/llama/" <<<'[1,2]')
+    ends 1 'vocab_size differs' val-eval --merge plain <(val-eval --model "$MODELS/llama" --vocab-size 9 <<<'[1,2]')
+}

@@ -43,8 +43,11 @@ int trp_mpi_start(const trp_command *command, trp_io *io, int64_t *threads, trp_
     grid.cp_size = command->cp_size ? TRP_MAX(*command->cp_size, 1) : grid.cp_size;
     if (trp_cluster_join(&io->cluster, &grid, err) < 0)
         return -1;
+    /* Ranks that all read one input would all warn of it. */
+    if (io->cluster.place.rank && command->tp_size)
+        trp_hooks.notice = NULL;
     if (io->cluster.place.rank)
-        trp_hooks.notice = NULL, trp_hooks.progress = NULL;
+        trp_hooks.progress = NULL;
     /* Ranks that the launcher has not bound to cores would each take the whole machine. */
     int64_t share = TRP_MAX(sysconf(_SC_NPROCESSORS_ONLN) / io->cluster.place.local_size, 1);
     if (!*threads)

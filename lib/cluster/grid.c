@@ -20,7 +20,9 @@ static int parse_list(trp_axis list[TRP_AXES], trp_axes *named, const char *text
         while (axis < TRP_AXES && (length != 2 || strncasecmp(text, trp_axis_names[axis], 2)))
             axis++;
         if (axis == TRP_AXES)
-            return trp_misuse(err, "'%.*s' is not one of tp, cp, ep, dp and pp", (int)length, text);
+            return trp_misuse(
+                err, "'%.*s' is not one of tp, cp, ep, dp and pp%s", (int)length, text,
+                length == 3 && *text == 'e' ? "; etp and edp are tp and dp under --experts" : "");
         if (*named & TRP_AXIS(axis))
             return trp_misuse(err, "%s comes twice", trp_axis_names[axis]);
         *named |= TRP_AXIS(axis);

@@ -110,6 +110,7 @@ typedef struct {
     uint32_t present; /* a bit for each slot */
     int misshapen;    /* a slot that is not a flat list of numbers, or -1 */
     bool has_text, has_logits;
+    const char *passed_over; /* a key that looks as if it should change the loss, or NULL */
 } found_fields;
 
 static int assemble(trp_line_parser *parser, uint32_t present, const trp_read_options *options,
@@ -162,10 +163,10 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
         } else {
             found.has_logits |= trp_same(key, "logits");
             found.has_text |= trp_json_peek(json) == '"';
-            if (options->kind == TRP_DOCUMENTS && trp_json_peek(json) == '[' &&
-                (strstr(key, "mask") || trp_ends_with(key, "labels")))
-                trp_notice_once(
-                    "\"%s\" is ignored; labels and loss_mask say which tokens take a loss", key);
+            if (trp_json_peek(json) == '[' &&
+                (strstr(key, "mask") || trp_ends_with(key, "labels") ||
+                 trp_same(key, "seq_lengths")))
+                found.passed_over = trp_arena_text(arena, key);
             good = trp_json_skip(json, 1);
         }
     }
@@ -204,6 +205,10 @@ static int parse_document(trp_line_parser *parser, trp_json *json, const trp_rea
                         found.misshapen < TRP_KNOWN_FIELDS
                             ? trp_field_names[found.misshapen]
                             : options->keep.at[found.misshapen - TRP_KNOWN_FIELDS]);
+    if (found.passed_over)
+        trp_notice_once("\"%s\" is ignored: a line is one document, and labels and loss_mask say "
+                        "which of its tokens take a loss",
+                        found.passed_over);
     return assemble(parser, found.present, options, record, arena, err);
 }
 

@@ -13,6 +13,7 @@ typedef struct {
     trp_arena *arena;
     trp_error *err;
     int rc;
+    bool *asked; /* for each tensor */
 } binder;
 
 static int by_name(const void *name, const void *tensor)
@@ -34,21 +35,26 @@ static const char *spelling(const binder *b, const char **rest)
 
 static const trp_tensor *find(const binder *b, const char *module, const char *ending)
 {
+    /* torch.compile and DistributedDataParallel wrap a model, and its names. */
+    static const char *const wrappers[] = {"", "_orig_mod.", "module.", "module._orig_mod.",
+                                           "_orig_mod.module."};
     const char *prefixes[] = {b->model->config.family->prefix, ""};
+    const trp_tensor *first = NULL;
     /* TensorFlow's names for a norm's parameters live on in BERT and ESM files. */
     const char *endings[] = {ending, trp_same(ending, ".bias") ? ".beta" : ".gamma"};
     for (const char *rest = module; rest && b->weights->count;) {
         const char *stem = spelling(b, &rest);
-        for (int i = 0; i < 4; i++) {
-            const char *name =
-                trp_arena_printf(b->arena, "%s%s%s", prefixes[i % 2], stem, endings[i / 2]);
+        for (size_t i = 0; i < 4 * TRP_COUNT(wrappers); i++) {
+            const char *name = trp_arena_printf(b->arena, "%s%s%s%s", wrappers[i / 4],
+                                                prefixes[i % 2], stem, endings[i / 2 % 2]);
             const trp_tensor *found =
                 bsearch(name, b->weights->tensors, b->weights->count, sizeof *found, by_name);
             if (found)
-                return found;
+                b->asked[found - b->weights->tensors] = true;
+            first = first ? first : found;
         }
     }
-    return NULL;
+    return first;
 }
 
 /* A matrix [rows, cols], stored the other way round if transposed; or a vector if cols is 0. */
@@ -182,15 +188,25 @@ static void take_frequencies(binder *b)
 }
 
 /* transformers leaves them out too, but config.json may be that of another model. */
-static void note_spare_layers(binder *b)
+static void note_unused(const binder *b)
 {
-    b->layer = b->model->config.layers;
-    const trp_tensor *spare = find(b, b->model->config.family->names->mlp_out, ".weight");
-    if (spare && b->rc == 0)
-        trp_notice("the checkpoint has %s, but config.json has only %" PRId64
-                   " layers, and only those "
-                   "are run",
-                   spare->name, b->layer);
+    /* Buffers, and heads for other tasks. */
+    static const char *const harmless[] = {
+        "inv_freq",        "position_ids",        "token_type_ids", ".attn.bias",
+        ".attention.bias", "masked_bias",         "pooler.",        "seq_relationship.",
+        "contact_head.",   "position_embeddings."};
+    const char *name = NULL;
+    size_t count = 0;
+    for (size_t t = b->weights->count; t--;) {
+        bool unused = !b->asked[t];
+        for (size_t i = 0; i < TRP_COUNT(harmless); i++)
+            unused &= !strstr(b->weights->tensors[t].name, harmless[i]);
+        if (unused)
+            name = b->weights->tensors[t].name, count++;
+    }
+    if (count)
+        trp_notice("tensors that a %s model with this config.json does not use: %zu, such as %s",
+                   b->model->config.family->type, count, name);
 }
 
 int trp_model_bind(trp_model *m, const trp_record *weights, trp_arena *arena, trp_error *err)
@@ -198,7 +214,8 @@ int trp_model_bind(trp_model *m, const trp_record *weights, trp_arena *arena, tr
     trp_arena names = {0};
     const trp_config *c = &m->config;
     const trp_module_names *n = c->family->names;
-    binder b = {m, weights, 0, &names, err, 0};
+    binder b = {
+        m, weights, 0, &names, err, 0, trp_arena_zeroed(&names, weights->count, sizeof(bool))};
     if (m->first_layer == 0) {
         m->tokens = tied_table(&b, n->tokens, n->head);
         m->positions = table_of(&b, c->rotary.pairs ? NULL : n->positions, c->positions);
@@ -214,9 +231,10 @@ int trp_model_bind(trp_model *m, const trp_record *weights, trp_arena *arena, tr
         m->head_norm = norm_of(&b, n->head_norm, c->hidden);
         m->head.weight = tied_table(&b, n->head, n->tokens);
         m->head.bias = vector_of(&b, n->head_bias, ".bias", c->vocab_size);
-        note_spare_layers(&b);
     }
     take_frequencies(&b);
+    if (b.rc == 0 && m->end_layer - m->first_layer == c->layers)
+        note_unused(&b);
     trp_arena_free(&names);
     return b.rc;
 }

@@ -49,7 +49,7 @@ static int end_sequence(intake *in, int64_t length)
     if (length > in->longest)
         return trp_fail(in->err,
                         "a sequence has %" PRId64 " tokens, more than the model's context of "
-                        "%" PRId64 "; give val-eval the documents, or pack them with --max-length",
+                        "%" PRId64 "; pack-collate --max-length cuts it",
                         length, c->reach);
     size_t end = (size_t)trp_feed_tokens(in->feed), start = end - (size_t)length, needed = end;
     const token *tokens = TRP_ITEMS(in->feed->tokens, token);

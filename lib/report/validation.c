@@ -27,8 +27,11 @@ static const int64_t MOST = (int64_t)1 << 60;
 
 trp_validation trp_validation_blank(void)
 {
-    return (trp_validation){
-        .step = TRP_UNSET, .doc_id = TRP_UNSET, .max_length = TRP_UNSET, .stride = TRP_UNSET};
+    return (trp_validation){.step = TRP_UNSET,
+                            .doc_id = TRP_UNSET,
+                            .max_length = TRP_UNSET,
+                            .stride = TRP_UNSET,
+                            .vocab_size = TRP_UNSET};
 }
 
 static int by_subject(const void *a, const void *b)
@@ -39,11 +42,20 @@ static int by_subject(const void *a, const void *b)
     return x->step != y->step ? TRP_ORDER(x->step, y->step) : strcmp(x->dataset, y->dataset);
 }
 
+/* Completion in a shell adds a slash. */
+static bool same_path(const char *a, const char *b)
+{
+    for (; a && b && *a && *a == *b; a++)
+        b++;
+    return a && b ? !a[strspn(a, "/")] && !b[strspn(b, "/")] : a == b;
+}
+
 /* A report without batches has met no windows yet. */
 static const char *difference(const trp_validation *a, const trp_validation *b)
 {
-    return !trp_same(a->model, b->model)           ? "model"
+    return !same_path(a->model, b->model)          ? "model"
            : !trp_same(a->precision, b->precision) ? "precision"
+           : a->vocab_size != b->vocab_size        ? "vocab_size"
            : !a->sums.batches || !b->sums.batches  ? NULL
            : a->max_length != b->max_length        ? "max_length"
            : a->stride != b->stride                ? "stride"
@@ -129,6 +141,8 @@ void trp_validation_print(trp_buf *out, const trp_validation *report)
     trp_member_text(out, "protocol", report->protocol);
     trp_member_count(out, "max_length", report->max_length);
     trp_member_count(out, "stride", report->stride);
+    if (report->vocab_size != TRP_UNSET)
+        trp_member_count(out, "vocab_size", report->vocab_size);
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
         const void *sum = (const char *)&report->sums + sums_table[i].offset;
         if (sums_table[i].real)
@@ -158,6 +172,7 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
         trp_meta_int(&fields, "doc_id", 0, INT64_MAX, &report->doc_id, err) < 0 ||
         trp_meta_int(&fields, "step", 0, INT64_MAX, &report->step, err) < 0 ||
         trp_meta_int(&fields, "max_length", 0, MOST, &report->max_length, err) < 0 ||
+        trp_meta_int(&fields, "vocab_size", 0, INT64_MAX, &report->vocab_size, err) < 0 ||
         trp_meta_int(&fields, "stride", 0, MOST, &report->stride, err) < 0 ||
         trp_meta_int(&fields, "loose_ends", 0, TRP_LOOSE_ENDS_MASK, &report->sums.loose_ends, err) <
             0 ||

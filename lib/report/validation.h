@@ -5,8 +5,8 @@
 
 typedef struct {
     const char *dataset;
-    const char *model, *precision, *protocol; /* each may be NULL */
-    int64_t step, doc_id, max_length, stride; /* each may be TRP_UNSET */
+    const char *model, *precision, *protocol;             /* each may be NULL */
+    int64_t step, doc_id, max_length, stride, vocab_size; /* each may be TRP_UNSET */
     trp_loss_sums sums;
 } trp_validation;
 

@@ -78,7 +78,13 @@ static int encode_file(encoder *e, const char *path)
                                                         : e->job->format,
                               .field = e->job->field ? e->job->field : "text"};
     size_t count;
+    bool guessed = e->file.format == TRP_UNSET;
     int rc = trp_text_open(&e->file, path, e->err);
+    /* A quotation opens as FASTA does, and no alphabet of residues is that large. */
+    if (rc == 0 && guessed && e->file.format == TRP_FASTA && e->tokenizer->vocab.size > 1024)
+        trp_notice("%s: it is read as FASTA, without its '>' lines and white space; say --format "
+                   "fasta or --format text",
+                   e->file.source.name);
     while (rc >= 0 && (rc = trp_text_next(&e->file, &e->entries, &count, e->err)) > 0) {
         e->starts.size = 0;
         for (size_t i = 0, first = 0; i <= count; i++) {

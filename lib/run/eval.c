@@ -68,6 +68,7 @@ int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err)
     ledger.about.step =
         job->step == TRP_UNSET && job->model ? trp_step_in_path(job->model) : job->step;
     ledger.about.model = job->model;
+    ledger.about.vocab_size = job->vocab_size;
     ledger.about.precision = job->model ? trp_precision_names[job->precision] : NULL;
     trp_dashboard board;
     int rc = trp_dashboard_open(&board, io, (trp_strings){panels, TRP_COUNT(panels)}, err);

@@ -24,6 +24,9 @@ static int begin_batch(scoring *s, const trp_record *batch, size_t file, trp_err
         return -1;
     if (trp_meta_is_true(&batch->meta, "repeated"))
         return 0;
+    if (!trp_record_find(batch, "logits"))
+        return trp_fail(err,
+                        "there are no logits; give --model, or run a model on the batches first");
     int objective = s->ledger->job->objective;
     if (trp_scores_begin(&s->scores, batch, objective, &s->arena, err) < 0 ||
         trp_objective_read(&batch->meta, &objective, err) < 0)
@@ -40,8 +43,12 @@ static int add_slice(scoring *s, const trp_part *part, trp_error *err)
     int64_t vocab_size = s->ledger->job->vocab_size;
     const trp_tensor *logits = trp_record_find(batch, "logits"), *labels = trp_batch_labels(batch);
     if (!logits)
-        return trp_fail(err,
-                        "there are no logits; give --model, or run a model on the batches first");
+        return trp_fail(err, "this slice has no logits");
+    const trp_io *io = s->ledger->io;
+    const char *name = io->names[part->file + (io->files.count > 1 ? part->index : 0)];
+    if (name && io->names[part->file] && !trp_same(name, io->names[part->file]))
+        return trp_misuse(err, "--tp-size joins the datasets %s and %s as slices of one vocabulary",
+                          io->names[part->file], name);
     if (logits->dtype == TRP_OPAQUE || logits->dtype == TRP_BOOL)
         return trp_fail(err, "logits has an unsupported type");
     trp_tensor positions = *logits;

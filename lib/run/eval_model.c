@@ -19,6 +19,7 @@ typedef struct {
     trp_ledger *ledger;
     trp_scorer scorer;
     trp_windows windows;
+    int64_t opener;
     trp_pack_options packing;
     trp_packer *packer;
     trp_feed feed;
@@ -186,8 +187,15 @@ static int add_documents(evaluation *e, const trp_record *given, const char *dat
                         c->family->type);
     if (check_documents(e, given, culprit, err) < 0)
         return -1;
-    int64_t openers[] = {c->bos_id == TRP_UNSET ? c->eos_id : c->bos_id,
-                         c->eos_id == TRP_UNSET ? c->bos_id : c->eos_id};
+    int64_t openers[] = {e->opener, c->eos_id == TRP_UNSET ? e->opener : c->eos_id},
+            size = c->vocab_size;
+    if (trp_meta_int(&given->meta, "vocab_size", 1, INT64_MAX, &size, err) < 0)
+        return trp_fail_at(err, "meta");
+    /* Embeddings are padded by some hundred rows at most. */
+    if (c->vocab_size - size >= 1024)
+        trp_notice_once("the documents come from a vocabulary of %" PRId64
+                        ", but the model has %" PRId64 "; is this its tokenizer?",
+                        size, c->vocab_size);
     bool rolling = e->windows.protocol == TRP_LM_EVAL, has_opener = *openers != TRP_UNSET;
     if (rolling && !has_opener)
         return trp_fail(err,
@@ -218,7 +226,8 @@ static int add_record(evaluation *e, const trp_record *record, size_t file, size
         trp_notice_once(
             "--max-length, --stride and --protocol are for documents; batches are run as they are");
     if (trp_batch_check(record, err) < 0)
-        return -1;
+        return trp_fail_at(err,
+                           "neither a document (--field names the key of its ids) nor a batch");
     /* Another lane's batch is described too, as that numbers its sequences. */
     if (!trp_ledger_deal(e->ledger, &entry,
                          (int64_t)trp_tensor_count(trp_batch_tokens(record)) + 1))
@@ -250,6 +259,7 @@ static int settle_windows(evaluation *e, trp_error *err)
 {
     const trp_config *c = &e->scorer.model.config;
     e->windows = e->ledger->job->windows;
+    e->opener = trp_scorer_opener(&e->scorer);
     if (e->windows.max_length > c->reach)
         return trp_misuse(err,
                           "--max-length %" PRId64 " is more than the model's context of %" PRId64,

@@ -50,8 +50,11 @@ int trp_outputs_open(trp_outputs *outputs, const trp_io *io, int64_t first_rank,
     outputs->writers = trp_alloc(outputs->count, sizeof(trp_writer *));
     if (by_rank && !ranks)
         return trp_misuse(err, "-o %s: {rank} is for the shards that cp-shard cuts", io->output);
-    if (!by_rank && io->output && strcasestr(io->output, "{rank"))
+    if (io->output &&
+        ((!by_rank && strcasestr(io->output, "{rank")) || strstr(io->output, "_rank}")))
         return trp_misuse(err, "-o %s: the rank is written {rank}", io->output);
+    if (io->stats && strstr(io->stats, "rank}"))
+        return trp_misuse(err, "--stats is one file, with no rank in its name");
     if (io->stats &&
         (trp_same(io->stats, io->output ? io->output : "-") || is_an_input(io->stats, io->files)))
         return trp_misuse(err, "--stats needs a file of its own");
@@ -92,7 +95,8 @@ int trp_outputs_close(trp_outputs *outputs, int rc, const trp_tally *tally, trp_
 int trp_reports_open(trp_sink **sink, const trp_io *io, trp_error *err)
 {
     *sink = NULL;
-    if (trp_ranks_check_inputs(io, err) < 0)
+    if (trp_inputs_check(io->files, err) < 0 ||
+        trp_ranks_check_same(&io->cluster, io->files, err) < 0)
         return -1;
     return io->cluster.place.rank ? 0 : trp_sink_open(sink, io->output, err);
 }

@@ -1,27 +1,65 @@
 #include "run/ranks.h"
 
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libdeflate.h>
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/notice.h"
 
-int trp_ranks_check_inputs(const trp_io *io, trp_error *err)
+/* Of a file's size and of some blocks spread over it, which is enough to tell a stale copy. */
+static uint32_t sample_file(int folder, const char *name)
 {
-    if (io->cluster.place.size == 1)
-        return trp_inputs_check(io->files, err);
-    trp_buf seen = {0};
-    int rc = trp_inputs_check(io->files, err);
-    for (size_t i = 0; rc == 0 && i < io->files.count; i++) {
-        struct stat status;
-        if (stat(io->files.at[i], &status) < 0 ||
-            !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
-            rc = trp_misuse(err, "%s: every rank reads this input, so it cannot be a pipe",
-                            io->files.at[i]);
-        else
-            trp_buf_printf(&seen, "%s%s (%jd bytes)", i ? ", " : "", io->files.at[i],
-                           S_ISREG(status.st_mode) ? (intmax_t)status.st_size : 0);
+    enum { BLOCKS = 16 };
+    char block[4096];
+    int fd = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    off_t size = fd < 0 ? 0 : lseek(fd, 0, SEEK_END);
+    uint32_t crc = (uint32_t)size;
+    for (off_t i = 0; fd >= 0 && i < BLOCKS; i++) {
+        ssize_t n = pread(fd, block, sizeof block, size / BLOCKS * i);
+        crc = libdeflate_crc32(crc, block, (size_t)TRP_MAX(n, 0));
     }
-    if (rc == 0 && (rc = trp_cluster_compare(&io->cluster, trp_buf_text(&seen), true, err)) < 0)
+    if (fd >= 0)
+        close(fd);
+    return crc;
+}
+
+/* Of a folder, only what a model consists of: a trainer may still be writing its logs there. */
+static uint32_t sample(const char *path)
+{
+    static const char *const endings[] = {"config.json", ".safetensors", ".bin", ".distcp"};
+    DIR *folder = opendir(path);
+    if (!folder)
+        return sample_file(AT_FDCWD, path);
+    uint32_t sum = 0;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        for (size_t i = 0; i < TRP_COUNT(endings); i++)
+            sum += trp_ends_with(entry->d_name, endings[i])
+                       ? sample_file(dirfd(folder), entry->d_name)
+                       : 0;
+    closedir(folder);
+    return sum;
+}
+
+int trp_ranks_check_same(const trp_cluster *cluster, trp_strings paths, trp_error *err)
+{
+    if (cluster->place.size == 1)
+        return 0;
+    trp_buf seen = {0};
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < paths.count; i++) {
+        struct stat status;
+        if (stat(paths.at[i], &status) < 0 || !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+            rc = trp_misuse(err, "%s: every rank reads this input, so it cannot be a pipe",
+                            paths.at[i]);
+        else
+            trp_buf_printf(&seen, "%s%s with checksum %08" PRIx32, i ? ", " : "", paths.at[i],
+                           sample(paths.at[i]));
+    }
+    if (rc == 0 && (rc = trp_cluster_compare(cluster, trp_buf_text(&seen), true, err)) < 0)
         trp_error_prefix(err, "all ranks need the same inputs");
     trp_buf_free(&seen);
     return rc;
@@ -32,8 +70,6 @@ int trp_ranks_check_inputs(const trp_io *io, trp_error *err)
 static int stands_alone(trp_parts_options options, trp_part_mark *mark, trp_error *err)
 {
     trp_strings files = options.files;
-    if (files.count > 1 && files.count % options.size)
-        return 1;
     options.size = 1;
     trp_parts *parts = NULL;
     uint64_t marks[2] = {0};

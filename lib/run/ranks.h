@@ -5,9 +5,8 @@
 #include "run/parts.h"
 #include "run/run.h"
 
-/* Fails unless the inputs exist, and every rank can read the inputs from their start, and sees the
- * same names and sizes. */
-TRP_CHECKED int trp_ranks_check_inputs(const trp_io *io, trp_error *err);
+/* Fails unless every rank can read these files or folders from their start, and sees the same. */
+TRP_CHECKED int trp_ranks_check_same(const trp_cluster *cluster, trp_strings paths, trp_error *err);
 
 /* A number that all parts of one whole have in common; 0 if this part does not tell. */
 typedef uint64_t trp_part_mark(const trp_part *part);

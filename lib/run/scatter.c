@@ -1,5 +1,8 @@
 /* cp-shard --mpi. A shard travels as a frame of a stream, and an empty message is the end. */
 #include <inttypes.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -99,6 +102,15 @@ static int check_pipes(const trp_io *io, trp_arena *arena, trp_error *err)
     return 0;
 }
 
+/* The same for any spelling of its folder. */
+static const char *full_name(const char *path, trp_arena *arena)
+{
+    char folder[PATH_MAX];
+    return realpath(dirname(trp_arena_text(arena, path)), folder)
+               ? trp_arena_printf(arena, "%s/%s", folder, basename(trp_arena_text(arena, path)))
+               : path;
+}
+
 /* The inputs and outputs of this rank. */
 static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
 {
@@ -114,7 +126,7 @@ static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
                 trp_name_with(given.at[i], "{dp_rank}", trp_cluster_at(cluster, TRP_DP), arena),
                 arena);
     }
-    if (!dealt)
+    if (!dealt && cluster->place.rank == 0)
         trp_notice(
             "each of the %" PRId64
             " data-parallel groups reads its whole input; {dp_rank} in its name gives each its own",
@@ -122,9 +134,16 @@ static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
     io->stats = cluster->place.rank ? NULL : io->stats;
     const char *output =
         trp_name_with(io->output ? io->output : "-", "{rank}", cluster->place.rank, arena);
-    if (is_anybodys(output))
-        output = trp_arena_printf(arena, "%d", cluster->place.rank);
-    if (trp_cluster_compare(cluster, output, false, err) < 0)
+    /* A launcher mixes its ranks' standard outputs; Open MPI gives them terminals. */
+    bool mixed = cluster->place.size > 1 &&
+                 (!io->output || ((trp_same(output, "-") || trp_same(output, "/dev/stdout")) &&
+                                  isatty(STDOUT_FILENO)));
+    output = is_anybodys(output) ? trp_arena_printf(arena, "%d", cluster->place.rank)
+                                 : full_name(output, arena);
+    if ((mixed ? trp_misuse(err, "standard output is shared")
+               : trp_cluster_compare(cluster, output, false, err)) < 0 ||
+        trp_cluster_compare(cluster, io->stats ? full_name(io->stats, arena) : output, false, err) <
+            0)
         return trp_fail_at(err,
                            "each rank needs an output of its own, such as -o 'shard{rank}.tps'");
     return check_pipes(io, arena, err);

@@ -1,6 +1,7 @@
 #include "run/scorer.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/notice.h"
 #include "io/config.h"
@@ -11,16 +12,22 @@ static int read_config(trp_scorer *s, trp_error *err)
     const trp_eval_job *job = s->job;
     trp_config *c = &s->model.config;
     trp_meta keys;
-    if (!trp_is_folder(job->model))
-        return trp_fail(err,
-                        "%s: there is no such folder; --model takes one with config.json and "
-                        "safetensors files, as save_pretrained or `hf download` leaves it",
-                        job->model);
     const char *path = trp_path_join(job->model, "config.json", &s->arena);
+    if (access(path, F_OK) < 0)
+        return trp_fail(
+            err,
+            "%s: this is not a folder with config.json; --model takes the one that holds "
+            "that and the weights, as save_pretrained or `hf download` leaves it",
+            job->model);
     if (trp_meta_load(path, &keys, &s->arena, err) < 0)
         return -1;
     if (trp_config_read(c, &keys, &s->arena, err) < 0)
         return trp_fail_at(err, "%s", path);
+    if (trp_meta_get(&keys, "auto_map"))
+        trp_notice("%s: the model's own code in auto_map is not run; it is taken as plain %s", path,
+                   c->family->type);
+    if (access(trp_path_join(job->model, "adapter_config.json", &s->arena), F_OK) == 0)
+        trp_notice("%s: the adapter is not applied; merge it into the weights first", job->model);
     if (job->objective != TRP_UNSET && (job->objective == TRP_MLM) != c->family->masked)
         return trp_misuse(err, "--objective %s is not that of a %s model",
                           trp_objective_names[job->objective], c->family->type);
@@ -37,7 +44,9 @@ int trp_scorer_open(trp_scorer *s, const trp_eval_job *job, const trp_cluster *c
     *s = (trp_scorer){job, cluster};
     trp_model *m = &s->model;
     m->compute = &trp_compute_cpu;
-    if (read_config(s, err) < 0 || trp_checkpoint_open(&s->checkpoint, job->model, err) < 0 ||
+    if (read_config(s, err) < 0 ||
+        trp_ranks_check_same(cluster, (trp_strings){(const char **)&job->model, 1}, err) < 0 ||
+        trp_checkpoint_open(&s->checkpoint, job->model, err) < 0 ||
         m->compute->open(&m->device, job->precision == TRP_PRECISION_BF16, err) < 0)
         return -1;
     int64_t stages = cluster->grid.size[TRP_PP], stage = trp_cluster_at(cluster, TRP_PP);
@@ -50,6 +59,29 @@ int trp_scorer_open(trp_scorer *s, const trp_eval_job *job, const trp_cluster *c
     if (trp_model_bind(m, &s->checkpoint.weights, &s->arena, err) < 0)
         return trp_fail_at(err, "%s", job->model);
     return 0;
+}
+
+int64_t trp_scorer_opener(trp_scorer *s)
+{
+    const trp_config *c = &s->model.config;
+    const char *path = trp_path_join(s->job->model, "tokenizer_config.json", &s->arena);
+    int64_t id = c->bos_id == TRP_UNSET ? c->eos_id : c->bos_id;
+    const trp_tokenizer *tokenizer;
+    trp_meta keys;
+    trp_error err;
+    if (s->job->windows.protocol != TRP_LM_EVAL ||
+        trp_meta_load(path, &keys, &s->arena, &err) < 0 ||
+        !(trp_meta_get(&keys, "bos_token") || trp_meta_get(&keys, "eos_token")))
+        return id;
+    if (trp_tokenizer_open(&tokenizer, s->job->model, false, &err) < 0) {
+        trp_notice("documents open with the token that config.json names, as the tokenizer's is "
+                   "not known: %s",
+                   err.message);
+        return id;
+    }
+    id = trp_meta_get(&keys, "bos_token") ? tokenizer->bos_id : tokenizer->eos_id;
+    trp_tokenizer_close(tokenizer);
+    return id < c->vocab_size ? id : TRP_UNSET;
 }
 
 void trp_scorer_close(trp_scorer *s)

@@ -19,6 +19,9 @@ typedef struct {
 /* Takes this pipeline stage's layers. Close it even if this fails. */
 TRP_CHECKED int trp_scorer_open(trp_scorer *scorer, const trp_eval_job *job,
                                 const trp_cluster *cluster, trp_error *err);
+/* The token that stands before a text, or TRP_UNSET. For lm-eval's windows it is the one that the
+ * harness takes: the tokenizer's bos or else eos, where the folder names those. */
+int64_t trp_scorer_opener(trp_scorer *scorer);
 void trp_scorer_close(trp_scorer *scorer);
 
 typedef int trp_score_taker(void *context, const trp_score *scores, size_t count, trp_error *err);

@@ -90,6 +90,10 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
         m->about = (trp_tev_about){trp_same(path, "-") ? "stdin" : path,
                                    trp_arena_text(&m->arena, shard->name), shard->dtype, step,
                                    job->lowest};
+    } else if (!trp_same(shard->name, m->about.tensor) || shard->dtype != m->about.dtype) {
+        return trp_fail(err, "this shard is \"%s\" in %s, but the one before it \"%s\" in %s",
+                        shard->name, trp_dtype_name(shard->dtype), m->about.tensor,
+                        trp_dtype_name(m->about.dtype));
     } else if (step != m->about.step && step != TRP_UNSET && m->about.step != TRP_UNSET) {
         return trp_fail(err, "this shard is of step %" PRId64 ", but the one before it of %" PRId64,
                         step, m->about.step);
@@ -149,7 +153,9 @@ int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
     trp_parts *parts = NULL;
     if (job->merge && (io->cluster.transport || job->tensor || job->tp_size > 1 ||
                        job->vocab_size != TRP_UNSET || job->lowest != TRP_UNSET))
-        return trp_misuse(err, "--merge reads saved reports, and takes no option that measures");
+        return trp_misuse(
+            err,
+            "--merge reads saved reports, and takes neither --mpi nor an option that measures");
     trp_tev_board out;
     int rc = trp_tev_board_open(&out, io, err);
     for (size_t i = 0; rc == 0 && job->merge && i < io->files.count; i++)

@@ -77,10 +77,15 @@ static int64_t encode(const trp_tokenizer *tokenizer, const char *text, size_t s
 {
     seat *s = &tokenizer->pipeline->seats[place];
     size_t sound = trp_utf8_check((trp_span){text, size});
-    if (sound < size)
-        return trp_fail(
-            err, "byte %zu of the text (0x%02x) is not UTF-8; iconv converts other encodings",
-            sound + 1, (uint8_t)text[sound]);
+    if (sound < size) {
+        size_t line = 1;
+        for (size_t i = 0; i < sound; i++)
+            line += text[i] == '\n';
+        return trp_fail(err,
+                        "byte %zu of the text (0x%02x, in its line %zu) is not UTF-8; iconv "
+                        "converts other encodings",
+                        sound + 1, (uint8_t)text[sound], line);
+    }
     s->ids = ids;
     s->model.dropped = 0;
     around_tokens(s, &s->pipeline->raw_tokens, (trp_span){text, size}, true, normalize);

@@ -3,8 +3,10 @@
 # For several nodes, run it on each, with NODES, NODE_RANK and MASTER_ADDR set.
 #
 # Each rank computes its own feed from the same files and seed, so no batch crosses the network, and
-# ranks that differ only in tensor or pipeline rank get the same one. TRAINER reads a tensor stream
-# on standard input. To resume, set DONE_STEPS to the step of the checkpoint and change nothing else.
+# ranks that differ only in tensor or pipeline rank get the same one. TRAINER is a shell command that
+# reads a tensor stream on standard input; options of doc-mix may stand among the files. To resume,
+# set DONE_STEPS to the step of the checkpoint and change nothing else. Other settings: TP_SIZE,
+# CP_SIZE, PP_SIZE, VPP_SIZE, EP_SIZE, ETP_SIZE, SEED, EPOCHS, MAX_TOKENS and BATCHES_PER_STEP.
 # The tools must be on PATH, and the files on every node.
 set -euo pipefail
 
@@ -23,11 +25,15 @@ shift
 
 # eval alone would hide a failure.
 eval "$(rank-map --rank env --shell --tp-size "${TP_SIZE:-1}" --cp-size "${CP_SIZE:-1}" \
-    --pp-size "${PP_SIZE:-1}" || echo exit 2)"
+    --pp-size "${PP_SIZE:-1}" --vpp-size "${VPP_SIZE:-1}" --ep-size "${EP_SIZE:-1}" \
+    ${ETP_SIZE:+--etp-size "$ETP_SIZE"} --seed "${SEED:-42}" || echo exit 2)"
 
-doc-mix --seed "${SEED:-42}" --epochs "${EPOCHS:-1}" "${@:2}" |
-    pack-collate --max-tokens "${MAX_TOKENS:-8192}" --pad-sequences-to $((2 * CP_SIZE)) \
-        --dp-size "$DP_SIZE" --dp-rank "$DP_RANK" \
-        --batches-per-step "${BATCHES_PER_STEP:-1}" --skip-steps "${DONE_STEPS:-0}" |
-    cp-shard --cp-size "$CP_SIZE" --cp-rank "$CP_RANK" |
-    "$1"
+# The trainer may stop before the feed does. A feed that fails lacks its end frame, which the
+# trainer's reader refuses.
+eval "$1" < <(
+    doc-mix --seed "${SEED:-42}" ${EPOCHS:+--epochs "$EPOCHS"} "${@:2}" |
+        pack-collate --max-tokens "${MAX_TOKENS:-8192}" --pad-sequences-to $((2 * CP_SIZE)) \
+            --dp-size "$DP_SIZE" --dp-rank "$DP_RANK" \
+            --batches-per-step "${BATCHES_PER_STEP:-1}" --skip-steps "${DONE_STEPS:-0}" |
+        cp-shard --cp-size "$CP_SIZE" --cp-rank "$CP_RANK"
+)
