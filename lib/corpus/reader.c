@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "corpus/megatron.h"
 #include "corpus/tokens.h"
@@ -22,13 +23,9 @@ struct trp_reader {
     trp_arena arena;
 };
 
-int trp_input_status(const char *path, struct stat *status)
+const char *trp_input_file(const char *path, trp_arena *arena)
 {
-    trp_arena arena = {0};
-    int rc =
-        stat(trp_megatron_is_prefix(path) ? trp_megatron_name(path, ".idx", &arena) : path, status);
-    trp_arena_free(&arena);
-    return rc;
+    return trp_megatron_is_prefix(path) ? trp_arena_printf(arena, "%s.idx", path) : path;
 }
 
 /* As a pattern such as data/part* lists them. */
@@ -40,9 +37,9 @@ static bool are_one_pair(const char *a, const char *b)
 
 int trp_inputs_check(trp_strings paths, trp_error *err)
 {
-    struct stat status;
     for (size_t i = 0; i < paths.count; i++) {
-        if (!trp_same(paths.at[i], "-") && trp_input_status(paths.at[i], &status) < 0)
+        if (!trp_same(paths.at[i], "-") && !trp_megatron_is_prefix(paths.at[i]) &&
+            access(paths.at[i], F_OK) < 0)
             return trp_fail(err, "%s: %s", paths.at[i], strerror(errno));
         if (i && (are_one_pair(paths.at[i - 1], paths.at[i]) ||
                   are_one_pair(paths.at[i], paths.at[i - 1])))
