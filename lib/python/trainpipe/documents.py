@@ -1,0 +1,134 @@
+"""Many documents in one set of tensors: checking them, slicing them, gathering them into frames."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from .arrays import Array, Tensors
+from .frame import Record, StreamError
+
+MASKS = ("loss_mask", "completion_mask", "assistant_masks", "special_tokens_mask", "attention_mask")
+PER_TOKEN = ("input_ids", "labels", "token_type_ids", *MASKS)
+PER_DOCUMENT = ("bytes", "doc_id")
+NO_LOSS = -100
+FULL_FRAME = 65_536
+
+
+class DocumentError(StreamError):
+    """A fault in one document, which has this place among those given."""
+
+    def __init__(self, place: int, cause: str) -> None:
+        super().__init__(place, cause)
+        self.place, self.cause = place, cause
+
+    def __str__(self) -> str:
+        return f"document {self.place}: {self.cause}"
+
+
+def settle(tensors: Tensors) -> Tensors:
+    """Checks every value, gives known fields their types, and applies attention_mask."""
+    ids, offsets = tensors.get("input_ids"), tensors.get("offsets")
+    if ids is None or offsets is None or ids.ndim != 1 or offsets.ndim != 1 or not offsets.size:
+        raise StreamError("documents need 1-D input_ids and offsets")
+    rising = offsets.dtype.kind in "iu" and (offsets[:-1] <= offsets[1:]).all()
+    if not rising or offsets[0] != 0 or offsets[-1] != len(ids):
+        raise StreamError("offsets must rise from 0 to the length of input_ids")
+
+    offsets = offsets.astype(np.int64, copy=False)
+    docs = {"offsets": offsets}
+    for name, values in tensors.items():
+        if name in PER_DOCUMENT:
+            docs[name] = whole_numbers(name, values, np.arange(len(offsets)))
+        elif name in PER_TOKEN:
+            docs[name] = whole_numbers(name, values, offsets)
+        elif name != "offsets" and values.shape == ids.shape:
+            docs[name] = values
+
+    real = docs.pop("attention_mask", None)
+    if real is not None and not real.all():
+        docs |= {name: docs[name][real] for name in docs.keys() - {"offsets", *PER_DOCUMENT}}
+        docs["offsets"] = offsets_of(real)[offsets]
+    return docs
+
+
+def whole_numbers(name: str, values: Array, offsets: Array) -> Array:
+    """A known field in its own type. offsets says which document each value belongs to."""
+    dtype = "bool" if name in MASKS else "int64" if name in PER_DOCUMENT else "int32"
+    if values.shape != (offsets[-1],) or values.dtype.kind not in "iuf" + "b" * (name in MASKS):
+        raise StreamError(f"{name} must be a list of {offsets[-1]} numbers")
+    with np.errstate(invalid="ignore"):
+        cast = values.astype(dtype, copy=False)
+    bad = cast < 0
+    if name == "labels":
+        bad &= cast != NO_LOSS
+    if cast is not values:
+        bad |= cast != values
+    if bad.any():
+        at = int(bad.argmax())
+        wanted = "0 or 1" if name in MASKS else f"a whole number from 0 to {np.iinfo(dtype).max}"
+        wanted += f", or {NO_LOSS}" if name == "labels" else ""
+        raise DocumentError(owner(offsets, at), f"{name} holds {values[at]}, not {wanted}")
+    return cast
+
+
+def offsets_of(lengths: Array) -> Array:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def owner(offsets: Array, token: int) -> int:
+    return int(np.searchsorted(offsets, token, "right")) - 1
+
+
+def cut(docs: Tensors, first: int, last: int) -> Tensors:
+    """Views of the fields of documents first to last - 1, without offsets."""
+    tokens = slice(docs["offsets"][first], docs["offsets"][last])
+    return {
+        name: values[first:last] if name in PER_DOCUMENT else values[tokens]
+        for name, values in docs.items()
+        if name != "offsets"
+    }
+
+
+def each_document(records: Iterable[Record]) -> Iterator[Record]:
+    """A record for each document, in which bytes and doc_id are scalars."""
+    for docs, meta, kind in records:
+        if kind != "documents":
+            raise StreamError("expected documents, but found a batch or other tensors")
+        for place in range(len(docs["offsets"]) - 1):
+            one = cut(docs, place, place + 1)
+            one |= {name: one[name].reshape(()) for name in PER_DOCUMENT if name in one}
+            yield Record(one, meta, kind)
+
+
+class Collector:
+    """Gathers settled documents into the frames that the C tools would make of them."""
+
+    def __init__(self) -> None:
+        self.parts: list[Tensors] = []
+        self.types: dict[str, object] = {}
+        self.meta = ""
+        self.tokens = self.count = 0
+
+    def add(self, docs: Tensors, meta: str) -> Iterator[tuple[Tensors, str]]:
+        """Yields the frames that are complete, and keeps a copy of the rest."""
+        types: dict[str, object] = {name: values.dtype for name, values in docs.items()}
+        if (types, meta) != (self.types, self.meta):
+            yield from self.flush()
+            self.types, self.meta = types, meta
+        offsets, first = docs["offsets"], 0
+        while first < len(offsets) - 1:
+            filling = int(np.searchsorted(offsets, offsets[first] + FULL_FRAME - self.tokens))
+            last = min(filling, first + FULL_FRAME - self.count, len(offsets) - 1)
+            part = {name: values.copy() for name, values in cut(docs, first, last).items()}
+            self.parts.append(part | {"offsets": np.diff(offsets[first : last + 1])})
+            self.tokens += len(part["input_ids"])
+            self.count += last - first
+            if max(self.tokens, self.count) >= FULL_FRAME:
+                yield from self.flush()
+            first = last
+
+    def flush(self) -> Iterator[tuple[Tensors, str]]:
+        parts, self.parts, self.tokens, self.count = self.parts, [], 0, 0
+        if parts:
+            docs = {name: np.concatenate([part[name] for part in parts]) for name in self.types}
+            yield docs | {"offsets": offsets_of(docs["offsets"])}, self.meta

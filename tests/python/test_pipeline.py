@@ -1,0 +1,89 @@
+"""Pipelines: failures come back as exceptions, and no process stays."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from trainpipe import PipelineError, StreamError, read_from, write_to
+
+PACK = "pack-collate --batch-size 1"
+ENDLESS = f"yes [1,2] | {PACK}"
+
+
+@pytest.fixture(autouse=True)
+def no_child_stays():
+    Path("my docs").write_text("[1,2]\n[3]\n")
+    yield
+    with pytest.raises(ChildProcessError):
+        os.waitpid(-1, os.WNOHANG)
+
+
+@pytest.mark.parametrize(
+    "command", [f"cat 'my docs' | {PACK}", [["pack-collate", "--batch-size", 1, Path("my docs")]]]
+)
+def test_a_string_or_lists_of_words(command):
+    assert [x["input_ids"].tolist() for x, _, _ in read_from(command)] == [[[1, 2]], [[3]]]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        (f"tensor-cat missing | {PACK}", "^tensor-cat exited with status 1, then pack-collate"),
+        (f"sh -c 'echo [1]; exit 3' | {PACK}", "^sh exited with status 3$"),
+        (f"sh -c 'echo [1]; kill -9 $$' | {PACK}", "^sh died of signal 9$"),
+        ("sleep 1000 | pack-collate --nonsense", "^pack-collate exited with status 2$"),
+        ("sleep 1000 | no-such-tool", "^cannot start no-such-tool"),
+    ],
+)
+def test_the_failure_of_any_stage_is_raised(command, message):
+    with pytest.raises(PipelineError, match=message):
+        list(read_from(command))
+
+
+def test_bad_output_is_raised_without_waiting():
+    with pytest.raises(StreamError, match="output of sh: frame 0: not a tensor stream"):
+        list(read_from("sh -c 'echo some other output; exec sleep 1000'"))
+
+
+def test_a_stage_may_stop_reading():
+    assert len(list(read_from(f"{ENDLESS} | tensor-cat --take 3"))) == 3
+
+
+def test_dropping_the_reader_stops_even_grandchildren_that_ignore_sigterm():
+    os.mkfifo("held")
+    script = f"trap '' TERM; exec 3>held; sleep 1000 & trap - TERM; {ENDLESS}"
+    with open(os.open("held", os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as held:
+        records = read_from([["sh", "-c", script]])
+        next(records)
+        assert held.read() is None  # it has a writer
+        del records
+        os.set_blocking(held.fileno(), True)
+        assert held.read() == b""
+
+
+def test_writing_while_a_forked_child_lives():
+    source, sink = os.pipe()
+    with write_to("tev-stat -o tev.jsonl") as writer:
+        if not (child := os.fork()):
+            os._exit(os.read(source, 1)[0])
+        writer.write({"wte.weight": np.float32([[1, 3], [-1, -3]])}, {"step": 5})
+    os.write(sink, b"\0")
+    os.waitpid(child, 0)
+    report = json.loads(Path("tev.jsonl").read_text())
+    assert (report["step"], report["tev_mean"]) == (5, 2)
+
+
+@pytest.mark.parametrize("records", [1, 100])
+def test_the_failure_of_a_reader_is_raised(records):
+    with pytest.raises(PipelineError, match="tev-stat exited"), write_to("tev-stat") as writer:
+        for _ in range(records):
+            writer.write({"not_a_matrix": np.zeros(10_000)})
+
+
+def test_an_exception_stops_the_readers_before_they_finish():
+    with pytest.raises(KeyError), write_to("tensor-cat -o copy.tps") as writer:
+        writer.write({"x": 1})
+        raise KeyError
+    assert os.listdir() == ["my docs"]
