@@ -7,8 +7,12 @@ from pathlib import Path
 
 import pytest
 from huggingface_hub import snapshot_download
-from tools import GPT2
+from tools import BIN, GPT2, ROOT
 from transformers import AutoModelForCausalLM, AutoTokenizer
+
+# For the pipelines and the examples that tests start.
+os.environ["PATH"] = f"{BIN}:{os.environ['PATH']}"
+os.environ["PYTHONPATH"] = str(ROOT / "lib/python")
 
 
 def sample(name):

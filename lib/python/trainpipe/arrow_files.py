@@ -1,0 +1,92 @@
+"""Parquet files, Arrow files and the folders of the datasets library, as batches of rows."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+# How each format begins, how it ends, and its name. pyarrow itself accepts an Arrow stream that is
+# cut between two batches.
+PARQUET, FILE, STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+ENDINGS = {
+    PARQUET: (PARQUET, "Parquet file"),
+    FILE: (FILE, "Arrow file"),
+    STREAM: (STREAM + bytes(4), "Arrow stream"),
+}
+ROWS_AT_A_TIME = 1024
+
+
+def files_of(path: Path) -> list[Path]:
+    """The path itself, or the files of a folder that save_to_disk wrote, in the dataset's order."""
+    if not path.is_dir():
+        return [path]
+    if (path / "state.json").exists():
+        return listed(
+            path / "state.json", lambda state: [f["filename"] for f in state["_data_files"]]
+        )
+    if (path / "dataset_dict.json").exists():
+        splits = listed(path / "dataset_dict.json", lambda state: state["splits"])
+        raise ValueError(f"holds splits; name one of {', '.join(map(str, splits))}")
+    raise ValueError("a folder without the state.json of a saved dataset; name its files instead")
+
+
+def listed(index: Path, names: Callable[[Any], list[str]]) -> list[Path]:
+    try:
+        return [index.parent / name for name in names(json.loads(index.read_bytes()))]
+    except (ValueError, LookupError, TypeError):
+        raise ValueError(f"{index.name} is cut short or damaged") from None
+
+
+def batches_of(path: Path, choose: Callable[[pa.Schema], list[str]]) -> Iterator[pa.RecordBatch]:
+    """The rows of one file, with the columns that choose picks."""
+    with open_seekable(path) as file:
+        magic = format_of(file)
+        for batch in (parquet_batches if magic == PARQUET else arrow_batches)(file, choose):
+            batch.validate(full=True)
+            for start in range(0, len(batch), ROWS_AT_A_TIME):
+                yield batch.slice(start, ROWS_AT_A_TIME)
+        if magic == STREAM and file.tell() != file.size():
+            raise ValueError("more data follows the end of the Arrow stream")
+
+
+def open_seekable(path: Path) -> pa.NativeFile:
+    if str(path) == "-":
+        return pa.BufferReader(sys.stdin.buffer.read())
+    return pa.OSFile(str(path)) if path.is_file() else pa.BufferReader(path.read_bytes())
+
+
+def format_of(file: pa.NativeFile) -> bytes:
+    head, tail = file.read(8), file.read_at(8, max(file.size() - 8, 0))
+    file.seek(0)
+    for magic, (ending, name) in ENDINGS.items():
+        if head.startswith(magic):
+            if not tail.endswith(ending):
+                raise ValueError(f"cut short: the {name} lacks its end mark")
+            return magic
+    raise ValueError("neither Parquet nor Arrow" if head else "empty")
+
+
+def parquet_batches(
+    file: pa.NativeFile, choose: Callable[[pa.Schema], list[str]]
+) -> Iterator[pa.RecordBatch]:
+    from pyarrow import parquet  # Arrow files need not wait for this to load
+
+    reader = parquet.ParquetFile(
+        file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+    )
+    yield from reader.iter_batches(ROWS_AT_A_TIME, columns=choose(reader.schema_arrow))
+
+
+def arrow_batches(
+    file: pa.NativeFile, choose: Callable[[pa.Schema], list[str]]
+) -> Iterator[pa.RecordBatch]:
+    if format_of(file) == STREAM:
+        batches = reader = pa.ipc.open_stream(file)
+    else:
+        reader = pa.ipc.open_file(file)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    columns = choose(reader.schema)
+    return (batch.select(columns) for batch in batches)

@@ -1,0 +1,153 @@
+"""The rows of Arrow batches, as documents or as JSON lines of text."""
+
+import itertools
+import json
+import warnings
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from .arrays import Array, Tensors
+from .documents import PER_DOCUMENT, PER_TOKEN, DocumentError, offsets_of, owner
+from .stream import Writer
+
+LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_number(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null)
+    return any(test(kind) for test in tests)
+
+
+def type_of(schema: pa.Schema, name: str) -> pa.DataType:
+    if schema.names.count(name) != 1:
+        fault = "more than one" if name in schema.names else "no"
+        raise ValueError(f"{fault} column {name}; the columns are {', '.join(schema.names)}")
+    return schema.field(name).type
+
+
+def refuse_null(name: str, column: pa.Array) -> None:
+    if column.null_count:
+        raise DocumentError(int(nulls(column).argmax()), f"{name} is null")
+
+
+def nulls(column: pa.Array) -> Array:
+    return to_numpy(column.is_null())
+
+
+def to_numpy(values: pa.Array) -> Array:
+    """The numbers of an array without nulls. Its own to_numpy would first import pandas."""
+    if not len(values):
+        return np.empty(0, "int64" if values.type == pa.null() else values.type.to_pandas_dtype())
+    if values.type == pa.bool_():
+        return to_numpy(values.cast(pa.uint8())).view(bool)
+    return np.from_dlpack(values)
+
+
+class Text:
+    """Writes a JSON line for each row."""
+
+    def __init__(self, field: str, keep: list[str], out: IO[bytes]) -> None:
+        self.field, self.keep, self.out = field, keep, out
+        self.encode = json.JSONEncoder(
+            ensure_ascii=False, separators=(",", ":"), default=str
+        ).encode
+
+    def columns(self, schema: pa.Schema) -> list[str]:
+        types = {name: type_of(schema, name) for name in (self.field, *self.keep)}
+        if not is_text(types[self.field]):
+            raise ValueError(f"{self.field} holds {types[self.field]}, not text; see --field")
+        return list(types)
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        refuse_null(self.field, batch[self.field])
+        self.out.writelines(f"{self.encode(row)}\n".encode() for row in batch.to_pylist())
+        self.out.flush()
+
+    def finish(self) -> None:
+        """JSON lines have no end mark."""
+
+
+class Documents:
+    """Writes a document for each row."""
+
+    def __init__(self, field: str, keep: list[str], out: IO[bytes]) -> None:
+        self.field, self.keep, self.writer = field, keep, Writer(out)
+
+    def columns(self, schema: pa.Schema) -> list[str]:
+        texts = [column.name for column in schema if is_text(column.type)]
+        if self.field in texts or (texts and not any(isinstance(t, LISTS) for t in schema.types)):
+            raise ValueError(f"holds text ({', '.join(texts)}), not token ids; use tok-encode")
+        known = [name for name in PER_TOKEN[1:] if name in schema.names]
+        types = {name: type_of(schema, name) for name in (self.field, *known, *self.keep)}
+        for name, kind in types.items():
+            numbers = isinstance(kind, LISTS) and is_number(kind.value_type)
+            if not numbers and kind != pa.null() and name not in PER_DOCUMENT:
+                raise ValueError(f"{name} holds {kind}, not lists of numbers")
+        return list(
+            dict.fromkeys([*types, *(name for name in PER_DOCUMENT if name in schema.names)])
+        )
+
+    def write(self, batch: pa.RecordBatch) -> None:
+        refuse_null(self.field, batch[self.field])
+        for name in set(PER_DOCUMENT).intersection(batch.schema.names):
+            batch = batch.set_column(
+                batch.schema.names.index(name), name, counts(name, batch[name])
+            )
+        for first, last in runs(batch):
+            try:
+                self.writer.write_documents(self.tensors(batch.slice(first, last - first)))
+            except DocumentError as error:
+                raise DocumentError(first + error.place, error.cause) from None
+
+    def tensors(self, rows: pa.RecordBatch) -> Tensors:
+        lengths = to_numpy(rows[self.field].value_lengths())
+        docs = {"offsets": offsets_of(lengths)}
+        for name, column in zip(rows.schema.names, rows.columns, strict=True):
+            if column.null_count:
+                continue
+            if name in PER_DOCUMENT:
+                docs[name] = to_numpy(column)
+                continue
+            if (uneven := to_numpy(column.value_lengths()) != lengths).any():
+                raise DocumentError(int(uneven.argmax()), f"{name} is not as long as {self.field}")
+            values = column.flatten()
+            if values.null_count:
+                place = owner(docs["offsets"], int(nulls(values).argmax()))
+                raise DocumentError(place, f"{name} holds a null")
+            docs["input_ids" if name == self.field else name] = to_numpy(values)
+        return docs
+
+    def finish(self) -> None:
+        self.writer.finish()
+
+
+def counts(name: str, column: pa.Array) -> pa.Array:
+    """Nulls in place of all but whole numbers from 0: datasets name documents in many ways."""
+    kept = pa.nulls(len(column))
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        whole = column.cast(pa.int64(), safe=False)
+        exact = pc.equal(whole.cast(column.type, safe=False), column)
+        usable = pc.and_(exact, pc.greater_equal(whole, 0))
+        kept = pc.if_else(usable, whole, kept)
+    if kept.null_count > column.null_count:
+        warnings.warn(f"{name} is ignored where it is not a whole number from 0 up", stacklevel=1)
+    return kept
+
+
+def runs(batch: pa.RecordBatch) -> Iterator[tuple[int, int]]:
+    """Ranges of rows with the same fields, since a null means that a row lacks the field."""
+    edges = {0, len(batch)}
+    for column in batch.columns:
+        if column.null_count:
+            edges.update((np.flatnonzero(np.diff(nulls(column))) + 1).tolist())
+    return itertools.pairwise(sorted(edges))
