@@ -34,16 +34,20 @@ test:
 	@tests/need build test mpi $(if $(FOREIGN_$(ARCH)),cross)
 	@$(MAKE) -s $(JOBS) test-programs $(FOREIGN_$(ARCH))
 	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
+	@PIP_RETRIES=1 $(MAKE) -s $(TEST_VENV)/.installed || echo "Skipping the tests of lib/python" >&2
 	@tests/run $(BUILD) scalar $(LEVELS)
 
 # Python environments. Name one of your own with PEERS_VENV.
 PEERS_VENV ?= $(BUILD)/venv/peers
 LINT_VENV := $(BUILD)/venv/lint
+TEST_VENV := $(BUILD)/venv/test
 PEERS = TRAINPIPE_BIN=$(abspath $(BUILD))/bin $(PEERS_VENV)/bin/python
 
 $(PEERS_VENV)/.installed: tests/peers/requirements.txt
 $(LINT_VENV)/.installed: tests/lint-requirements.txt
-$(PEERS_VENV)/.installed $(LINT_VENV)/.installed:
+$(TEST_VENV)/.installed: tests/python/requirements.txt
+$(PEERS_VENV)/.installed $(LINT_VENV)/.installed $(TEST_VENV)/.installed:
+	@rm -f $@
 	@tests/need python
 	@echo "Installing the Python packages of $^ in $(@D)" >&2
 	@test -d $(@D) || python3 -m venv $(@D)
@@ -57,8 +61,8 @@ test-peers bench: $(PEERS_VENV)/.installed
 
 C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/mpi/*.c tests/unit/*.[ch])
 SHELL_FILES := .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
-PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py)
-TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py,$(PYTHON_FILES))
+PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py lib/python/*/*.py)
+TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py tests/python/%,$(PYTHON_FILES))
 MYPY := $(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary --cache-dir $(BUILD)/mypy
 TIDY := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
