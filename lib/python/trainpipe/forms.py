@@ -1,0 +1,105 @@
+"""A batch as the torch tensors that each kind of trainer expects."""
+
+import warnings
+from typing import Any
+
+import torch
+
+from .arrays import Array
+from .documents import NO_LOSS
+from .frame import Record
+
+Batch = dict[str, Any]
+INDICES = ("input_ids", "labels", "shift_labels", "position_ids", "token_type_ids")
+PADDED_BOUNDS = ("cu_seq_lens_q_padded", "cu_seq_lens_k_padded")
+
+
+def to_torch(array: Array) -> torch.Tensor:
+    if not array.dtype.names:
+        return torch.from_numpy(array)
+    name = array.dtype.names[0]
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, name))
+
+
+def as_is(record: Record) -> Batch:
+    """Every tensor, with scalars as Python's: for Transformer Engine, and for shards."""
+    return {
+        name: to_torch(array) if array.ndim else to_torch(array).item()
+        for name, array in record.tensors.items()
+    }
+
+
+def hugging_face(record: Record) -> Batch:
+    """Arguments with which a model of transformers sees each sequence alone."""
+    batch = whole_batch(record, "a model of transformers would see a shard without its context")
+    masked = record.meta.get("objective") == "mlm"
+    batch.pop("doc_ids", None)
+    if "cu_seq_lens_q" in batch:
+        if masked:
+            raise ValueError("an encoder attends across packed sequences; use --layout padded")
+        # sdpa and eager attention look for the places where positions restart, but only if there
+        # is no mask and no cache. FlashAttention takes one list of bounds, which must cover the row.
+        bounds = starts(batch)
+        for name in ("attention_mask", "pad_between_seqs", *PADDED_BOUNDS):
+            batch.pop(name, None)
+        batch |= {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds, "use_cache": False}
+        batch["position_ids"] = positions(batch)
+    if "shift_labels" in batch:  # without labels a model computes no loss
+        batch["labels"] = shifted(batch["shift_labels"], 1)
+    targets = batch.get("shift_labels", batch.get("labels"))
+    if targets is not None and targets.eq(NO_LOSS).all():
+        if masked:
+            warnings.warn("a batch has no masked token, so its mean loss is NaN", stacklevel=2)
+        else:  # makes the loss 0 / 1; to skip the batch would put the ranks out of step
+            batch["num_items_in_batch"] = 1
+    return batch
+
+
+def megatron(record: Record) -> Batch:
+    """The fields of Megatron's GPT datasets, with the bounds of sequences if they are packed."""
+    batch = whole_batch(record, "Megatron cuts batches for context parallelism itself")
+    if record.meta.get("objective") == "mlm":
+        raise ValueError("Megatron's form is for the causal objective")
+    targets = batch["shift_labels"] if "shift_labels" in batch else shifted(batch["labels"], -1)
+    fields = {
+        "tokens": batch["input_ids"],
+        "labels": targets.clamp(min=0),
+        "loss_mask": targets.ne(NO_LOSS).float(),
+        "position_ids": positions(batch),
+    }
+    if "cu_seq_lens_q" in batch:
+        fields |= {"cu_seqlens": starts(batch), "max_seqlen": batch["max_length_q"]}
+    return fields
+
+
+def whole_batch(record: Record, why_no_shard: str) -> Batch:
+    """The tensors of a batch, with ids and labels as the int64 that losses need."""
+    if record.kind == "documents" or "input_ids" not in record.tensors:
+        raise ValueError("expected batches, such as pack-collate makes of documents")
+    if record.meta.get("cp_size", 1) > 1:
+        raise ValueError(f"{why_no_shard}; leave out cp-shard, or use trainpipe.forms.as_is")
+    batch = as_is(record)
+    return batch | {name: batch[name].long() for name in INDICES if name in batch}
+
+
+def starts(batch: Batch) -> torch.Tensor:
+    """Where packed sequences start, then the width. Causal attention never sees their padding."""
+    return batch.get("cu_seq_lens_q_padded", batch["cu_seq_lens_q"])
+
+
+def positions(batch: Batch) -> torch.Tensor:
+    if "position_ids" in batch:
+        return batch["position_ids"]
+    rows, width = batch["input_ids"].shape
+    cells = torch.arange(width).repeat(rows, 1)
+    if "cu_seq_lens_q" not in batch:
+        return cells
+    bounds = starts(batch)
+    return cells - bounds[:-1].repeat_interleave(bounds.diff())
+
+
+def shifted(labels: torch.Tensor, by: int) -> torch.Tensor:
+    """Moves labels a cell. None crosses to another sequence: those at the edges are NO_LOSS."""
+    moved = labels.roll(by, -1)
+    moved[:, 0 if by > 0 else -1] = NO_LOSS
+    return moved
