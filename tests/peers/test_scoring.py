@@ -42,10 +42,8 @@ def test_logits_of_each_type(dtype, vocabulary, objective):
 
 
 def example(model, batches):
-    """Runs `tensor-cat --json | python logits.py MODEL`."""
     command = [sys.executable, ROOT / "man/examples/logits.py", model]
-    lines = run("tensor-cat", "--json", stdin=batches)
-    return subprocess.run(command, input=lines, capture_output=True, check=False)
+    return subprocess.run(command, input=batches, capture_output=True, check=False)
 
 
 def score(model, batches):
@@ -117,3 +115,12 @@ def test_the_example_refuses_packed_batches_for_an_encoder(tmp_path):
     done = example(tmp_path, masked_proteins("thd"))
     assert (done.returncode, done.stdout) == (1, b"")
     assert b"--layout padded" in done.stderr
+
+
+@pytest.mark.usefixtures("encoder")
+def test_a_cut_before_the_example_fails_val_eval_after_it(tmp_path):
+    without_end_frame = masked_proteins("padded")[:-128]
+    done = example(tmp_path, without_end_frame)
+    scored = subprocess.run(["val-eval"], input=done.stdout, capture_output=True, check=False)
+    assert b"logits" in done.stdout
+    assert (done.returncode, scored.returncode, scored.stdout) == (1, 1, b"")

@@ -1,0 +1,36 @@
+# Three experiments that need PyTorch, on the tiny model and its text unless told otherwise.
+#
+#     make -f training.mk train     trains with Trainer, and scores the checkpoints on TEXT
+#     make -f training.mk tev       logs embedding variance from a live loop
+#     make -f training.mk logits    scores a model through its logits
+
+HERE := $(dir $(lastword $(MAKEFILE_LIST)))
+PYTHON := python3
+MODEL := $(HERE)tiny/checkpoint-40
+TEXT := $(HERE)tiny/held-out.txt
+STEPS := 20
+OUT := results
+
+BATCHES := tok-encode --tokenizer bytes --bos --lines $(TEXT) | \
+           pack-collate --max-tokens 512 --max-length 128
+
+.PHONY: all train tev logits
+.DELETE_ON_ERROR:
+
+all: train tev logits
+tev: $(OUT)/live-tev.jsonl
+logits: $(OUT)/logits.jsonl
+
+# With more STEPS, both commands go on from where they were.
+train: | $(OUT)
+	$(PYTHON) $(HERE)trainer.py $(MODEL)/config.json $(TEXT) $(OUT)/run $(STEPS)
+	$(MAKE) -f $(HERE)checkpoints.mk RUN=$(OUT)/run SETS=$(TEXT) OUT=$(OUT)/scores
+
+$(OUT)/live-tev.jsonl: $(TEXT) $(wildcard $(MODEL)/*) | $(OUT)
+	$(BATCHES) | $(PYTHON) $(HERE)live_tev.py $(MODEL) $(OUT)/live-logs >$@
+
+$(OUT)/logits.jsonl: $(TEXT) $(wildcard $(MODEL)/*) | $(OUT)
+	$(BATCHES) | $(PYTHON) $(HERE)logits.py $(MODEL) | val-eval -o $@
+
+$(OUT):
+	mkdir -p $@
