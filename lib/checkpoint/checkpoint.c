@@ -1,16 +1,33 @@
 #include "checkpoint/checkpoint.h"
 
 #include <ctype.h>
-#include <dirent.h>
-#include <errno.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "checkpoint/format.h"
 #include "io/config.h"
-#include "io/safetensors.h"
 
-static const char INDEX[] = "model.safetensors.index.json", SINGLE[] = "model.safetensors";
+/* The first of these files that a folder has decides. */
+static const struct {
+    const char *file;
+    trp_format_reader *read;
+} layouts[] = {
+    /* In the order that transformers tries them. */
+    {"model.safetensors", trp_read_weights_file},
+    {"model.safetensors.index.json", trp_read_index},
+    {"pytorch_model.bin", trp_read_weights_file},
+    {"pytorch_model.bin.index.json", trp_read_index},
+    {".metadata", trp_read_dcp},
+    {"weights/.metadata", trp_read_dcp},         /* NeMo */
+    {"model_and_optim/.metadata", trp_read_dcp}, /* OLMo-core */
+    /* After the tensor-parallel rank come the pipeline stage and the expert rank, if many. */
+    {"mp_rank_00/model_optim_rng.pt", trp_read_mp_ranks},
+    {"mp_rank_00_000/model_optim_rng.pt", trp_read_mp_ranks},
+    {"mp_rank_00_000_000/model_optim_rng.pt", trp_read_mp_ranks},
+    {"model_optim_rng.pt", trp_read_weights_file},
+};
 
 bool trp_is_folder(const char *path)
 {
@@ -18,81 +35,68 @@ bool trp_is_folder(const char *path)
     return !trp_same(path, "-") && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-static int add_file(trp_checkpoint *checkpoint, const char *folder, const char *name,
-                    trp_error *err)
+const char *trp_folder_of(const char *path, trp_arena *arena)
 {
-    trp_arena *arena = &checkpoint->arena;
-    const char *path = trp_path_join(folder, name, arena);
-    trp_source *source = trp_buf_push(&checkpoint->sources, sizeof *source);
-    trp_record file;
-    trp_frame_keys keys;
-    size_t size;
-    if (trp_source_open(source, path, err) < 0 ||
-        trp_safetensors_read(source, &file, &keys, &size, arena, err) < 0)
-        return trp_fail_at(err, "%s", path);
-    for (size_t i = 0; i < file.count; i++)
-        trp_record_append(&checkpoint->weights, file.tensors[i], arena);
-    return 0;
+    return trp_arena_copy(arena, path, (size_t)(strrchr(path, '/') - path));
 }
 
-static int by_text(const void *a, const void *b)
+static int read_folder(trp_checkpoint *checkpoint, const char *folder, trp_error *err)
 {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-static int names_in_index(const char *path, trp_strings *names, trp_arena *arena, trp_error *err)
-{
-    cJSON *index;
-    if (trp_json_load(path, &index, err) < 0)
-        return -1;
-    const cJSON *map = cJSON_GetObjectItemCaseSensitive(index, "weight_map"), *entry;
-    bool good = cJSON_IsObject(map);
-    cJSON_ArrayForEach(entry, map)
-    {
-        good = good && cJSON_IsString(entry);
-        if (good)
-            trp_strings_add(names, trp_arena_text(arena, entry->valuestring), arena);
+    for (size_t i = 0; i < TRP_COUNT(layouts); i++) {
+        const char *path = trp_path_join(folder, layouts[i].file, &checkpoint->arena);
+        if (access(path, F_OK) == 0)
+            return layouts[i].read(checkpoint, path, err);
     }
-    cJSON_Delete(index);
-    return good ? 0 : trp_fail(err, "%s: weight_map must name a file for each tensor", path);
+    return trp_read_loose_shards(checkpoint, folder, err);
 }
 
-static int names_in_folder(const char *folder, trp_strings *names, trp_arena *arena, trp_error *err)
+static int by_name(const void *a, const void *b)
 {
-    DIR *dir = opendir(folder);
-    if (!dir)
-        return trp_fail(err, "%s: %s", folder, strerror(errno));
-    for (const struct dirent *entry; (entry = readdir(dir));)
-        if (entry->d_name[0] != '.' && trp_ends_with(entry->d_name, ".safetensors"))
-            trp_strings_add(names, trp_arena_text(arena, entry->d_name), arena);
-    closedir(dir);
-    const char *of = names->count ? strstr(names->at[0], "-of-") : NULL;
-    if (of && strtoull(of + 4, NULL, 10) > names->count)
-        return trp_fail(err, "%s: it has %s, but not all of the other files", folder, names->at[0]);
+    return strcmp(((const trp_stored *)a)->tensor.name, ((const trp_stored *)b)->tensor.name);
+}
+
+int trp_checkpoint_list(trp_checkpoint *checkpoint, const char *path, trp_error *err)
+{
+    *checkpoint = (trp_checkpoint){.step = TRP_UNSET};
+    bool folder = trp_is_folder(path);
+    if ((folder ? read_folder : trp_read_weights_file)(checkpoint, path, err) < 0)
+        return -1;
+    trp_stored *stored = TRP_ITEMS(checkpoint->stored, trp_stored);
+    size_t count = TRP_LENGTH(checkpoint->stored, trp_stored);
+    if (count)
+        qsort(stored, count, sizeof *stored, by_name);
+    for (size_t i = 0; i < count; i++) {
+        trp_tensor tensor = stored[i].tensor;
+        if (i && !by_name(&stored[i - 1], &stored[i]))
+            return trp_fail(err, "%s: %stwo tensors are named \"%.200s\"", path,
+                            folder ? "its files are not one checkpoint; name them instead: " : "",
+                            tensor.name);
+        if (stored[i].scattered)
+            tensor.data = NULL;
+        trp_record_append(&checkpoint->weights, tensor, &checkpoint->arena);
+    }
     return 0;
 }
 
-int trp_checkpoint_open(trp_checkpoint *checkpoint, const char *folder, trp_error *err)
+int trp_checkpoint_open(trp_checkpoint *checkpoint, const char *path, trp_error *err)
 {
-    *checkpoint = (trp_checkpoint){0};
-    trp_arena *arena = &checkpoint->arena;
-    trp_strings names = {0};
-    const char *index = trp_path_join(folder, INDEX, arena);
-    /* In the order that transformers tries them. */
-    if (access(trp_path_join(folder, SINGLE, arena), F_OK) == 0)
-        trp_strings_add(&names, SINGLE, arena);
-    else if (access(index, F_OK) == 0 ? names_in_index(index, &names, arena, err) < 0
-                                      : names_in_folder(folder, &names, arena, err) < 0)
+    if (trp_checkpoint_list(checkpoint, path, err) < 0)
         return -1;
-    if (!names.count)
-        return trp_fail(err, "%s: the folder has no .safetensors file", folder);
-    qsort(names.at, names.count, sizeof *names.at, by_text);
-    for (size_t i = 0; i < names.count; i++)
-        if ((!i || !trp_same(names.at[i - 1], names.at[i])) &&
-            add_file(checkpoint, folder, names.at[i], err) < 0)
-            return -1;
-    if (trp_record_sort(&checkpoint->weights, err) < 0)
-        return trp_fail_at(err, "%s: its files are not one checkpoint; name them instead", folder);
+    if (checkpoint->find_chunks)
+        return trp_fail(err, "%s: its tensors are split among ranks; export it for Hugging Face",
+                        path);
+    size_t copied = 0;
+    for (size_t i = 0; i < checkpoint->weights.count; i++) {
+        const trp_stored *stored = &TRP_ITEMS(checkpoint->stored, trp_stored)[i];
+        trp_tensor *tensor = &checkpoint->weights.tensors[i];
+        if (!stored->scattered)
+            continue;
+        /* Any number of views can share one storage. */
+        if ((copied += trp_tensor_bytes(tensor)) > 8 * checkpoint->mapped)
+            return trp_fail(err, "%s: its views are many times larger than its files", path);
+        trp_stored_gather(stored, 0, tensor->ndim == 2 ? tensor->shape[0] : 1,
+                          trp_tensor_alloc(tensor, &checkpoint->arena));
+    }
     return 0;
 }
 
@@ -100,7 +104,12 @@ void trp_checkpoint_close(trp_checkpoint *checkpoint)
 {
     for (size_t i = 0; i < TRP_LENGTH(checkpoint->sources, trp_source); i++)
         trp_source_close(&TRP_ITEMS(checkpoint->sources, trp_source)[i]);
+    const trp_bytes *maps = TRP_ITEMS(checkpoint->maps, trp_bytes);
+    for (size_t i = 0; i < TRP_LENGTH(checkpoint->maps, trp_bytes); i++)
+        munmap((void *)maps[i].data, maps[i].size);
     trp_buf_free(&checkpoint->sources);
+    trp_buf_free(&checkpoint->maps);
+    trp_buf_free(&checkpoint->stored);
     trp_arena_free(&checkpoint->arena);
     *checkpoint = (trp_checkpoint){0};
 }

@@ -1,6 +1,6 @@
 #include "checkpoint/embedding.h"
 
-#include "base/notice.h"
+#include <strings.h>
 
 /* Whether name is [PREFIX.]MODULE.weight for one of the modules. */
 static bool is_weight_of(const char *name, const char *const *modules)
@@ -56,13 +56,34 @@ static bool is_any(const char *name)
     return name != NULL;
 }
 
+/* An optimizer's state and a running average have the shapes of the weights, and their names with
+ * one more word. */
+static bool is_copy(const char *name)
+{
+    static const char *const words[] = {"optimizer", "optimizers", "optim", "avg",
+                                        "momentum",  "ema",        "swa"};
+    for (size_t n; *name; name += n + (name[n] != 0)) {
+        n = strcspn(name, "._/");
+        for (size_t i = 0; i < TRP_COUNT(words); i++)
+            if (strlen(words[i]) == n && !strncasecmp(name, words[i], n))
+                return true;
+    }
+    return false;
+}
+
+/* PyTorch saves tied weights once, under each of their names. */
+static bool are_tied(const trp_tensor *a, const trp_tensor *b)
+{
+    return a->data && a->data == b->data && a->dtype == b->dtype && trp_tensor_same_shape(a, b);
+}
+
 static size_t count_matches(const trp_record *weights, bool (*rule)(const char *),
                             const trp_tensor **last)
 {
     size_t count = 0;
-    for (size_t i = 0; i < weights->count; i++)
-        if (weights->tensors[i].ndim == 2 && rule(weights->tensors[i].name))
-            count++, *last = &weights->tensors[i];
+    for (const trp_tensor *t = weights->tensors; t < weights->tensors + weights->count; t++)
+        if (t->ndim == 2 && rule(t->name) && !is_copy(t->name) && !(count && are_tied(t, *last)))
+            count++, *last = t;
     return count;
 }
 

@@ -74,7 +74,7 @@ void trp_report_tev(trp_buf *out, const trp_tev_about *about, const trp_tev *tev
     trp_member_count(out, "zero_rows", result.zero_rows);
     trp_member_count(out, "nonfinite", tev->nonfinite);
     trp_member_text(out, "tensor", about->tensor);
-    trp_member_text(out, "dtype", trp_dtype_name(about->dtype));
+    trp_member_text(out, "dtype", about->dtype);
     trp_member_count(out, "rows", tev->rows);
     trp_member_count(out, "cols", tev->cols);
     if (about->lowest != TRP_UNSET) {

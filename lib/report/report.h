@@ -10,7 +10,7 @@ void trp_report_summary(trp_buf *out, const trp_summary *summary);
 
 typedef struct {
     const char *source, *tensor;
-    trp_dtype dtype;
+    const char *dtype;
     int64_t step;   /* or TRP_UNSET */
     int64_t lowest; /* how many of the flattest tokens to list, or TRP_UNSET */
 } trp_tev_about;

@@ -4,7 +4,7 @@
 
 typedef struct {
     const char *path;
-    trp_reader *reader; /* NULL for a folder */
+    trp_reader *reader; /* NULL for a checkpoint */
     trp_checkpoint checkpoint;
     bool taken;
 } input;
@@ -39,7 +39,7 @@ static void open_group(trp_parts *parts)
     for (size_t i = 0; i < parts->width; i++) {
         const char **path = parts->options.files.at + parts->file + i;
         parts->inputs[i] = (input){*path};
-        if (!parts->options.folders || !trp_is_folder(*path))
+        if (!parts->options.checkpoints || !trp_is_checkpoint(*path))
             parts->inputs[i].reader =
                 trp_reader_new((trp_strings){path, 1}, (trp_read_options){parts->options.kind});
     }
@@ -64,7 +64,7 @@ static int read_input(input *in, trp_record *record, trp_error *err)
     if (in->taken)
         return 0;
     in->taken = true;
-    int rc = trp_checkpoint_open(&in->checkpoint, in->path, err);
+    int rc = trp_checkpoint_list(&in->checkpoint, in->path, err);
     *record = in->checkpoint.weights;
     return rc < 0 ? -1 : 1;
 }
@@ -93,6 +93,7 @@ int trp_parts_next(trp_parts *parts, trp_part *part, trp_error *err)
         part->index = parts->records % parts->options.size;
         part->file = parts->file;
         part->path = in->path;
+        part->checkpoint = in->reader ? NULL : &in->checkpoint;
         int rc = read_input(in, &part->record, err);
         if (rc != 0) {
             parts->records++;

@@ -9,7 +9,7 @@ typedef struct {
     trp_strings files;
     size_t size;      /* N */
     const char *flag; /* the flag that gave N, for messages */
-    bool folders;     /* a checkpoint folder reads as one record */
+    bool checkpoints; /* a folder, or a PyTorch or GGUF file, reads as one record */
     trp_record_kind kind;
 } trp_parts_options;
 
@@ -22,10 +22,11 @@ typedef enum {
 } trp_parts_event;
 
 typedef struct {
-    trp_record record; /* lasts until the next call */
-    size_t index;      /* from 0 to N - 1 */
-    size_t file;       /* the first file of its group */
-    const char *path;  /* its own */
+    trp_record record;          /* lasts until the next call */
+    size_t index;               /* from 0 to N - 1 */
+    size_t file;                /* the first file of its group */
+    const char *path;           /* its own */
+    trp_checkpoint *checkpoint; /* if the record lists its weights; else NULL */
 } trp_part;
 
 /* Free *parts even if this fails. */

@@ -2,6 +2,7 @@
 
 #include "base/notice.h"
 #include "checkpoint/embedding.h"
+#include "checkpoint/matrix.h"
 #include "run/ranks.h"
 #include "run/tev_board.h"
 
@@ -9,8 +10,9 @@ typedef struct {
     const trp_tev_job *job;
     const trp_cluster *cluster;
     int64_t shards;
-    int64_t rows; /* of the shards so far, if they lie one below the other */
-    trp_tev tev;  /* on rank 0 */
+    int64_t rows;      /* of the shards so far, if they lie one below the other */
+    trp_tev tev;       /* on rank 0 */
+    trp_matrix matrix; /* the shard at hand */
     trp_tev_about about;
     trp_arena arena;
 } measurement;
@@ -35,9 +37,48 @@ static int receive_sums(const trp_cluster *cluster, int64_t from, trp_tev *sums,
     return 0;
 }
 
+/* Adds rows first to end - 1 of a chunk to the right of a band. */
+static int measure_chunk(trp_tev *band, const trp_stored *chunk, int64_t first, int64_t end,
+                         trp_buf *scratch, trp_error *err)
+{
+    trp_tev sums = {0}, more = {0};
+    int rc = 0;
+    for (; rc == 0 && first < end; trp_tev_free(&more)) {
+        trp_tensor rows = trp_stored_rows(chunk, first, end, scratch);
+        if ((rc = trp_tev_measure(&more, &rows, 0, rows.shape[0], err)) == 0)
+            rc = trp_tev_join(&sums, &more, false, err);
+        first += rows.shape[0];
+    }
+    if (rc == 0)
+        rc = trp_tev_join(band, &sums, true, err);
+    trp_tev_free(&sums);
+    return rc;
+}
+
+/* Adds rows first to end - 1 of a matrix to empty sums. */
+static int measure_matrix(trp_tev *sums, const trp_matrix *matrix, int64_t first, int64_t end,
+                          trp_error *err)
+{
+    trp_tev band = {0};
+    trp_buf scratch = {0};
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < TRP_LENGTH(matrix->chunks, trp_stored); i++) {
+        const trp_stored *chunk = &TRP_ITEMS(matrix->chunks, trp_stored)[i];
+        rc = measure_chunk(&band, chunk, TRP_MAX(first - chunk->row, 0),
+                           TRP_MIN(end - chunk->row, chunk->tensor.shape[0]), &scratch, err);
+        if (rc == 0 && band.cols == matrix->cols) {
+            rc = trp_tev_join(sums, &band, false, err);
+            trp_tev_free(&band);
+        }
+    }
+    trp_tev_free(&band);
+    trp_buf_free(&scratch);
+    return rc;
+}
+
 /* The first-stage ranks that a shard belongs to each take some of its rows; rank 0 joins the sums.
  */
-static int measure_rows(measurement *m, const trp_tensor *shard, int64_t index, int64_t rows,
+static int measure_rows(measurement *m, const trp_matrix *shard, int64_t index, int64_t rows,
                         trp_error *err)
 {
     const trp_cluster *cluster = m->cluster;
@@ -48,8 +89,8 @@ static int measure_rows(measurement *m, const trp_tensor *shard, int64_t index, 
     for (int64_t i = 0; rc == 0 && i < shares; i++, trp_tev_free(&sums)) {
         int64_t owner = trp_cluster_rank(cluster, i % lanes, (index + i / lanes) % ranks, 0);
         if (owner == me)
-            rc = trp_tev_measure(&sums, shard, trp_share_start(rows, i, shares),
-                                 trp_share_start(rows, i + 1, shares), err);
+            rc = measure_matrix(&sums, shard, trp_share_start(rows, i, shares),
+                                trp_share_start(rows, i + 1, shares), err);
         if (rc == 0 && owner != 0 && (me == owner || me == 0))
             rc = me ? send_sums(cluster, &sums, err) : receive_sums(cluster, owner, &sums, err);
         if (rc == 0 && me == 0)
@@ -64,6 +105,8 @@ static int measure_rows(measurement *m, const trp_tensor *shard, int64_t index, 
 static int read_step(const trp_part *part, int64_t *step, trp_error *err)
 {
     *step = trp_step_in_path(part->path);
+    if (*step == TRP_UNSET && part->checkpoint)
+        *step = part->checkpoint->step;
     return trp_meta_int(&part->record.meta, "step", 0, INT64_MAX, step, err) < 0
                ? trp_fail_at(err, "meta")
                : 0;
@@ -80,7 +123,9 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
     const trp_tev_job *job = m->job;
     const trp_tensor *shard;
     int64_t step;
+    trp_matrix_free(&m->matrix);
     if (trp_embedding_find(&part->record, job->tensor, &shard, err) < 0 ||
+        trp_matrix_open(&m->matrix, part->checkpoint, shard, err) < 0 ||
         read_step(part, &step, err) < 0)
         return -1;
     if (part->index == 0) {
@@ -88,22 +133,22 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
         trp_tev_free(&m->tev);
         trp_arena_reset(&m->arena);
         m->about = (trp_tev_about){trp_same(path, "-") ? "stdin" : path,
-                                   trp_arena_text(&m->arena, shard->name), shard->dtype, step,
+                                   trp_arena_text(&m->arena, shard->name), m->matrix.type, step,
                                    job->lowest};
     } else if (step != m->about.step && step != TRP_UNSET && m->about.step != TRP_UNSET) {
         return trp_fail(err, "this shard is of step %" PRId64 ", but the one before it of %" PRId64,
                         step, m->about.step);
     }
-    if (trp_dtype_size(shard->dtype) == 1 &&
+    if (strchr(m->matrix.type, '8') && /* a type of 8 bits */
         (trp_record_find(&part->record, trp_arena_printf(&m->arena, "%s_scale", shard->name)) ||
          trp_record_find(&part->record, trp_arena_printf(&m->arena, "%s_scale_inv", shard->name))))
         trp_notice_once("\"%s\" is measured as it is stored, without the scale beside it",
                         shard->name);
-    int64_t rows = shard->shape[0];
+    int64_t rows = m->matrix.rows;
     if (job->vocab_size != TRP_UNSET)
         rows = TRP_MIN(rows, job->vocab_size - m->rows);
     m->rows += job->last_dim ? 0 : rows;
-    return measure_rows(m, shard, (int64_t)part->index, rows, err);
+    return measure_rows(m, &m->matrix, (int64_t)part->index, rows, err);
 }
 
 static int check_whole(const measurement *m, trp_error *err)
@@ -158,6 +203,7 @@ int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
         (rc = trp_ranks_open_parts(io, options, mark_of_step, &parts, &m.shards, err)) == 0)
         rc = measure_all(&m, io, parts, &out, err);
     trp_tev_free(&m.tev);
+    trp_matrix_free(&m.matrix);
     trp_arena_free(&m.arena);
     trp_parts_free(parts);
     return trp_tev_board_close(&out, io, rc, err);

@@ -1,0 +1,173 @@
+/* PyTorch's distributed checkpoints. The pickle .metadata has the shape of each tensor, and for
+ * each chunk its place in the tensor and in a data file. A chunk is a whole PyTorch file. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "checkpoint/format.h"
+#include "io/config.h"
+
+typedef struct {
+    const char *folder;
+    const trp_py *places; /* a dict from (fqn, offset) to (relative_path, offset, length) */
+} dcp;
+
+/* Where one chunk, or one value that is no tensor, is saved. */
+typedef struct {
+    const char *file;
+    int64_t offset, length;
+    const trp_py *corner;
+} place;
+
+static int by_file(const void *a, const void *b)
+{
+    return strcmp(((const place *)a)->file, ((const place *)b)->file);
+}
+
+static int find_places(const dcp *d, const char *name, trp_buf *places, trp_error *err)
+{
+    for (size_t i = 0; i < d->places->count; i += 2) {
+        const trp_py *key = d->places->items[i], *value = d->places->items[i + 1];
+        if (!trp_same(trp_py_text(trp_py_get(key, "fqn"), TRP_PY_TEXT), name))
+            continue;
+        place p = {trp_py_text(trp_py_get(value, "relative_path"), TRP_PY_TEXT),
+                   trp_py_size(trp_py_get(value, "offset")),
+                   trp_py_size(trp_py_get(value, "length")), trp_py_get(key, "offset")};
+        const char *transform =
+            trp_py_text(trp_py_item(trp_py_get(value, "transform_descriptors"), 0), TRP_PY_TEXT);
+        if (!p.file || strnlen(p.file, TRP_LONGEST_NAME) == TRP_LONGEST_NAME ||
+            strchr(p.file, '/') || p.offset < 0 || p.length < 0)
+            return trp_fail(err, ".metadata does not give each chunk a place within the folder");
+        if (transform)
+            return trp_fail(err, "it was saved through the extension %.64s, which is not read",
+                            transform);
+        trp_buf_add(places, &p, sizeof p);
+    }
+    if (places->size)
+        qsort(places->data, TRP_LENGTH(*places, place), sizeof(place), by_file);
+    return 0;
+}
+
+static int open_place(trp_bytes file, const place *p, trp_torch *torch, trp_arena *arena,
+                      trp_error *err)
+{
+    trp_bytes rest = trp_bytes_from(file, (uint64_t)p->offset);
+    trp_bytes saved = trp_bytes_take(&rest, (uint64_t)p->length);
+    if (saved.cut)
+        return trp_fail(err,
+                        "cut short: it has %zu bytes, but .metadata puts %" PRId64 " at %" PRId64,
+                        file.size, p->length, p->offset);
+    if (!trp_bytes_start_with(saved, "PK\3\4"))
+        return trp_fail(err, "what lies at byte %" PRId64 " is not in the format of torch.save",
+                        p->offset);
+    return trp_torch_open(torch, saved, arena, err);
+}
+
+static int add_chunk(trp_bytes file, const place *p, trp_buf *chunks, trp_arena *arena,
+                     trp_error *err)
+{
+    trp_torch torch;
+    trp_stored chunk;
+    int64_t corner[2];
+    int rc = open_place(file, p, &torch, arena, err);
+    if (rc < 0 || (rc = trp_torch_tensor(&torch, torch.root, &chunk, err)) < 0)
+        return -1;
+    if (!rc || chunk.tensor.ndim != 2 || trp_py_sizes(p->corner, corner, 2) != 2)
+        return trp_fail(err, "the chunk at byte %" PRId64 " is not part of a matrix", p->offset);
+    chunk.row = corner[0];
+    chunk.col = corner[1];
+    /* With more ranks than rows, some have none. */
+    if (!trp_same(chunk.unreadable, "empty"))
+        trp_buf_add(chunks, &chunk, sizeof chunk);
+    return 0;
+}
+
+static int find_chunks(trp_checkpoint *checkpoint, trp_tensor *matrix, trp_buf *chunks,
+                       trp_error *err)
+{
+    const dcp *d = checkpoint->layout;
+    trp_arena *arena = &checkpoint->arena;
+    trp_buf places = {0};
+    trp_bytes file = {0};
+    size_t taken = 0;
+    int rc = find_places(d, matrix->name, &places, err);
+    for (size_t i = 0; rc == 0 && i < TRP_LENGTH(places, place); i++) {
+        const place *p = &TRP_ITEMS(places, place)[i];
+        if (!i || by_file(p - 1, p)) {
+            taken = 0;
+            rc = trp_checkpoint_map(checkpoint, trp_path_join(d->folder, p->file, arena), &file,
+                                    err);
+        }
+        if (rc == 0 && (rc = add_chunk(file, p, chunks, arena, err)) == 0 &&
+            (taken += (size_t)p->length) > file.size)
+            rc = trp_fail(err, ".metadata puts several chunks in the same bytes");
+        if (rc < 0)
+            trp_error_prefix(err, "%s", p->file);
+    }
+    trp_buf_free(&places);
+    return rc;
+}
+
+/* Plain PyTorch saves a number as it saves a chunk. */
+static int read_saved_step(trp_checkpoint *checkpoint, const char *key, trp_error *err)
+{
+    const dcp *d = checkpoint->layout;
+    trp_buf places = {0};
+    int rc = find_places(d, key, &places, err);
+    if (rc == 0 && places.size) {
+        const place *p = TRP_ITEMS(places, place);
+        const char *path = trp_path_join(d->folder, p->file, &checkpoint->arena);
+        trp_bytes file;
+        trp_torch torch;
+        if (trp_checkpoint_map(checkpoint, path, &file, err) < 0 ||
+            open_place(file, p, &torch, &checkpoint->arena, err) < 0)
+            rc = trp_fail_at(err, "%s", p->file);
+        else
+            checkpoint->step = trp_py_size(torch.root);
+    }
+    trp_buf_free(&places);
+    return rc < 0 ? trp_fail_at(err, "%s", d->folder) : 0;
+}
+
+/* Megatron-Core and NeMo keep whatever is not sharded in common.pt. */
+static int read_step(trp_checkpoint *checkpoint, const dcp *d, trp_error *err)
+{
+    const char *path = trp_path_join(d->folder, "common.pt", &checkpoint->arena);
+    if (access(path, F_OK) == 0) {
+        trp_bytes file;
+        trp_torch torch;
+        if (trp_checkpoint_map(checkpoint, path, &file, err) < 0 ||
+            trp_torch_open(&torch, file, &checkpoint->arena, err) < 0)
+            return trp_fail_at(err, "%s", path);
+        checkpoint->step = trp_torch_step(&torch);
+    }
+    for (const char *const *key = trp_step_keys; *key && checkpoint->step == TRP_UNSET; key++)
+        if (read_saved_step(checkpoint, *key, err) < 0)
+            return -1;
+    return 0;
+}
+
+int trp_read_dcp(trp_checkpoint *checkpoint, const char *path, trp_error *err)
+{
+    trp_arena *arena = &checkpoint->arena;
+    trp_bytes file;
+    const trp_py *root;
+    if (trp_checkpoint_map(checkpoint, path, &file, err) < 0 ||
+        trp_pickle_read(file, &root, arena, err) < 0)
+        return trp_fail_at(err, "%s", path);
+    const trp_py *tensors = trp_py_get(root, "state_dict_metadata");
+    dcp d = {trp_folder_of(path, arena), trp_py_get(root, "storage_data")};
+    if (!tensors || tensors->kind != TRP_PY_DICT || !d.places || d.places->kind != TRP_PY_DICT)
+        return trp_fail(err, "%s: it lacks state_dict_metadata or storage_data", path);
+    for (size_t i = 0; i < tensors->count; i += 2) {
+        trp_tensor t = {trp_py_text(tensors->items[i], TRP_PY_TEXT), TRP_OPAQUE};
+        t.ndim = trp_py_sizes(trp_py_get(tensors->items[i + 1], "size"), t.shape, TRP_MAX_DIMS);
+        if (!t.name || strnlen(t.name, TRP_LONGEST_NAME) == TRP_LONGEST_NAME)
+            return trp_fail(err, "%s: a tensor has no name, or too long a one", path);
+        if (t.ndim >= 0)
+            trp_buf_add(&checkpoint->stored, &(trp_stored){t}, sizeof(trp_stored));
+    }
+    checkpoint->layout = trp_arena_copy(arena, &d, sizeof d);
+    checkpoint->find_chunks = find_chunks;
+    return read_step(checkpoint, &d, err);
+}

@@ -1,0 +1,69 @@
+#include "checkpoint/matrix.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static int by_place(const void *a, const void *b)
+{
+    const trp_stored *x = a, *y = b;
+    return x->row != y->row ? TRP_ORDER(x->row, y->row) : TRP_ORDER(x->col, y->col);
+}
+
+static int check_bands(const trp_matrix *matrix, trp_error *err)
+{
+    const trp_stored *chunks = TRP_ITEMS(matrix->chunks, trp_stored);
+    size_t count = TRP_LENGTH(matrix->chunks, trp_stored), i = 0;
+    int64_t row = 0, col = 0;
+    for (; i < count; i++) {
+        const int64_t *shape = chunks[i].tensor.shape;
+        if (chunks[i].row != row || chunks[i].col != col || shape[0] > matrix->rows - row ||
+            shape[1] > matrix->cols - col || (col && shape[0] != chunks[i - 1].tensor.shape[0]))
+            break;
+        if ((col += shape[1]) == matrix->cols)
+            row += shape[0], col = 0;
+    }
+    if (i < count || row < matrix->rows)
+        return trp_fail(err,
+                        "its chunks do not make up [%" PRId64 ", %" PRId64
+                        "]: they leave a gap or overlap at row %" PRId64 ", column %" PRId64,
+                        matrix->rows, matrix->cols, row, col);
+    return 0;
+}
+
+int trp_matrix_open(trp_matrix *matrix, trp_checkpoint *checkpoint, const trp_tensor *tensor,
+                    trp_error *err)
+{
+    *matrix = (trp_matrix){.type = trp_dtype_name(tensor->dtype)};
+    trp_stored whole = {*tensor};
+    if (checkpoint)
+        whole = TRP_ITEMS(checkpoint->stored, trp_stored)[tensor - checkpoint->weights.tensors];
+    if (!checkpoint || !checkpoint->find_chunks)
+        trp_buf_add(&matrix->chunks, &whole, sizeof whole);
+    else if (checkpoint->find_chunks(checkpoint, &whole.tensor, &matrix->chunks, err) < 0)
+        return trp_fail_at(err, "\"%s\"", tensor->name);
+    matrix->rows = whole.tensor.shape[0];
+    matrix->cols = whole.tensor.shape[1];
+    trp_stored *chunks = TRP_ITEMS(matrix->chunks, trp_stored);
+    size_t count = TRP_LENGTH(matrix->chunks, trp_stored);
+    for (size_t i = 0; i < count; i++) {
+        chunks[i].tensor.name = tensor->name;
+        matrix->type = trp_stored_type(&chunks[0]);
+        if (chunks[i].unreadable)
+            return trp_fail(err, "\"%s\" is %s", tensor->name, chunks[i].unreadable);
+        if (!trp_same(trp_stored_type(&chunks[i]), matrix->type))
+            return trp_fail(err, "\"%s\" has chunks of both %s and %s", tensor->name, matrix->type,
+                            trp_stored_type(&chunks[i]));
+    }
+    if (!matrix->rows || !matrix->cols) {
+        matrix->chunks.size = 0;
+        return 0;
+    }
+    if (count)
+        qsort(chunks, count, sizeof *chunks, by_place);
+    return check_bands(matrix, err) < 0 ? trp_fail_at(err, "\"%s\"", tensor->name) : 0;
+}
+
+void trp_matrix_free(trp_matrix *matrix)
+{
+    trp_buf_free(&matrix->chunks);
+}

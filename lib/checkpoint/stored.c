@@ -1,0 +1,94 @@
+#include "checkpoint/stored.h"
+
+#include <math.h>
+
+#include "base/pool.h"
+
+enum { TASK_ROWS = 16, SCRATCH_CELLS = 1 << 22 };
+
+/* An F16 scale, then 32 signed bytes. */
+static void decode_q8_0(float *values, const char *block)
+{
+    float scale = (float)trp_real_at(block, TRP_F16, 0);
+    for (int i = 0; i < 32; i++)
+        values[i] = scale * (float)(int8_t)block[2 + i];
+}
+
+/* AMD's 8-bit floats have no infinity, and their one NaN stands where -0 would. */
+static float fnuz(uint8_t byte, int fraction_bits, int bias)
+{
+    int exponent = (byte & 0x7f) >> fraction_bits, fraction = byte & ((1 << fraction_bits) - 1);
+    float size = ldexpf((float)(exponent ? fraction + (1 << fraction_bits) : fraction),
+                        TRP_MAX(exponent, 1) - bias - fraction_bits);
+    return byte == 0x80 ? NAN : byte & 0x80 ? -size : size;
+}
+
+static void decode_e4m3fnuz(float *values, const char *block)
+{
+    *values = fnuz((uint8_t)*block, 3, 8);
+}
+
+static void decode_e5m2fnuz(float *values, const char *block)
+{
+    *values = fnuz((uint8_t)*block, 2, 16);
+}
+
+const trp_encoding trp_q8_0 = {"Q8_0", 32, decode_q8_0};
+const trp_encoding trp_f8_e4m3fnuz = {"F8_E4M3FNUZ", 1, decode_e4m3fnuz};
+const trp_encoding trp_f8_e5m2fnuz = {"F8_E5M2FNUZ", 1, decode_e5m2fnuz};
+
+const char *trp_stored_type(const trp_stored *stored)
+{
+    return stored->encoding ? stored->encoding->name : trp_dtype_name(stored->tensor.dtype);
+}
+
+typedef struct {
+    const trp_stored *stored;
+    size_t first, rows;
+    char *to;
+} gathering;
+
+/* A few rows side by side, so that a transposed matrix is read by whole cache lines. */
+static void gather_rows(void *context, size_t task, int seat)
+{
+    (void)seat;
+    const gathering *g = context;
+    const trp_stored *s = g->stored;
+    size_t size = trp_dtype_size(s->tensor.dtype);
+    size_t cols = (size_t)s->tensor.shape[s->tensor.ndim - 1];
+    size_t block = s->encoding ? (size_t)s->encoding->values : 1;
+    size_t end = TRP_MIN((task + 1) * TASK_ROWS, g->rows);
+    for (size_t c = 0; c < cols / block; c++) {
+        const char *column = (const char *)s->tensor.data + c * s->col_step;
+        for (size_t r = task * TASK_ROWS; r < end; r++) {
+            const char *from = column + (g->first + r) * s->row_step;
+            void *to = g->to + (r * cols + c * block) * size;
+            if (s->encoding)
+                s->encoding->decode(to, from);
+            else
+                memcpy(to, from, size);
+        }
+    }
+}
+
+void trp_stored_gather(const trp_stored *stored, int64_t first, int64_t end, void *to)
+{
+    gathering g = {stored, (size_t)first, (size_t)(end - first), to};
+    trp_pool_run((g.rows + TASK_ROWS - 1) / TASK_ROWS, gather_rows, &g);
+}
+
+trp_tensor trp_stored_rows(const trp_stored *stored, int64_t first, int64_t end, trp_buf *scratch)
+{
+    trp_tensor rows = stored->tensor;
+    rows.shape[0] = end - first;
+    if (!stored->scattered) {
+        rows.data =
+            (const char *)rows.data + (size_t)(first * rows.shape[1]) * trp_dtype_size(rows.dtype);
+        return rows;
+    }
+    rows.shape[0] = TRP_MIN(rows.shape[0], SCRATCH_CELLS / rows.shape[1] + 1);
+    void *copy = trp_buf_room(scratch, trp_tensor_bytes(&rows));
+    trp_stored_gather(stored, first, first + rows.shape[0], copy);
+    rows.data = copy;
+    return rows;
+}
