@@ -107,6 +107,16 @@ with_logits() {
     on 4 tev-stat --tp-size 2 --gather last-dim top top
 }
 
+@test "tev-stat divides a checkpoint's chunks, or takes a rank's folder on each rank" {
+    needs_mpi
+    cp -R "$BATS_TEST_DIRNAME/data/checkpoints/." .
+    set -- tev-stat --lowest 3 --vocab-size 5 olmo columns megatron lightning.ckpt Q8_0.gguf
+    "$@" >want
+    on '3,4 --tp-size 2' "$@"
+    tev-stat --tp-size 2 megatron/mp_rank_0?_000 >want
+    on 2 tev-stat --tp-size 2 megatron/mp_rank_0?_000
+}
+
 @test "cp-shard scatters the bytes that one process writes, a group for each input" {
     needs_mpi
     for dp in 0 1; do

@@ -1,0 +1,126 @@
+#!/usr/bin/env bats
+# Other people's weights. peers/record_checkpoints.py wrote the files, all with the same embedding.
+
+load helpers
+
+DATA=$BATS_TEST_DIRNAME/data/checkpoints
+NUMBERS='[(.tev_mean, .tev_sd, .token_tev_mean, .token_tev_sd | . * 1e9 | round), .rows, .cols, .lowest]'
+
+# copy NAME...: into the working folder, whose path holds no step.
+copy() {
+    for name; do cp -R "$DATA/$name" .; done
+}
+
+# change FILE OLD NEW: replaces bytes, in sed's notation, and fails if there are none.
+change() {
+    cp "$1" before
+    LC_ALL=C sed -i "s/$2/$3/" "$1"
+    if cmp -s before "$1"; then false; fi
+}
+
+@test "every format gives the numbers of safetensors, and its own step" {
+    while read -r name step dtype tensor; do
+        copy "$name"
+        gives '[.step, .dtype, .tensor]' "[$step,\"$dtype\",\"$tensor\"]" tev-stat "$name"
+        for rows in 2 4 6; do
+            set -- tev-stat --lowest 2 --vocab-size $rows
+            gives "$NUMBERS" "$("$@" "$DATA/embedding.safetensors" | jq -c "$NUMBERS")" "$@" "$name"
+        done
+    done <<'END'
+tied null BF16 encoder.embed_tokens.weight
+lightning.ckpt 70 BF16 state_dict.net.wte.weight
+megatron 30 BF16 model.embedding.word_embeddings.weight
+nemo 40 BF16 module.embedding.word_embeddings.weight
+olmo 50 BF16 model.embeddings.weight
+columns 50 BF16 model.embeddings.weight
+F16.gguf null F16 token_embd.weight
+Q8_0.gguf null Q8_0 token_embd.weight
+END
+}
+
+@test "a file is known by its content, and the path's step comes first" {
+    cp "$DATA/lightning.ckpt" step=9.jsonl
+    gives '[.step, .rows]' '[9,6]' tev-stat step=9.jsonl
+}
+
+@test "--tp-size joins rank folders, and shards of any format" {
+    copy megatron
+    want=$(tev-stat "$DATA/embedding.safetensors" | jq -c "$NUMBERS")
+    gives "$NUMBERS" "$want" tev-stat --tp-size 2 megatron/mp_rank_0?_000
+    gives '[.rows, .cols]' '[6,64]' tev-stat --tp-size 2 --gather last-dim "$DATA"/{columns,Q8_0.gguf}
+    copy nemo olmo
+    ends 1 'olmo: .*step 50' tev-stat --tp-size 2 nemo olmo
+}
+
+@test "an optimizer's state or an average is measured only by name" {
+    want=$(tev-stat "$DATA/olmo" | jq '.tev_mean * 3 * 100 | round')
+    gives '.tev_mean * 100 | round' "$want" tev-stat --tensor optim.embeddings.weight "$DATA/olmo"
+    gives .rows 2 tev-stat --tensor state_dict.net.ema.wte.weight "$DATA/lightning.ckpt"
+    for name in optimizer.wte.weight model_ema.wte.weight EMA.embed state.0.exp_avg_sq; do
+        ends 1 "cannot tell.*$name" tev-stat <<<"{\"$name\":[[1,2]]}"
+    done
+    gives .tensor '"gemma.wte.weight"' tev-stat <<<'{"gemma.wte.weight":[[1,2]]}'
+}
+
+@test "what is not read is refused by name" {
+    ends 1 'legacy format' tev-stat "$DATA/legacy.pt"
+    ends 1 'token_embd.weight" is of type Q4_0' tev-stat "$DATA/Q4_0.gguf"
+    gives .dtype '"F32"' tev-stat --tensor output.weight "$DATA/Q4_0.gguf"
+    cp "$BATS_TEST_DIRNAME/conformance/cases/models/llama/config.json" .
+    cp -R "$DATA/olmo/model_and_optim" .
+    ends 1 'split among ranks' val-eval --model . <<<'[1,2]'
+}
+
+@test "a cut file of each kind is refused" {
+    while read -r name file size; do
+        rm -rf "$name" && copy "$name"
+        truncate -s "$size" "$name$file"
+        ends 1 "${file##*/}: .*cut short" tev-stat "$name"
+    done <<'END'
+tied /pytorch_model.bin -1
+megatron /mp_rank_01_000/model_optim_rng.pt 900
+olmo /model_and_optim/.metadata -1
+olmo /model_and_optim/__0_0.distcp 900
+nemo /weights/common.pt 900
+END
+    head -c 100 "$DATA/Q8_0.gguf" >short
+    ends 1 'cut short: the GGUF header' tev-stat short
+    head -c -64 "$DATA/Q8_0.gguf" >short
+    ends 1 'token_embd.weight": cut short' tev-stat short
+}
+
+@test "a folder that lacks a part, or contradicts itself, is refused" {
+    copy megatron columns olmo lightning.ckpt
+    cp "$DATA/lightning.ckpt" megatron/mp_rank_01_000/model_optim_rng.pt
+    ends 1 'mp_rank_01_000.*another iteration' tev-stat megatron
+    rm -r megatron/mp_rank_01_000
+    ends 1 'mp_rank_01_000.*No such file' tev-stat megatron
+    rm -r megatron/mp_rank_01_001
+    ends 1 'saved by 2 tensor-parallel ranks' tev-stat megatron
+    change columns/.metadata 'K\x06K\x20' 'K\x07K\x20'
+    ends 1 'do not make up .7, 32.*row 6' tev-stat columns
+    change olmo/model_and_optim/.metadata __0_0 '..\/_0'
+    ends 1 'within the folder' tev-stat olmo
+    change lightning.ckpt global_step global_stop
+    ends 1 'checksum' tev-stat lightning.ckpt
+}
+
+@test "a pickle is never run, and cannot exhaust time, memory or the stack" {
+    check checkpoints hostile_pickles
+}
+
+@test "a tensor must lie within its storage" {
+    check checkpoints bad_tensors
+}
+
+@test "any damage ends in a report or a message" {
+    check checkpoints damage "$DATA"
+}
+
+@test "val-eval gives pytorch_model.bin the loss of safetensors" {
+    model=$BATS_TEST_DIRNAME/conformance/cases/models/mistral
+    cp "$model/config.json" .
+    check checkpoints convert "$model/model.safetensors" pytorch_model.bin
+    echo '[1,5,9,2,7,3]' >docs
+    gives .loss "$(val-eval --model "$model" docs | jq .loss)" val-eval --model . docs
+}
