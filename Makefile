@@ -4,6 +4,7 @@
 # make lint        formatting and static checks; make format mends the first
 # make test-peers  comparisons with the Python originals
 # make bench       speed beside the peers
+# make gpu-check   the CUDA code on a real GPU; make gpu-kit packs the rest for a bare machine
 #
 # All but the first install the Debian packages that they miss; see tests/need.
 
@@ -31,17 +32,13 @@ OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(LEVELS:%=$(BUILD)/lib/kernel/vector-%.o
 LIBRARY := $(BUILD)/libtrainpipe.a
 TOOLS := $(patsubst cmd/%.c,$(BUILD)/bin/%,$(wildcard cmd/*.c))
 
-# Modules are built where their toolchain is found, and load on demand.
-MPICC ?= mpicc
-MODULES := $(if $(shell command -v $(MPICC)),$(BUILD)/lib/trainpipe/mpi.so)
-
 JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 .PHONY: all clean demo
 .SECONDARY:
 .DELETE_ON_ERROR:
 
-all: $(TOOLS) $(MODULES)
+all: $(TOOLS)
 
 $(BUILD)/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -59,10 +56,6 @@ $(BUILD)/bin/%: $(BUILD)/cmd/%.o $(LIBRARY)
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ $(LDLIBS)
 
-$(BUILD)/lib/trainpipe/mpi.so: lib/cluster/mpi/mpi.c lib/cluster/transport.h Makefile
-	@mkdir -p $(@D)
-	$(MPICC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -shared -fPIC -o $@ $<
-
 demo:
 	@tests/need build demo
 	@$(MAKE) -s $(JOBS) all
@@ -71,6 +64,6 @@ demo:
 clean:
 	rm -rf $(BUILD)
 
-include tests/rules.mk
+include lib/modules.mk tests/rules.mk tests/gpu/rules.mk
 
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

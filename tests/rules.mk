@@ -33,7 +33,8 @@ test-programs: all $(UNITS) $(BUILD)/tests/unit/kernels
 test:
 	@tests/need build test mpi $(if $(FOREIGN_$(ARCH)),cross)
 	@$(MAKE) -s $(JOBS) test-programs $(FOREIGN_$(ARCH))
-	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)'
+	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' NVCC=none
+	@$(MAKE) -s $(JOBS) emulated
 	@tests/run $(BUILD) scalar $(LEVELS)
 
 # Python environments. Name one of your own with PEERS_VENV.
@@ -55,8 +56,9 @@ test-peers bench: $(PEERS_VENV)/.installed
 	@$(MAKE) -s $(JOBS) all
 	@$(PEERS) $(if $(filter bench,$@),tests/bench/bench.py $(ROWS),-m pytest -rs tests/peers)
 
-C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/mpi/*.c tests/unit/*.[ch])
-SHELL_FILES := .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
+C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/*/*.c tests/unit/*.[ch])
+CUDA_FILES := $(wildcard lib/kernel/cuda/* tests/gpu/*.cu tests/gpu/emulation/*)
+SHELL_FILES := tests/gpu/cases tests/gpu/check tests/gpu/emulated.bats .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
 SHELL_FILES += man/examples/slurm.sh man/examples/torchrun.sh
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py)
 TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py,$(PYTHON_FILES))
@@ -70,9 +72,10 @@ lint: $(LINT_VENV)/.installed
 	@echo "lint: clean"
 
 lint-c: $(TIDY)
-	clang-format-14 --dry-run --Werror $(C_FILES)
+	clang-format-14 --dry-run --Werror $(C_FILES) $(CUDA_FILES)
 
 $(BUILD)/tidy/lib/cluster/mpi/%: CPPFLAGS += $(patsubst %,-isystem %,$(shell $(MPICC) -showme:incdirs))
+$(BUILD)/tidy/lib/cluster/nccl/%: CPPFLAGS += -isystem tests/gpu/emulation
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES))
 	@mkdir -p $(@D)
 	clang-tidy-14 --quiet $< -- $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) \
@@ -88,5 +91,5 @@ lint-rest:
 	$(MYPY) $(filter-out tests/bench/%,$(TYPED_FILES))
 
 format: $(LINT_VENV)/.installed
-	clang-format-14 -i $(C_FILES)
+	clang-format-14 -i $(C_FILES) $(CUDA_FILES)
 	$(LINT_VENV)/bin/ruff format --quiet $(PYTHON_FILES)

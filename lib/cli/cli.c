@@ -17,6 +17,7 @@ static const trp_command *running;
 static trp_arena arena; /* lasts as long as the process */
 static trp_io io;
 static int64_t threads;
+static const char *device = "auto";
 static bool quiet, wants_help, wants_version;
 
 static const trp_option none[] = {{0}};
@@ -25,6 +26,7 @@ static const trp_option json_options[] = {
 static const trp_option stats_options[] = {
     TEXT("stats", "FILE", &io.stats, "write counts that account for every token"), {0}};
 static const trp_option metric_options[] = {
+    TEXT("device", "auto|cpu|cuda[:N]", &device, "where the arithmetic runs"),
     TEXT("tensorboard", "DIR", &io.tensorboard, "also write the metrics as TensorBoard events"),
     TEXT("plot", "FILE", &io.plot, "also draw them, as SVG"),
     {0}};
@@ -191,6 +193,17 @@ static void read_environment(void)
     trp_max.line = bytes;
 }
 
+static void read_device(void)
+{
+    bool numbered = !strncmp(device, "cuda:", 5);
+    int kind = trp_choice(ONE_OF("auto", "cpu", "cuda"), numbered ? "cuda" : device);
+    if (kind < 0)
+        trp_cli_misuse("--device takes auto, cpu, cuda or cuda:N, not '%s'", device);
+    io.device.kind = (trp_device_kind)kind;
+    io.device.card =
+        numbered ? (int)whole_number("--", "device cuda:N", device + 5, 0, INT32_MAX) : TRP_UNSET;
+}
+
 static _Noreturn void exit_after_printing(void)
 {
     if (fflush(stdout) == 0)
@@ -233,6 +246,7 @@ trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
     }
     if (!io.files.count)
         add_file(NULL, "-");
+    read_device();
     trp_error err;
     if (trp_mpi_start(command, &io, &threads, &err) < 0)
         exit(trp_cli_status(-1, &err));

@@ -42,7 +42,7 @@ typedef struct {
     const char *name, *purpose, *example;
     const trp_option *options;
     bool writes_records, writes_stats; /* so it takes --json, or --stats */
-    bool writes_metrics;               /* so it takes --tensorboard and --plot */
+    bool writes_metrics;               /* so it takes --device, --tensorboard and --plot */
     const int64_t *tp_size, *cp_size;  /* with either of these options of its own, it takes --mpi */
     const char *operands;              /* for the help of a tool that reads no files */
 } trp_command;

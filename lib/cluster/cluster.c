@@ -4,6 +4,9 @@
 
 #include "base/module.h"
 
+/* One for the process, like the MPI job. */
+static const trp_carrier *carrier;
+
 trp_cluster trp_cluster_alone(void)
 {
     trp_cluster cluster = {.place = {.size = 1, .local_size = 1}, .grid = {1}};
@@ -62,29 +65,91 @@ int64_t trp_cluster_rank(const trp_cluster *cluster, int64_t lane, int64_t tp_ra
            tp_rank * stride[TRP_TP] + pp_rank * stride[TRP_PP];
 }
 
+static int carried(const char *fault, trp_error *err)
+{
+    return fault ? trp_fail(err, "NCCL: %s", fault) : 0;
+}
+
+int trp_cluster_carry(const trp_cluster *cluster, int card, trp_error *err)
+{
+    const trp_place *place = &cluster->place;
+    const void *table;
+    trp_carrier_id id;
+    if (place->size == 1)
+        return 0;
+    if (trp_module_load("nccl", TRP_CARRIER_VERSION, "NCCL", &table, err) < 0)
+        return -1;
+    const trp_carrier *nccl = table;
+    int rc = place->rank ? trp_cluster_receive_into(cluster, 0, &id, sizeof id, err)
+                         : carried(nccl->make_id(&id), err);
+    for (int rank = 1; rc == 0 && !place->rank && rank < place->size; rank++)
+        rc = trp_cluster_send(cluster, rank, &id, sizeof id, err);
+    if (rc == 0 && (rc = carried(nccl->start(&id, place, card), err)) < 0)
+        return trp_fail_at(err, "each rank needs a GPU of its own");
+    carrier = rc == 0 ? nccl : NULL;
+    return rc;
+}
+
+bool trp_cluster_is_carried(void)
+{
+    return carrier != NULL;
+}
+
+int trp_cluster_stop_carrying(trp_error *err)
+{
+    return carrier ? carried(carrier->finish(), err) : 0;
+}
+
+/* Under a carrier, MPI brings only the size: its wait sleeps, while NCCL's would hold the card. */
+static int await(const trp_cluster *cluster, int from, size_t *size, trp_error *err)
+{
+    const char *fault = cluster->transport->await(from, size);
+    return checked(
+        fault || !carrier ? fault : cluster->transport->receive(from, size, sizeof *size), err);
+}
+
+static int take(const trp_cluster *cluster, int from, void *data, size_t size, bool on_card,
+                trp_error *err)
+{
+    return carrier ? carried(carrier->receive(from, data, size, on_card), err)
+                   : checked(cluster->transport->receive(from, data, size), err);
+}
+
+int trp_cluster_move(const trp_cluster *cluster, int64_t peer, bool sending, void *data,
+                     size_t size, bool on_card, trp_error *err)
+{
+    size_t told = size;
+    if (sending && !carrier)
+        return checked(cluster->transport->send((int)peer, data, size), err);
+    if (sending)
+        return checked(cluster->transport->send((int)peer, &told, sizeof told), err) < 0
+                   ? -1
+                   : carried(carrier->send((int)peer, data, size, on_card), err);
+    if (await(cluster, (int)peer, &told, err) < 0)
+        return -1;
+    if (told != size)
+        return trp_fail(err, "rank %" PRId64 " has read other input than this one", peer);
+    return take(cluster, (int)peer, data, size, on_card, err);
+}
+
 int trp_cluster_send(const trp_cluster *cluster, int64_t to, const void *data, size_t size,
                      trp_error *err)
 {
-    return checked(cluster->transport->send((int)to, data, size), err);
+    return trp_cluster_move(cluster, to, true, (void *)data, size, false, err);
 }
 
 int trp_cluster_receive(const trp_cluster *cluster, int64_t from, trp_buf *message, trp_error *err)
 {
     size_t size;
-    if (checked(cluster->transport->await((int)from, &size), err) < 0)
+    if (await(cluster, (int)from, &size, err) < 0)
         return -1;
-    return checked(cluster->transport->receive((int)from, trp_buf_push(message, size), size), err);
+    return take(cluster, (int)from, trp_buf_push(message, size), size, false, err);
 }
 
 int trp_cluster_receive_into(const trp_cluster *cluster, int64_t from, void *data, size_t size,
                              trp_error *err)
 {
-    size_t told;
-    if (checked(cluster->transport->await((int)from, &told), err) < 0)
-        return -1;
-    if (told != size)
-        return trp_fail(err, "rank %" PRId64 " has read other input than this one", from);
-    return checked(cluster->transport->receive((int)from, data, size), err);
+    return trp_cluster_move(cluster, from, false, data, size, false, err);
 }
 
 int trp_cluster_barrier(const trp_cluster *cluster, trp_error *err)

@@ -16,6 +16,13 @@ trp_cluster trp_cluster_alone(void);
 TRP_CHECKED int trp_cluster_join(trp_cluster *cluster, const trp_grid_options *options,
                                  trp_error *err);
 
+/* All ranks call this: from now on NCCL carries the messages of a job of several, between these
+ * cards. */
+TRP_CHECKED int trp_cluster_carry(const trp_cluster *cluster, int card, trp_error *err);
+bool trp_cluster_is_carried(void);
+/* Ends that, after all messages. */
+TRP_CHECKED int trp_cluster_stop_carrying(trp_error *err);
+
 static inline int64_t trp_cluster_at(const trp_cluster *cluster, trp_axis axis)
 {
     return trp_grid_at(&cluster->grid, cluster->place.rank, axis);
@@ -47,6 +54,9 @@ TRP_CHECKED int trp_cluster_receive(const trp_cluster *cluster, int64_t from, tr
 /* The same for a message whose size follows from the input, which all ranks share. */
 TRP_CHECKED int trp_cluster_receive_into(const trp_cluster *cluster, int64_t from, void *data,
                                          size_t size, trp_error *err);
+/* Sends, or receives as the last does; the data may be on the card if messages are carried. */
+TRP_CHECKED int trp_cluster_move(const trp_cluster *cluster, int64_t peer, bool sending, void *data,
+                                 size_t size, bool on_card, trp_error *err);
 TRP_CHECKED int trp_cluster_barrier(const trp_cluster *cluster, trp_error *err);
 
 /* Fails unless all ranks give the same text, or if same is false, if any gives rank 0's. */

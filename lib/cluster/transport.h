@@ -2,6 +2,7 @@
  * Functions return NULL, or the text of their error. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -24,3 +25,22 @@ typedef struct {
     /* With status 0, after all ranks have called it; with any other it ends the whole job. */
     void (*finish)(int status);
 } trp_transport;
+
+enum { TRP_CARRIER_VERSION = 1 };
+
+typedef struct {
+    char bytes[128];
+} trp_carrier_id;
+
+/* What carries the bytes of messages between GPUs, once a transport has announced them: the table
+ * of the NCCL module. Each call returns when its work is done. */
+typedef struct {
+    int version;
+    const char *(*make_id)(trp_carrier_id *id);
+    /* On all ranks, with the id that one has made. */
+    const char *(*start)(const trp_carrier_id *id, const trp_place *place, int card);
+    /* on_card: data is the GPU's memory, not the host's. */
+    const char *(*send)(int to, const void *data, size_t size, bool on_card);
+    const char *(*receive)(int from, void *data, size_t size, bool on_card);
+    const char *(*finish)(void);
+} trp_carrier;

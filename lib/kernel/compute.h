@@ -46,10 +46,23 @@ typedef struct {
     bool causal;
 } trp_attention;
 
+/* The logits of the n ids from first on, for cells that are width values apart. */
+typedef struct {
+    const void *data; /* F32, F16 or BF16; may be unaligned */
+    trp_dtype dtype;
+    int64_t width, first, n;
+} trp_logits;
+
+typedef struct {
+    bool bf16; /* the inputs of matrix products are rounded to bfloat16; sums stay float32 */
+    int card;  /* a GPU's number. If it is negative, open chooses by the next, and sets it */
+    int local_rank;
+} trp_device_options;
+
 typedef struct {
     int version;
-    /* bf16: the inputs of matrix products are rounded to bfloat16; sums stay float32. */
-    int (*open)(trp_device **device, bool bf16, trp_error *err);
+    /* Close *device even if this fails. */
+    int (*open)(trp_device **device, trp_device_options *options, trp_error *err);
     /* Ends everything that was placed or allocated. */
     void (*close)(trp_device *device);
     /* Makes a weight, whose host memory outlasts the device, usable by the operations. */
@@ -59,6 +72,7 @@ typedef struct {
     /* Ends all that alloc gave. */
     void (*reset)(trp_device *device);
     void (*upload)(trp_device *device, void *to, const void *host, size_t bytes);
+    /* Waits for all earlier operations, also if bytes is 0. */
     int (*download)(trp_device *device, void *host, const void *from, size_t bytes, trp_error *err);
 
     /* The rest work on n rows. */
@@ -83,7 +97,29 @@ typedef struct {
     /* Adds the logits head(in) of the ids from first to end - 1 to scores, in host memory. */
     int (*score)(trp_device *device, trp_score *scores, const float *in, const trp_linear *head,
                  int64_t first, int64_t end, int64_t n, trp_error *err);
+
+    /* The reductions of tensors in host memory, of any size, in F32, F16 or BF16. The CPU has
+     * neither: its kernels run in place. */
+
+    /* As the kernel of that name. */
+    int (*moments)(trp_device *device, const void *data, trp_dtype dtype, int64_t rows,
+                   int64_t cols, trp_moments by_row, trp_moments by_col, trp_error *err);
+    /* Adds to each score the logits of its cell. */
+    int (*softmax)(trp_device *device, trp_score *scores, int64_t count, const trp_logits *logits,
+                   trp_error *err);
 } trp_compute;
+
+/* An open GPU, or zeros. */
+typedef struct {
+    const trp_compute *compute;
+    trp_device *device;
+} trp_card;
+
+/* Whether there is a card, and it reduces this type. */
+static inline bool trp_card_takes(const trp_card *card, trp_dtype dtype)
+{
+    return card->device && dtype >= TRP_F16 && dtype <= TRP_F32;
+}
 
 /* On the thread pool, with oneDNN for the products. Weights stay where and as they are. */
 extern const trp_compute trp_compute_cpu;

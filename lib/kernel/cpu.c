@@ -8,12 +8,12 @@
 
 enum { TASK_ROWS = 32 };
 
-static int cpu_open(trp_device **out, bool bf16, trp_error *err)
+static int cpu_open(trp_device **out, trp_device_options *options, trp_error *err)
 {
     (void)err;
     trp_device *device = *out = trp_alloc(1, sizeof *device);
-    device->bf16 = bf16;
-    device->native_bf16 = bf16 && trp_gemm_has_bf16();
+    device->bf16 = options->bf16;
+    device->native_bf16 = options->bf16 && trp_gemm_has_bf16();
     device->seats =
         trp_arena_zeroed(&device->own, (size_t)trp_pool_threads(), sizeof(trp_cpu_seat));
     return 0;
@@ -61,7 +61,8 @@ static void upload(trp_device *device, void *to, const void *host, size_t bytes)
 
 static int download(trp_device *device, void *host, const void *from, size_t bytes, trp_error *err)
 {
-    memcpy(host, from, bytes);
+    if (bytes)
+        memcpy(host, from, bytes);
     return trp_cpu_check(device, err);
 }
 

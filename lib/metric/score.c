@@ -92,15 +92,23 @@ static void score_rows(void *context, size_t task, int seat)
     }
 }
 
-void trp_scores_add(trp_scores *scores, const trp_tensor *logits, int64_t n, int64_t first,
-                    int64_t end)
+int trp_scores_add(trp_scores *scores, const trp_tensor *logits, int64_t n, int64_t first,
+                   int64_t end, const trp_card *card, trp_error *err)
 {
-    if (first < end) {
+    int rc = 0;
+    if (first < end && trp_card_takes(card, logits->dtype)) {
+        trp_logits part = {(const char *)logits->data +
+                               (size_t)first * trp_dtype_size(logits->dtype),
+                           logits->dtype, logits->shape[logits->ndim - 1],
+                           scores->vocab_size + first, end - first};
+        rc = card->compute->softmax(card->device, scores->at, (int64_t)scores->count, &part, err);
+    } else if (first < end) {
         slice s = {scores, logits, (size_t)first, (size_t)(end - first),
                    TASK_CELLS / (size_t)(end - first) + 1};
         trp_pool_run((scores->count + s.task_rows - 1) / s.task_rows, score_rows, &s);
     }
     scores->vocab_size += n;
+    return rc;
 }
 
 int trp_scores_check(const trp_scores *scores, trp_error *err)

@@ -37,6 +37,20 @@ static trp_moments zero_sums(const double *shift, size_t n, trp_arena *arena)
                          trp_arena_zeroed(arena, n, sizeof(double))};
 }
 
+/* Keeps the spreads of n rows from first on, and returns how many of their values are not finite.
+ */
+static int64_t finish_rows(pass *p, trp_moments sums, size_t first, size_t n)
+{
+    int64_t nonfinite = 0;
+    for (size_t i = 0; i < n; i++) {
+        p->by_row[first + i] = spread_of(sums, i, (double)p->cols);
+        for (size_t c = 0; !isfinite(sums.squares[i]) && c < p->cols; c++)
+            nonfinite +=
+                !isfinite(trp_real_at(p->shard->data, p->shard->dtype, (first + i) * p->cols + c));
+    }
+    return nonfinite;
+}
+
 static void sum_rows(void *context, size_t task, int seat)
 {
     pass *p = context;
@@ -60,12 +74,22 @@ static void sum_rows(void *context, size_t task, int seat)
         for (size_t i = 0; i < n; i++)
             shift[i] = trp_real_at(data, dtype, i * p->cols);
         trp_kernel->moments(data, dtype, n, p->cols, by_row, own->by_col);
-        for (size_t i = 0; i < n; i++) {
-            p->by_row[r + i] = spread_of(by_row, i, (double)p->cols);
-            for (size_t c = 0; !isfinite(squares[i]) && c < p->cols; c++)
-                own->nonfinite += !isfinite(trp_real_at(data, dtype, i * p->cols + c));
-        }
+        own->nonfinite += finish_rows(p, by_row, r, n);
     }
+}
+
+static int sum_on_card(pass *p, const trp_card *card, trp_arena *arena, trp_error *err)
+{
+    const trp_tensor *t = p->shard;
+    double *shift = trp_arena_alloc(arena, p->rows, sizeof *shift);
+    for (size_t r = 0; r < p->rows; r++)
+        shift[r] = trp_real_at(t->data, t->dtype, r * p->cols);
+    trp_moments by_row = zero_sums(shift, p->rows, arena);
+    if (card->compute->moments(card->device, t->data, t->dtype, (int64_t)p->rows, (int64_t)p->cols,
+                               by_row, p->by_col, err) < 0)
+        return -1;
+    p->nonfinite = finish_rows(p, by_row, 0, p->rows);
+    return 0;
 }
 
 static int add_columns(void *context, size_t task, int seat)
@@ -115,7 +139,7 @@ int trp_tev_join(trp_tev *tev, const trp_tev *more, bool beside, trp_error *err)
 }
 
 int trp_tev_measure(trp_tev *tev, const trp_tensor *matrix, int64_t first, int64_t end,
-                    trp_error *err)
+                    const trp_card *card, trp_error *err)
 {
     size_t rows = (size_t)(end - first), cols = (size_t)matrix->shape[1];
     *tev = (trp_tev){0};
@@ -136,7 +160,9 @@ int trp_tev_measure(trp_tev *tev, const trp_tensor *matrix, int64_t first, int64
               .by_row = trp_buf_push(&tev->by_row, rows * sizeof(trp_spread)),
               .by_col = zero_sums(shift, cols, &arena),
               .seats = trp_arena_zeroed(&arena, seats, sizeof(seat_sums))};
-    int rc = trp_pool_ordered((p.rows - 1) / p.task_rows + 1, sum_rows, add_columns, &p);
+    int rc = trp_card_takes(card, shard.dtype)
+                 ? sum_on_card(&p, card, &arena, err)
+                 : trp_pool_ordered((p.rows - 1) / p.task_rows + 1, sum_rows, add_columns, &p);
     trp_spread *by_col = trp_buf_push(&tev->by_col, cols * sizeof *by_col);
     for (size_t c = 0; c < cols; c++)
         by_col[c] = spread_of(p.by_col, c, (double)rows);

@@ -205,8 +205,9 @@ static void note_unused(const binder *b)
             name = b->weights->tensors[t].name, count++;
     }
     if (count)
-        trp_notice("tensors that a %s model with this config.json does not use: %zu, such as %s",
-                   b->model->config.family->type, count, name);
+        trp_notice_once(
+            "tensors that a %s model with this config.json does not use: %zu, such as %s",
+            b->model->config.family->type, count, name);
 }
 
 int trp_model_bind(trp_model *m, const trp_record *weights, trp_arena *arena, trp_error *err)

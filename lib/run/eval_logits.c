@@ -3,12 +3,14 @@
 
 #include "base/random.h"
 #include "batch/labels.h"
+#include "run/card.h"
 #include "run/ledger.h"
 #include "run/ranks.h"
 
 /* One batch, as its slices of the vocabulary arrive. */
 typedef struct {
     trp_ledger *ledger;
+    trp_card card;
     int64_t slices;
     trp_entry entry;
     bool own; /* this rank has a part in scoring it */
@@ -63,13 +65,10 @@ static int add_slice(scoring *s, const trp_part *part, trp_error *err)
     if (vocab_size != TRP_UNSET)
         n = TRP_MIN(n, vocab_size - s->scores.vocab_size);
     int64_t ranks = cluster->grid.size[TRP_TP], rank = trp_cluster_at(cluster, TRP_TP);
+    int64_t first = 0, end = ranks == 1 || rank == (int64_t)part->index ? n : 0;
     if (s->slices == 1)
-        trp_scores_add(&s->scores, logits, n, trp_share_start(n, rank, ranks),
-                       trp_share_start(n, rank + 1, ranks));
-    else
-        trp_scores_add(&s->scores, logits, n, 0,
-                       ranks == 1 || rank == (int64_t)part->index ? n : 0);
-    return 0;
+        first = trp_share_start(n, rank, ranks), end = trp_share_start(n, rank + 1, ranks);
+    return trp_scores_add(&s->scores, logits, n, first, end, &s->card, err);
 }
 
 static void deal(scoring *s)
@@ -125,11 +124,13 @@ static int add_empty(scoring *s, size_t file, trp_error *err)
 int trp_score_logits(trp_ledger *ledger, trp_error *err)
 {
     scoring s = {ledger};
-    trp_parts *parts;
+    trp_parts *parts = NULL;
     trp_part part;
     trp_parts_options options = {ledger->io->files, (size_t)ledger->job->tp_size, "--tp-size",
                                  .kind = TRP_TENSORS};
-    int rc = trp_ranks_open_parts(ledger->io, options, mark_of_labels, &parts, &s.slices, err);
+    int rc = trp_card_open(&s.card, ledger->io, false, err);
+    if (rc == 0)
+        rc = trp_ranks_open_parts(ledger->io, options, mark_of_labels, &parts, &s.slices, err);
     while (rc >= 0 && (rc = trp_parts_next(parts, &part, err)) > 0) {
         if ((rc = rc == TRP_PARTS_NEXT ? score_part(&s, &part, err)
                                        : add_empty(&s, part.file, err)) < 0)
@@ -139,5 +140,6 @@ int trp_score_logits(trp_ledger *ledger, trp_error *err)
     }
     trp_arena_free(&s.arena);
     trp_parts_free(parts);
+    trp_card_close(&s.card);
     return rc;
 }

@@ -272,9 +272,8 @@ static int settle_windows(evaluation *e, trp_error *err)
 int trp_score_model(trp_ledger *ledger, trp_error *err)
 {
     evaluation e = {ledger};
-    int rc = trp_scorer_open(&e.scorer, ledger->job, &ledger->io->cluster, err) < 0
-                 ? -1
-                 : settle_windows(&e, err);
+    int rc =
+        trp_scorer_open(&e.scorer, ledger->job, ledger->io, err) < 0 ? -1 : settle_windows(&e, err);
     if (rc == 0)
         e.packer = trp_packer_new(&e.packing, add_windows, &e);
     for (size_t file = 0; rc == 0 && file < ledger->io->files.count; file++)

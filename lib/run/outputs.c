@@ -103,7 +103,8 @@ int trp_reports_open(trp_sink **sink, const trp_io *io, trp_error *err)
 
 int trp_reports_close(trp_sink *sink, const trp_io *io, int rc, trp_error *err)
 {
-    if (rc >= 0 && (rc = trp_cluster_barrier(&io->cluster, err)) == 0 && sink)
+    if (rc >= 0 && (rc = trp_cluster_barrier(&io->cluster, err)) == 0 &&
+        (rc = trp_cluster_stop_carrying(err)) == 0 && sink)
         rc = trp_sink_commit(sink, err);
     trp_sink_free(sink);
     return TRP_MIN(rc, 0);

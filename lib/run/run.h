@@ -8,6 +8,8 @@
 #include "cluster/cluster.h"
 #include "token/tokenizer.h"
 
+typedef enum { TRP_DEVICE_AUTO, TRP_DEVICE_CPU, TRP_DEVICE_CUDA } trp_device_kind;
+
 /* What every command line gives. */
 typedef struct {
     trp_strings files;  /* at least one; "-" is standard input */
@@ -15,6 +17,10 @@ typedef struct {
     const char *output, *stats, *tensorboard, *plot; /* or NULL */
     bool json;
     trp_cluster cluster;
+    struct {
+        trp_device_kind kind;
+        int card; /* or TRP_UNSET */
+    } device;
 } trp_io;
 
 typedef struct {

@@ -5,6 +5,8 @@
 
 #include "base/notice.h"
 #include "io/config.h"
+#include "model/trial.h"
+#include "run/card.h"
 #include "run/ranks.h"
 
 static int read_config(trp_scorer *s, trp_error *err)
@@ -38,16 +40,57 @@ static int read_config(trp_scorer *s, trp_error *err)
     return 0;
 }
 
-int trp_scorer_open(trp_scorer *s, const trp_eval_job *job, const trp_cluster *cluster,
-                    trp_error *err)
+static int bind_to(trp_scorer *s, trp_model *model, trp_card card, trp_error *err)
 {
+    model->compute = card.compute;
+    model->device = card.device;
+    if (trp_model_bind(model, &s->checkpoint.weights, &s->arena, err) < 0)
+        return trp_fail_at(err, "%s", s->job->model);
+    return card.compute->download(card.device, NULL, NULL, 0, err);
+}
+
+/* Moves the model from the CPU to a GPU, if there is one that holds it and agrees with the CPU. */
+static void try_card(trp_scorer *s, const trp_io *io, bool bf16)
+{
+    trp_card card;
+    trp_error err;
+    trp_model moved = s->model;
+    trp_card_try(&card, io, bf16);
+    if (card.device && (bind_to(s, &moved, card, &err) < 0 ||
+                        trp_model_trial(&moved, &s->model, bf16, &err) < 0)) {
+        trp_notice("the model runs on the CPU, not on the GPU: %s", err.message);
+        trp_card_close(&card);
+    }
+    if (card.device) {
+        trp_card_close(&s->card);
+        s->card = card;
+        s->model = moved;
+    }
+}
+
+static int place_model(trp_scorer *s, const trp_io *io, trp_error *err)
+{
+    trp_device_options options = {s->job->precision == TRP_PRECISION_BF16};
+    if (trp_card_open(&s->card, io, options.bf16, err) < 0)
+        return -1;
+    if (!s->card.device &&
+        (s->card.compute = &trp_compute_cpu)->open(&s->card.device, &options, err) < 0)
+        return -1;
+    if (bind_to(s, &s->model, s->card, err) < 0)
+        return -1;
+    if (io->device.kind == TRP_DEVICE_AUTO)
+        try_card(s, io, options.bf16);
+    return 0;
+}
+
+int trp_scorer_open(trp_scorer *s, const trp_eval_job *job, const trp_io *io, trp_error *err)
+{
+    const trp_cluster *cluster = &io->cluster;
     *s = (trp_scorer){job, cluster};
     trp_model *m = &s->model;
-    m->compute = &trp_compute_cpu;
     if (read_config(s, err) < 0 ||
         trp_ranks_check_same(cluster, (trp_strings){(const char **)&job->model, 1}, err) < 0 ||
-        trp_checkpoint_open(&s->checkpoint, job->model, err) < 0 ||
-        m->compute->open(&m->device, job->precision == TRP_PRECISION_BF16, err) < 0)
+        trp_checkpoint_open(&s->checkpoint, job->model, err) < 0)
         return -1;
     int64_t stages = cluster->grid.size[TRP_PP], stage = trp_cluster_at(cluster, TRP_PP);
     if (stages > m->config.layers)
@@ -56,9 +99,7 @@ int trp_scorer_open(trp_scorer *s, const trp_eval_job *job, const trp_cluster *c
     /* Counted from the end, so that the last stage, which also has the head, never has more. */
     m->first_layer = m->config.layers - trp_share_start(m->config.layers, stages - stage, stages);
     m->end_layer = m->config.layers - trp_share_start(m->config.layers, stages - stage - 1, stages);
-    if (trp_model_bind(m, &s->checkpoint.weights, &s->arena, err) < 0)
-        return trp_fail_at(err, "%s", job->model);
-    return 0;
+    return place_model(s, io, err);
 }
 
 int64_t trp_scorer_opener(trp_scorer *s)
@@ -86,39 +127,44 @@ int64_t trp_scorer_opener(trp_scorer *s)
 
 void trp_scorer_close(trp_scorer *s)
 {
-    if (s->model.device)
-        s->model.compute->close(s->model.device);
+    trp_card_close(&s->card);
     trp_checkpoint_close(&s->checkpoint);
     trp_buf_free(&s->passing);
     trp_arena_free(&s->arena);
+}
+
+/* Sends the hidden states to the next stage, or receives them from the one before. */
+static int pass_states(trp_scorer *s, const trp_pass *pass, bool sending, trp_error *err)
+{
+    const trp_model *m = &s->model;
+    int64_t stage = trp_cluster_at(s->cluster, TRP_PP);
+    int64_t peer = trp_cluster_peer(s->cluster, TRP_PP, sending ? stage + 1 : stage - 1);
+    size_t bytes = (size_t)(pass->tokens * m->config.hidden) * sizeof(float);
+    bool direct = trp_cluster_is_carried();
+    void *x = direct ? (void *)pass->x : trp_buf_room(&s->passing, bytes);
+    if (m->compute->download(m->device, x, pass->x, sending && !direct ? bytes : 0, err) < 0 ||
+        trp_cluster_move(s->cluster, peer, sending, x, bytes, direct, err) < 0)
+        return -1;
+    if (!sending && !direct)
+        m->compute->upload(m->device, pass->x, x, bytes);
+    return 0;
 }
 
 static int run_stage(trp_scorer *s, trp_micro_batch batch, int64_t total, trp_error *err)
 {
     const trp_model *m = &s->model;
     const trp_cluster *cluster = s->cluster;
-    int64_t stage = trp_cluster_at(cluster, TRP_PP), layers = m->end_layer - m->first_layer;
+    int64_t layers = m->end_layer - m->first_layer;
     trp_pass pass = trp_pass_begin(m, batch);
-    size_t bytes = (size_t)(pass.tokens * m->config.hidden) * sizeof(float);
-    if (m->first_layer > 0) {
-        void *x = trp_buf_room(&s->passing, bytes);
-        if (trp_cluster_receive_into(cluster, trp_cluster_peer(cluster, TRP_PP, stage - 1), x,
-                                     bytes, err) < 0)
-            return -1;
-        m->compute->upload(m->device, pass.x, x, bytes);
-    }
+    if (m->first_layer > 0 && pass_states(s, &pass, false, err) < 0)
+        return -1;
     for (int64_t i = 0; i < layers; i++) {
         trp_progress(s->done + pass.tokens * i / layers, total, "tokens");
         trp_pass_layer(&pass, m->first_layer + i);
     }
     s->done += pass.tokens;
-    if (m->end_layer < m->config.layers) {
-        void *x = trp_buf_room(&s->passing, bytes);
-        return m->compute->download(m->device, x, pass.x, bytes, err) < 0
-                   ? -1
-                   : trp_cluster_send(cluster, trp_cluster_peer(cluster, TRP_PP, stage + 1), x,
-                                      bytes, err);
-    }
+    if (m->end_layer < m->config.layers)
+        return pass_states(s, &pass, true, err);
     int64_t slices = cluster->grid.size[TRP_TP], slice = trp_cluster_at(cluster, TRP_TP);
     if (trp_pass_score(&pass, trp_share_start(s->vocab_size, slice, slices),
                        trp_share_start(s->vocab_size, slice + 1, slices), err) < 0)

@@ -9,6 +9,7 @@ typedef struct {
     const trp_eval_job *job;
     const trp_cluster *cluster;
     trp_checkpoint checkpoint;
+    trp_card card; /* that of the model: a GPU, or the CPU */
     trp_model model;
     int64_t vocab_size; /* the columns of the head that count */
     int64_t done;       /* tokens */
@@ -17,8 +18,8 @@ typedef struct {
 } trp_scorer;
 
 /* Takes this pipeline stage's layers. Close it even if this fails. */
-TRP_CHECKED int trp_scorer_open(trp_scorer *scorer, const trp_eval_job *job,
-                                const trp_cluster *cluster, trp_error *err);
+TRP_CHECKED int trp_scorer_open(trp_scorer *scorer, const trp_eval_job *job, const trp_io *io,
+                                trp_error *err);
 /* The token that stands before a text, or TRP_UNSET. For lm-eval's windows it is the one that the
  * harness takes: the tokenizer's bos or else eos, where the folder names those. */
 int64_t trp_scorer_opener(trp_scorer *scorer);

@@ -2,12 +2,14 @@
 
 #include "base/notice.h"
 #include "checkpoint/embedding.h"
+#include "run/card.h"
 #include "run/ranks.h"
 #include "run/tev_board.h"
 
 typedef struct {
     const trp_tev_job *job;
     const trp_cluster *cluster;
+    trp_card card;
     int64_t shards;
     int64_t rows; /* of the shards so far, if they lie one below the other */
     trp_tev tev;  /* on rank 0 */
@@ -49,7 +51,7 @@ static int measure_rows(measurement *m, const trp_tensor *shard, int64_t index, 
         int64_t owner = trp_cluster_rank(cluster, i % lanes, (index + i / lanes) % ranks, 0);
         if (owner == me)
             rc = trp_tev_measure(&sums, shard, trp_share_start(rows, i, shares),
-                                 trp_share_start(rows, i + 1, shares), err);
+                                 trp_share_start(rows, i + 1, shares), &m->card, err);
         if (rc == 0 && owner != 0 && (me == owner || me == 0))
             rc = me ? send_sums(cluster, &sums, err) : receive_sums(cluster, owner, &sums, err);
         if (rc == 0 && me == 0)
@@ -160,9 +162,12 @@ int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
     int rc = trp_tev_board_open(&out, io, err);
     for (size_t i = 0; rc == 0 && job->merge && i < io->files.count; i++)
         rc = trp_tev_board_merge(&out, io->files.at[i], err);
+    if (rc == 0 && !job->merge)
+        rc = trp_card_open(&m.card, io, false, err);
     if (rc == 0 && !job->merge && trp_cluster_at(m.cluster, TRP_PP) == 0 &&
         (rc = trp_ranks_open_parts(io, options, mark_of_step, &parts, &m.shards, err)) == 0)
         rc = measure_all(&m, io, parts, &out, err);
+    trp_card_close(&m.card);
     trp_tev_free(&m.tev);
     trp_arena_free(&m.arena);
     trp_parts_free(parts);

@@ -1,16 +1,43 @@
-/* The CPU's operations against plain loops in double, at sizes that cross their tiles and blocks.
- */
+/* compute_test [cuda]: a device's operations against plain loops in double, at odd sizes that cross
+ * their tiles and blocks. */
 #include <math.h>
 
 #include "base/memory.h"
+#include "base/module.h"
 #include "base/pool.h"
 #include "kernel/compute.h"
 #include "unit.h"
 
-static const trp_compute *const cpu = &trp_compute_cpu;
+static const trp_compute *compute = &trp_compute_cpu;
+static trp_device *device;
 static trp_arena arena;
+static trp_error err;
 
-/* Multiples of 1/64 from -1 to 1, which bfloat16 holds exactly. */
+#define RUN(operation, ...) compute->operation(device, __VA_ARGS__)
+
+static void succeeds(int rc)
+{
+    if (rc < 0)
+        fail_msg("%s", err.message);
+}
+
+static int close_device(void **state)
+{
+    (void)state;
+    if (device)
+        compute->close(device);
+    device = NULL;
+    trp_arena_free(&arena);
+    return 0;
+}
+
+static void open_device(bool bf16)
+{
+    close_device(NULL);
+    succeeds(compute->open(&device, &(trp_device_options){bf16, TRP_UNSET}, &err));
+}
+
+/* Multiples of 1/64 from -1 to 1, which every type holds exactly. */
 static float *random_floats(int64_t n)
 {
     float *x = trp_arena_alloc(&arena, (size_t)n, sizeof *x);
@@ -19,88 +46,216 @@ static float *random_floats(int64_t n)
     return x;
 }
 
-static trp_linear random_linear(int64_t outputs, int64_t inputs, bool transposed)
+/* At an odd address. */
+static char *stored_as(const float *x, int64_t n, trp_dtype dtype)
 {
-    return (trp_linear){{random_floats(outputs * inputs), TRP_F32, outputs, inputs, outputs, 0,
-                         transposed ? 1 : inputs, transposed ? outputs : 1},
-                        {random_floats(outputs), TRP_F32, outputs, 1, outputs, 0, 1, 1}};
+    size_t size = trp_dtype_size(dtype);
+    char *data = (char *)trp_arena_alloc(&arena, (size_t)n + 1, size) + 1;
+    for (int64_t i = 0; i < n; i++) {
+        uint32_t bits;
+        memcpy(&bits, &x[i], sizeof bits);
+        uint32_t half = !isfinite(x[i]) ? 0x7c00 | (bits >> 13 & 0x3ff)
+                        : x[i] == 0     ? 0
+                                        : (bits >> 13 & 0x3ffff) - (112 << 10);
+        bits = dtype == TRP_F32    ? bits
+               : dtype == TRP_BF16 ? bits >> 16
+                                   : (bits >> 16 & 0x8000) | half;
+        memcpy(data + (size_t)i * size, &bits, size);
+    }
+    return data;
 }
 
-static double apply(const trp_linear *linear, const float *in, int64_t output)
+static void *up(const void *host, int64_t count)
 {
-    const trp_weight *w = &linear->weight;
-    double sum = ((const float *)linear->bias.data)[output];
+    void *copy = RUN(alloc, (size_t)count * 4);
+    RUN(upload, copy, host, (size_t)count * 4);
+    return copy;
+}
+
+static float *down(const float *from, int64_t count)
+{
+    float *host = trp_arena_alloc(&arena, (size_t)count, sizeof *host);
+    succeeds(RUN(download, host, from, (size_t)count * sizeof *host, &err));
+    return host;
+}
+
+static trp_dtype type_number(size_t i)
+{
+    return (trp_dtype)(TRP_F16 + i % 3);
+}
+
+static trp_weight placed(const float *x, int64_t rows, int64_t cols, bool transposed,
+                         trp_dtype dtype)
+{
+    trp_weight w = {stored_as(x, rows * cols, dtype),
+                    dtype,
+                    rows,
+                    cols,
+                    rows,
+                    0,
+                    transposed ? 1 : cols,
+                    transposed ? rows : 1};
+    RUN(place, &w);
+    return w;
+}
+
+typedef struct {
+    trp_linear on_device;
+    const float *weight, *bias;
+    bool transposed;
+} layer;
+
+static layer random_layer(int64_t outputs, int64_t inputs, bool transposed, bool biased,
+                          trp_dtype dtype)
+{
+    layer l = {.weight = random_floats(outputs * inputs),
+               biased ? random_floats(outputs) : NULL,
+               transposed};
+    l.on_device.weight = placed(l.weight, outputs, inputs, transposed, dtype);
+    if (biased)
+        l.on_device.bias = placed(l.bias, outputs, 1, false, dtype);
+    return l;
+}
+
+static double apply(const layer *l, const float *in, int64_t output)
+{
+    const trp_weight *w = &l->on_device.weight;
+    double sum = l->bias ? l->bias[output] : 0;
     for (int64_t i = 0; i < w->cols; i++)
-        sum += (double)in[i] * ((const float *)w->data)[output * w->row_step + i * w->col_step];
+        sum +=
+            (double)in[i] * l->weight[l->transposed ? i * w->rows + output : output * w->cols + i];
     return sum;
 }
 
 static void check_near(double got, double want, double tolerance)
 {
-    if (!(fabs(got - want) <= tolerance))
+    if (isfinite(want) ? !(fabs(got - want) <= tolerance * (1 + fabs(want))) : isfinite(got))
         fail_msg("%.9g is not %.9g", got, want);
 }
 
-static trp_device *open_cpu(bool bf16)
-{
-    trp_device *device;
-    assert_int_equal(cpu->open(&device, bf16, &(trp_error){0}), 0);
-    return device;
-}
-
-static void close_cpu(trp_device *device)
-{
-    cpu->close(device);
-    trp_arena_free(&arena);
-}
-
+/* The activations are those of the plain kernel, which kernels.c holds to their formulas. */
 static void linear_layers(void **state)
 {
     (void)state;
-    static const int64_t shapes[][3] = {{1, 1, 1}, {1030, 7, 5}, {3, 1601, 9}, {35, 50, 3100}};
-    for (size_t i = 0; i < 4 * TRP_COUNT(shapes); i++) {
-        int64_t n = shapes[i / 4][0], outputs = shapes[i / 4][1], inputs = shapes[i / 4][2];
-        trp_device *device = open_cpu(i & 1);
-        trp_linear gate = random_linear(outputs, inputs, i & 2),
-                   up = random_linear(outputs, inputs, i & 2);
-        float *in = random_floats(n * inputs), *before = random_floats(n * outputs);
-        float *out = trp_arena_copy(&arena, before, (size_t)(n * outputs) * sizeof *out);
-        cpu->linear(device, out, in, &gate, TRP_RELU, &up, true, n);
+    static const int64_t shapes[][3] = {{1, 1, 1}, {1030, 7, 5}, {3, 1601, 9}, {35, 11, 3100}};
+    for (size_t i = 0; i < 8 * TRP_COUNT(shapes); i++) {
+        int64_t n = shapes[i / 8][0], outputs = shapes[i / 8][1], inputs = shapes[i / 8][2];
+        bool gated = i & 4, add = i % 3 == 0;
+        trp_activation activation = (trp_activation)(i % 7);
+        open_device(i & 1);
+        layer gate = random_layer(outputs, inputs, i & 2, i % 14 > 0 && i != 21, type_number(i));
+        layer other = random_layer(outputs, inputs, i & 2, true, type_number(i + 1));
+        float *in = random_floats(n * inputs), *before = random_floats(n * outputs),
+              *out = up(before, n * outputs);
+        RUN(linear, out, up(in, n * inputs), &gate.on_device, activation,
+            gated ? &other.on_device : NULL, add, n);
+        out = down(out, n * outputs);
         for (int64_t at = 0; at < n * outputs; at++) {
             const float *row = in + at / outputs * inputs;
-            double want = before[at] +
-                          fmax(apply(&gate, row, at % outputs), 0) * apply(&up, row, at % outputs);
-            check_near(out[at], want, 1e-6 * (1 + fabs(want)));
+            float x = (float)apply(&gate, row, at % outputs),
+                  factor = (float)apply(&other, row, at % outputs);
+            trp_kernel_level(0)->activate(&x, &x, gated ? &factor : NULL, activation, 1);
+            check_near(out[at], x + (add ? before[at] : 0), 2e-5);
         }
-        close_cpu(device);
     }
+}
+
+static void lookups_and_turns(void **state)
+{
+    (void)state;
+    enum { N = 9, ROWS = 5, HEADS = 3, D = 23, PAIRS = 7, WIDTH = HEADS * D, CELLS = N * WIDTH };
+    static const int32_t rows[N] = {4, 0, 0, 3, 1, 4, 2, 2, 1};
+    for (size_t i = 0; i < 6; i++) {
+        open_device(false);
+        float *table = random_floats((int64_t)ROWS * WIDTH), *scales = random_floats(N),
+              *before = random_floats(CELLS);
+        float *turns = random_floats((int64_t)N * 2 * PAIRS), *x = up(before, CELLS),
+              *picked = up(before, CELLS);
+        trp_weight weight = placed(table, ROWS, WIDTH, false, type_number(i));
+        RUN(embed, x, &weight, up(rows, N), i & 1 ? up(scales, N) : NULL, i & 1, N);
+        const float *embedded = down(x, CELLS);
+        RUN(rotate, x, up(turns, (int64_t)N * 2 * PAIRS), HEADS, D, PAIRS, N);
+        RUN(gather, picked, x, up(rows, N), WIDTH, N);
+        const float *turned = down(x, CELLS), *gathered = down(picked, CELLS);
+        for (int at = 0; at < CELLS; at++) {
+            int row = at / WIDTH, c = at % D, source = rows[row] * WIDTH + at % WIDTH;
+            double cosine = turns[row * 2 * PAIRS + c % PAIRS],
+                   sine = turns[(row * 2 + 1) * PAIRS + c % PAIRS], own = embedded[at];
+            check_near(own, i & 1 ? table[source] * scales[row] + before[at] : table[source], 0);
+            check_near(turned[at],
+                       c < PAIRS       ? own * cosine - embedded[at + PAIRS] * sine
+                       : c < 2 * PAIRS ? own * cosine + embedded[at - PAIRS] * sine
+                                       : own,
+                       1e-6);
+            check_near(gathered[at], turned[source], 0);
+        }
+    }
+}
+
+static void norms(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < 8; i++) {
+        int64_t size = i & 1 ? 77 : 5, stretches = 39, cells = stretches * size;
+        bool rms = i & 2, add = i & 4;
+        open_device(false);
+        float *weight = random_floats(size), *bias = random_floats(size),
+              *in = random_floats(cells), *x = up(in, cells);
+        trp_norm norm = {placed(weight, size, 1, false, type_number(i)), .epsilon = 0.01f,
+                         .rms = rms};
+        if (!rms)
+            norm.bias = placed(bias, size, 1, false, type_number(i));
+        RUN(norm, x, x, &norm, 3 * size, add, stretches / 3);
+        x = down(x, cells);
+        for (int64_t at = 0; at < cells; at++) {
+            const float *own = in + at - at % size;
+            double mean = 0, variance = 0;
+            for (int64_t c = 0; !rms && c < size; c++)
+                mean += own[c] / (double)size;
+            for (int64_t c = 0; c < size; c++)
+                variance += pow(own[c] - mean, 2) / (double)size;
+            check_near(x[at],
+                       (in[at] - mean) / sqrt(variance + 0.01) * weight[at % size] +
+                           (rms ? 0 : bias[at % size]) + (add ? in[at] : 0),
+                       1e-5);
+        }
+    }
+}
+
+/* logits has those of the ids from first to end - 1. */
+static void check_score(const trp_score *score, const float *logits, int64_t first, int64_t end)
+{
+    int64_t best = 0;
+    double sum = 0;
+    for (int64_t i = 0; i < end - first; i++) {
+        sum += exp(logits[i]);
+        best = logits[i] > logits[best] ? i : best;
+    }
+    if (isfinite(sum))
+        assert_int_equal(score->softmax.argmax, first + best);
+    check_near(trp_score_loss(score), log(sum) - logits[score->target - first], 1e-6);
 }
 
 static void head_and_loss(void **state)
 {
     (void)state;
     enum { N = 37, VOCABULARY = 2500, HIDDEN = 6, FIRST = 3, END = 2490 };
-    trp_device *device = open_cpu(false);
-    trp_linear head = random_linear(VOCABULARY, HIDDEN, false);
-    float *in = random_floats((int64_t)N * HIDDEN);
-    memset(in, 0, HIDDEN * sizeof *in); /* the bias alone has many ties */
-    trp_score scores[N];
-    for (int64_t i = 0; i < N; i++)
-        scores[i] = trp_score_start(i, FIRST + i * 69);
-    assert_int_equal(cpu->score(device, scores, in, &head, FIRST, END, N, &(trp_error){0}), 0);
-    for (int64_t i = 0; i < N; i++) {
-        const float *row = in + i * HIDDEN;
-        int64_t best = FIRST;
-        double sum = 0;
-        for (int64_t id = FIRST; id < END; id++) {
-            sum += exp(apply(&head, row, id));
-            best = apply(&head, row, id) > apply(&head, row, best) ? id : best;
+    for (size_t round = 0; round < 2; round++) {
+        open_device(round);
+        layer head = random_layer(VOCABULARY, HIDDEN, false, true, type_number(round));
+        float *in = random_floats((int64_t)N * HIDDEN), logits[END - FIRST];
+        memset(in, 0, HIDDEN * sizeof *in); /* the bias alone has many ties */
+        trp_score scores[N];
+        for (int64_t i = 0; i < N; i++)
+            scores[i] = trp_score_start(i, FIRST + i * 69);
+        succeeds(
+            RUN(score, scores, up(in, (int64_t)N * HIDDEN), &head.on_device, FIRST, END, N, &err));
+        for (int64_t i = 0; i < N; i++) {
+            for (int64_t id = FIRST; id < END; id++)
+                logits[id - FIRST] = (float)apply(&head, in + i * HIDDEN, id);
+            check_score(&scores[i], logits, FIRST, END);
         }
-        assert_int_equal(scores[i].softmax.argmax, best);
-        check_near(trp_score_loss(&scores[i]), log(sum) - apply(&head, row, scores[i].target),
-                   1e-5);
     }
-    close_cpu(device);
 }
 
 /* One value of one head of one query, which lies in [start, end). */
@@ -125,43 +280,116 @@ static double attended(const trp_attention *a, int64_t query, int64_t start, int
 static void attention(void **state)
 {
     (void)state;
-    enum { TOKENS = 1300, HEADS = 4, KV_HEADS = 2, D = 5, FIRST = 2, COUNT = 1290 };
-    static const int32_t bounds[] = {0, 4, 5, 1180, TOKENS};
-    static const int64_t windows[] = {0, 0, 1, 100, 600};
-    for (size_t w = 0; w < TRP_COUNT(windows); w++) {
-        trp_device *device = open_cpu(false);
-        int64_t width = (int64_t)HEADS * D, keys = (int64_t)TOKENS * KV_HEADS * D;
-        trp_attention a = {random_floats(COUNT * width),
+    static const struct {
+        int32_t longest;
+        int64_t heads, kv_heads, head_dim, window;
+        bool causal;
+    } cases[] = {{590, 1, 1, 3, 0, true}, {550, 1, 1, 3, 530, true}, {101, 4, 2, 5, 0, false},
+                 {70, 2, 2, 32, 1, true}, {75, 2, 1, 33, 40, true},  {67, 1, 1, 128, 0, false},
+                 {35, 1, 1, 130, 0, true}};
+    for (size_t i = 0; i < 2 * TRP_COUNT(cases); i++) {
+        open_device(i & 1);
+        int32_t tokens = cases[i / 2].longest + 20, bounds[] = {0, 4, 5, tokens - 15, tokens};
+        int64_t d = cases[i / 2].head_dim, width = cases[i / 2].heads * d,
+                keys = tokens * cases[i / 2].kv_heads * d, count = tokens - 5;
+        trp_attention a = {random_floats(count * width),
                            random_floats(keys),
                            random_floats(keys),
                            bounds,
                            TRP_COUNT(bounds) - 1,
-                           FIRST,
-                           COUNT,
-                           HEADS,
-                           KV_HEADS,
-                           D,
-                           windows[w],
-                           3,
-                           w > 0};
-        float *out = random_floats(COUNT * width);
-        cpu->attend(device, out, &a);
-        for (int64_t query = FIRST, s = 0; query < FIRST + COUNT; query++) {
+                           2,
+                           count,
+                           cases[i / 2].heads,
+                           cases[i / 2].kv_heads,
+                           d,
+                           cases[i / 2].window,
+                           6 / sqrtf((float)d),
+                           cases[i / 2].causal};
+        trp_attention there = a;
+        there.q = up(a.q, count * width);
+        there.k = up(a.k, keys);
+        there.v = up(a.v, keys);
+        float *out = RUN(alloc, (size_t)(count * width) * sizeof *out);
+        RUN(attend, out, &there);
+        out = down(out, count * width);
+        for (int64_t query = a.first, s = 0; query < a.first + count; query++) {
             s += query == bounds[s + 1];
-            check_near(out[(query - FIRST) * width + query % width],
-                       attended(&a, query, bounds[s], bounds[s + 1], query % width), 1e-5);
+            for (int64_t column = query % 11 % width; column < width; column += 11)
+                check_near(out[(query - a.first) * width + column],
+                           attended(&a, query, bounds[s], bounds[s + 1], column),
+                           i & 1 ? 5e-3 : 1e-5);
         }
-        close_cpu(device);
     }
 }
 
-int main(void)
+static void given_logits(void **state)
 {
+    (void)state;
+    static const int64_t widths[] = {2, 9, 263, 11003};
+    enum { CELLS = 14, FIRST = 100 };
+    for (size_t i = 0; i < 3 * TRP_COUNT(widths); i++) {
+        open_device(false);
+        int64_t width = widths[i / 3], n = width - 1;
+        float *x = random_floats(CELLS * width);
+        x[n - 1] = NAN;
+        x[2 * width] = INFINITY;
+        x[4 * width + n / 2] = n > 1 ? -INFINITY : 0;
+        trp_score scores[CELLS / 2];
+        for (int64_t s = 0; s < CELLS / 2; s++)
+            scores[s] = trp_score_start(2 * s, FIRST + (s % 2 ? n - 1 : 0));
+        trp_logits logits = {stored_as(x, CELLS * width, type_number(i)), type_number(i), width,
+                             FIRST, n};
+        succeeds(RUN(softmax, scores, CELLS / 2, &logits, &err));
+        for (int64_t s = 0; s < CELLS / 2; s++)
+            check_score(&scores[s], x + 2 * s * width, FIRST, FIRST + n);
+    }
+}
+
+static void moments(void **state)
+{
+    (void)state;
+    static const int64_t shapes[][2] = {{1, 1}, {1301, 3}, {45, 531}, {3, 10007}};
+    for (size_t i = 0; i < 3 * TRP_COUNT(shapes); i++) {
+        open_device(false);
+        const int64_t *shape = shapes[i / 3], cells = shape[0] * shape[1];
+        float *x = random_floats(cells);
+        x[cells / 2] = i % 5 ? x[0] : NAN;
+        double *got[2], *want[2]; /* of rows and of columns: shifts, sums, squares */
+        for (int axis = 0; axis < 2; axis++) {
+            int64_t n = shape[axis];
+            got[axis] = trp_arena_alloc(&arena, 3 * (size_t)n, sizeof(double));
+            trp_convert(got[axis], TRP_F64, random_floats(3 * n), TRP_F32, 3 * (size_t)n);
+            want[axis] = trp_arena_copy(&arena, got[axis], 3 * (size_t)n * sizeof(double));
+            memset(want[axis] + n, 0, axis ? 0 : 2 * (size_t)n * sizeof(double));
+            for (int64_t at = 0; at < cells; at++) {
+                double *own = want[axis] + (axis ? at % n : at / shape[1]), d = x[at] - own[0];
+                own[n] += d;
+                own[2 * n] += d * d;
+            }
+        }
+        succeeds(RUN(moments, stored_as(x, cells, type_number(i)), type_number(i), shape[0],
+                     shape[1], (trp_moments){got[0], got[0] + shape[0], got[0] + 2 * shape[0]},
+                     (trp_moments){got[1], got[1] + shape[1], got[1] + 2 * shape[1]}, &err));
+        for (int axis = 0; axis < 2; axis++)
+            for (int64_t at = 0; at < 3 * shape[axis]; at++)
+                check_near(got[axis][at], want[axis][at], 0);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    const void *table = compute;
     trp_pool_set_threads(3);
-    if (trp_kernel_select(NULL, &(trp_error){0}) < 0)
-        return 1;
-    const struct CMUnitTest tests[] = {cmocka_unit_test(linear_layers),
-                                       cmocka_unit_test(head_and_loss),
-                                       cmocka_unit_test(attention)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    if (trp_kernel_select(NULL, &err) < 0 ||
+        (argc > 1 &&
+         trp_module_load(argv[1], TRP_COMPUTE_VERSION, "its toolkit", &table, &err) < 0))
+        return fprintf(stderr, "%s\n", err.message), 1;
+    compute = table;
+    const struct CMUnitTest operations[] = {
+        cmocka_unit_test(linear_layers), cmocka_unit_test(lookups_and_turns),
+        cmocka_unit_test(norms), cmocka_unit_test(head_and_loss), cmocka_unit_test(attention)};
+    const struct CMUnitTest reductions[] = {cmocka_unit_test(given_logits),
+                                            cmocka_unit_test(moments)};
+    int failed = cmocka_run_group_tests(operations, NULL, close_device);
+    return failed + (compute->moments ? cmocka_run_group_tests(reductions, NULL, close_device) : 0);
 }

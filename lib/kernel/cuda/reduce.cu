@@ -1,0 +1,171 @@
+/* The two one-pass reductions. Rows are read 16 bytes at a time, up to the end of their last 16;
+ * what lies past the data there is ignored. No atomics, so sums always come out the same. */
+#include "kernel/cuda/card.cuh"
+
+/* The values in 16 bytes. */
+template <trp_dtype DTYPE> struct pack {
+    static constexpr int COUNT = DTYPE == TRP_F32 ? 4 : 8;
+    float at[COUNT];
+
+    __device__ pack(const char *row, int64_t first)
+    {
+        uint4 bits = *(const uint4 *)(row + first * size_of(DTYPE));
+        const unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            unsigned short half = (unsigned short)(words[i / 2] >> i % 2 * 16);
+            at[i] = DTYPE == TRP_F32   ? __uint_as_float(words[i % 4])
+                    : DTYPE == TRP_F16 ? __half2float(__ushort_as_half(half))
+                                       : __uint_as_float((unsigned)half << 16);
+        }
+    }
+};
+
+enum { BAND = 256 };
+
+/* A warp takes a strip, as wide as its lanes' packs, of a band of rows. It leaves the sums of its
+ * rows in by_row [2, strips, rows] and those of its columns in by_col [2, bands, cols]. */
+template <trp_dtype DTYPE>
+static __global__ void sum_tile(const char *data, int64_t rows, int64_t cols, int64_t pitch,
+                                const double *row_shift, const double *col_shift, double *by_row,
+                                double *by_col)
+{
+    constexpr int N = pack<DTYPE>::COUNT;
+    int64_t strips = pieces_of(cols, WARP * N), bands = pieces_of(rows, BAND),
+            lane = threadIdx.x % WARP;
+    int64_t strip = thread_number() / WARP % strips, band = thread_number() / WARP / strips;
+    if (band >= bands)
+        return;
+    int64_t col = (strip * WARP + lane) * N;
+    int inside = (int)most(least(cols - col, N), 0);
+    double shift[N], sum[N] = {}, squares[N] = {};
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        shift[i] = i < inside ? col_shift[col + i] : 0;
+    for (int64_t r = band * BAND; r < least(rows, (band + 1) * BAND); r++) {
+        pack<DTYPE> values(data + r * pitch, inside ? col : 0);
+        double center = row_shift[r], row_sum = 0, row_squares = 0;
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            double down = values.at[i] - shift[i], across = i < inside ? values.at[i] - center : 0;
+            sum[i] += down;
+            squares[i] += down * down;
+            row_sum += across;
+            row_squares += across * across;
+        }
+        row_sum = warp_sum(row_sum);
+        row_squares = warp_sum(row_squares);
+        if (lane == 0) {
+            by_row[strip * rows + r] = row_sum;
+            by_row[(strips + strip) * rows + r] = row_squares;
+        }
+    }
+#pragma unroll
+    for (int i = 0; i < N; i++) {
+        if (i < inside) {
+            by_col[band * cols + col + i] = sum[i];
+            by_col[(bands + band) * cols + col + i] = squares[i];
+        }
+    }
+}
+
+/* Sums partial [2, parts, n] over its parts. */
+static __global__ void add_parts(double *sum, double *squares, const double *partial, int64_t parts,
+                                 int64_t n, bool add)
+{
+    int64_t i = thread_number() % n, which = thread_number() / n;
+    if (which >= 2)
+        return;
+    double *to = which ? squares : sum, total = add ? to[i] : 0;
+    for (int64_t part = 0; part < parts; part++)
+        total += partial[(which * parts + part) * n + i];
+    to[i] = total;
+}
+
+void trp_card_add_moments(trp_device *d, const void *data, trp_dtype dtype, int64_t rows,
+                          int64_t cols, int64_t pitch, trp_moments by_row, trp_moments by_col)
+{
+    int64_t strips = pieces_of(cols * size_of(dtype), WARP * 16), bands = pieces_of(rows, BAND);
+    double *row_parts = room_for<double>(d, &d->partial, 2 * (strips * rows + bands * cols));
+    if (!row_parts)
+        return;
+    double *col_parts = row_parts + 2 * strips * rows;
+    auto kernel = dtype == TRP_F32   ? sum_tile<TRP_F32>
+                  : dtype == TRP_F16 ? sum_tile<TRP_F16>
+                                     : sum_tile<TRP_BF16>;
+    launch(d, kernel, pieces_of(strips * bands, WARPS), THREADS, (const char *)data, rows, cols,
+           pitch, by_row.shift, by_col.shift, row_parts, col_parts);
+    launch(d, add_parts, pieces_of(2 * rows, THREADS), THREADS, by_row.sum, by_row.squares,
+           row_parts, strips, rows, false);
+    launch(d, add_parts, pieces_of(2 * cols, THREADS), THREADS, by_col.sum, by_col.squares,
+           col_parts, bands, cols, true);
+}
+
+/* As trp_score_merge; of equal logits the lower id wins. */
+static __device__ trp_softmax merged(trp_softmax a, trp_softmax b)
+{
+    bool wins = b.max > a.max || (b.max == a.max && b.argmax < a.argmax);
+    trp_softmax top = wins ? b : a, other = wins ? a : b;
+    if (other.sum != 0)
+        top.sum += other.sum * expf(other.max - top.max);
+    return top;
+}
+
+static __device__ trp_softmax merged_over_warp(trp_softmax own)
+{
+    for (int step = WARP / 2; step; step /= 2)
+        own = merged(own, {__shfl_xor_sync(ALL_LANES, own.max, step),
+                           __shfl_xor_sync(ALL_LANES, own.sum, step),
+                           __shfl_xor_sync(ALL_LANES, (long long)own.argmax, step)});
+    return own;
+}
+
+/* A block for each row. */
+template <trp_dtype DTYPE>
+static __global__ void add_logits(trp_score *scores, const char *logits, int64_t first, int64_t n,
+                                  int64_t pitch)
+{
+    constexpr int N = pack<DTYPE>::COUNT;
+    __shared__ trp_softmax of_warp[WARPS];
+    const char *row = logits + blockIdx.x * pitch;
+    float max = -FLT_MAX, sum = 0;
+    int64_t argmax = 0;
+    for (int64_t at = threadIdx.x * N; at < n; at += (int64_t)blockDim.x * N) {
+        pack<DTYPE> values(row, at);
+        float top = max;
+        int place = 0, inside = (int)least(n - at, N);
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            values.at[i] = i < inside ? values.at[i] : -INFINITY;
+            if (values.at[i] > top)
+                top = values.at[i], place = i;
+        }
+        if (top > max)
+            sum *= expf(max - top), max = top, argmax = at + place;
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            sum += exp2f((values.at[i] - max) * 1.442695041f);
+    }
+    trp_softmax all = merged_over_warp({max, sum, first + argmax});
+    if (threadIdx.x % WARP == 0)
+        of_warp[threadIdx.x / WARP] = all;
+    __syncthreads();
+    if (threadIdx.x)
+        return;
+    for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
+        all = merged(all, of_warp[warp]);
+    trp_score *score = &scores[blockIdx.x];
+    score->softmax = merged(score->softmax, all);
+    if (score->target >= first && score->target - first < n)
+        score->target_logit += float_at(row, DTYPE, score->target - first);
+}
+
+void trp_card_add_logits(trp_device *d, trp_score *scores, const void *logits, trp_dtype dtype,
+                         int64_t rows, int64_t first, int64_t n, int64_t pitch)
+{
+    auto kernel = dtype == TRP_F32   ? add_logits<TRP_F32>
+                  : dtype == TRP_F16 ? add_logits<TRP_F16>
+                                     : add_logits<TRP_BF16>;
+    int64_t warps = least(pieces_of(n * size_of(dtype), WARP * 16), WARPS);
+    launch(d, kernel, rows, (unsigned)warps * WARP, scores, (const char *)logits, first, n, pitch);
+}

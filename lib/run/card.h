@@ -1,0 +1,14 @@
+/* --device: which arithmetic runs on a GPU. */
+#pragma once
+
+#include "kernel/compute.h"
+#include "run/run.h"
+
+/* Under --device cuda, opens this rank's card, or fails, and has NCCL carry the ranks' messages
+ * from then on; all ranks call it. Else leaves card empty. Close it even if this fails. */
+TRP_CHECKED int trp_card_open(trp_card *card, const trp_io *io, bool bf16, trp_error *err);
+
+/* For --device auto: opens this rank's card if there is a usable one, else leaves card empty. */
+void trp_card_try(trp_card *card, const trp_io *io, bool bf16);
+
+void trp_card_close(trp_card *card);

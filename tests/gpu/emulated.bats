@@ -1,0 +1,98 @@
+#!/usr/bin/env bats
+# --device, against the emulated GPU in TRAINPIPE_BIN. Nothing here runs on hardware.
+
+load ../helpers
+load ../ranks
+
+MODELS=$BATS_TEST_DIRNAME/../conformance/cases/models
+
+@test "emulated: each kind of planted bug is caught, in both orders of threads" {
+    export ASAN_OPTIONS=exitcode=99:detect_leaks=0
+    for order in forward reverse; do
+        EMULATED_ORDER=$order "$TOOLS/../planted" none
+        while read -r bug sign; do
+            if EMULATED_ORDER=$order "$TOOLS/../planted" "$bug" 2>said; then false; fi
+            grep -E "$sign" said
+        done <<'END'
+shared-overrun global-buffer-overflow|out of bounds
+global-overrun heap-buffer-overflow
+divergent-shuffle divergent warp
+missing-barrier result: wrong
+missing-wait result: wrong
+misaligned-tile multiple of 32 bytes
+host-pointer launch: a host address
+shared-memory launch: invalid argument
+direction copy: invalid argument
+host-matrix product: execution failed
+leading-dimension product: invalid value
+END
+    done
+}
+
+@test "emulated: without a usable card, --device cuda says why, and auto takes the CPU" {
+    local model=(val-eval --model "$MODELS/llama")
+    EMULATED_CARDS=0 ends 1 '^val-eval: --device cuda: cudaGetDeviceCount: no emulated card$' "${model[@]}" --device cuda <<<'[1,2]'
+    ends 1 'no GPU 3; .* 0 to 0' tev-stat --device cuda:3 "$MODELS/llama"
+    ends 2 'auto, cpu, cuda or cuda:N' tev-stat --device gpu "$MODELS/llama"
+    LD_LIBRARY_PATH=$TOOLS/../lib/trainpipe EMULATED_CARDS=0 ends 0 '^$' "${model[@]}" <<<'[1,2]'
+}
+
+@test "emulated: auto runs a model on a card that passes its trial, and nothing else" {
+    export LD_LIBRARY_PATH=$TOOLS/../lib/trainpipe
+    texts 3 >docs
+    # In bf16 the two devices round at different places, which tells them apart.
+    local model=(val-eval --model "$MODELS/qwen3" --precision bf16 docs)
+    "${model[@]}" --device cpu >cpu
+    "${model[@]}" --device cuda >cuda
+    if cmp cpu cuda; then false; fi
+    "${model[@]}" | cmp - cuda
+    EMULATED_WRONG_PRODUCTS=1 ends 0 'runs on the CPU.*differs' "${model[@]}" -o wrong
+    EMULATED_BYTES=20000 ends 0 'runs on the CPU.*out of memory' "${model[@]}" -o full
+    cmp cpu wrong
+    cmp cpu full
+    EMULATED_BYTES=0 ends 0 '^$' tev-stat "$MODELS/llama"
+}
+
+@test "emulated: a full card is an error that names the remedy, wherever it strikes" {
+    texts 20 >docs
+    for bytes in 0 30000 150000 400000 700000; do
+        EMULATED_BYTES=$bytes ends 1 'out of memory; lower --micro-batch-tokens' \
+            val-eval --device cuda --model "$MODELS/gpt2" docs -o out
+    done
+    EMULATED_BYTES=400000 val-eval --device cuda --model "$MODELS/gpt2" --micro-batch-tokens 48 docs
+    EMULATED_BYTES=100 ends 1 'out of memory' tev-stat --device cuda "$MODELS/gpt2" -o out
+    [[ ! -e out ]]
+}
+
+@test "emulated: a tensor larger than the card is measured" {
+    jq -nc '{"wte.weight": [range(100) as $r | [range(500) | ($r * 31 + . * .) % 23 / 4]]}' >matrix
+    tev-stat --device cpu matrix >want
+    EMULATED_BYTES=100000 tev-stat --device cuda matrix >got
+    alike want got
+}
+
+@test "emulated: NCCL carries sums, scores and hidden states" {
+    export EMULATED_CARDS=8
+    texts 6 >docs
+    val-eval --device cuda --model "$MODELS/llama" --micro-batch-tokens 100 docs docs >want
+    on '8 --pp-size 2 --tp-size 2' val-eval --device cuda --model "$MODELS/llama" --micro-batch-tokens 100 docs docs
+    tev-stat --device cpu "$MODELS/gpt2" >want
+    on 3 tev-stat --device cuda "$MODELS/gpt2"
+}
+
+@test "emulated: a link that fails in the background, or a shared card, ends the job" {
+    EMULATED_CARDS=2 EMULATED_BROKEN_RANK=1 ends 1 'rank 1: .*NCCL: .*the link is down' \
+        ranks 2 tev-stat --mpi --device cuda "$MODELS/gpt2" -o out
+    ends 1 'GPU of its own' ranks 2 tev-stat --mpi --device cuda "$MODELS/gpt2" -o out
+    [[ ! -e out ]]
+}
+
+@test "emulated: the benchmark runs" {
+    "$TOOLS/../gpu-bench" 100000 | grep -c GB/s | grep -x 3
+}
+
+@test "no tool links a CUDA, NCCL or MPI library" {
+    ldd "$TOOLS"/* >libraries
+    grep -q libc libraries
+    if grep -Ei 'lib(cuda|cublas|nccl|mpi)' libraries; then false; fi
+}

@@ -1,0 +1,239 @@
+/* Cards, memory, streams and events. */
+#include <deque>
+#include <map>
+#include <set>
+#include <stdlib.h>
+#include <vector>
+
+#include "cuda_runtime.h"
+
+struct emulated_stream {
+    std::deque<std::function<void()>> waiting;
+    size_t done;
+    bool stalled;
+
+    void run_until(size_t count)
+    {
+        for (; done < count; waiting.pop_front(), done++)
+            waiting.front()();
+    }
+    size_t queued() const
+    {
+        return done + waiting.size();
+    }
+};
+
+struct emulated_event {
+    cudaStream_t stream; /* NULL until it is recorded */
+    size_t count;
+};
+
+typedef std::map<uintptr_t, size_t> allocations;
+static allocations card_memory, pinned_memory;
+static std::set<cudaStream_t> streams;
+static size_t used;
+static int current;
+
+static size_t setting(const char *name, size_t otherwise)
+{
+    return getenv(name) ? strtoull(getenv(name), NULL, 10) : otherwise;
+}
+
+static bool within(const allocations &all, const void *data, size_t bytes)
+{
+    auto next = all.upper_bound((uintptr_t)data);
+    return next != all.begin() && (--next, (uintptr_t)data + bytes <= next->first + next->second);
+}
+
+bool emulated::on_card(const void *data, size_t bytes)
+{
+    return within(card_memory, data, bytes);
+}
+
+void emulated::queue(cudaStream_t stream, std::function<void()> work)
+{
+    if (!streams.count(stream))
+        fault("work for a stream that does not exist, or for the default one");
+    stream->waiting.push_back(work);
+}
+
+void emulated::stall(cudaStream_t stream)
+{
+    stream->stalled = true;
+}
+
+int emulated::card()
+{
+    return current;
+}
+
+const char *cudaGetErrorString(cudaError_t status)
+{
+    static const char *const texts[] = {"no error",
+                                        "invalid argument",
+                                        "out of memory",
+                                        "invalid configuration",
+                                        "no emulated card",
+                                        "invalid card",
+                                        "a host address in a kernel",
+                                        "not ready"};
+    return texts[status];
+}
+
+cudaError_t cudaGetDeviceCount(int *count)
+{
+    return (*count = (int)setting("EMULATED_CARDS", 1)) ? cudaSuccess : cudaErrorNoDevice;
+}
+
+static cudaError_t check_card(int card)
+{
+    return card >= 0 && card < (int)setting("EMULATED_CARDS", 1) ? cudaSuccess
+                                                                 : cudaErrorInvalidDevice;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr, int card)
+{
+    *value = 8;
+    return check_card(card);
+}
+
+cudaError_t cudaSetDevice(int card)
+{
+    return check_card(current = card);
+}
+
+cudaError_t cudaDeviceSynchronize(void)
+{
+    for (cudaStream_t stream : streams)
+        stream->run_until(stream->queued());
+    return cudaSuccess;
+}
+
+/* New memory reads as NaN. */
+static cudaError_t allocate(allocations &all, void **data, size_t bytes)
+{
+    if (posix_memalign(data, 256, bytes))
+        return cudaErrorMemoryAllocation;
+    all[(uintptr_t)memset(*data, 0xff, bytes)] = bytes;
+    return cudaSuccess;
+}
+
+static cudaError_t release(allocations &all, void *data)
+{
+    if (!all.erase((uintptr_t)data))
+        emulated::fault("freeing what was not allocated in that way");
+    free(data);
+    return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void **data, size_t bytes)
+{
+    if (used + bytes > setting("EMULATED_BYTES", SIZE_MAX))
+        return cudaErrorMemoryAllocation;
+    used += bytes;
+    return allocate(card_memory, data, bytes);
+}
+
+cudaError_t cudaMallocHost(void **data, size_t bytes)
+{
+    return allocate(pinned_memory, data, bytes);
+}
+
+cudaError_t cudaFree(void *data)
+{
+    used -= card_memory.count((uintptr_t)data) ? card_memory[(uintptr_t)data] : 0;
+    return release(card_memory, data);
+}
+
+cudaError_t cudaFreeHost(void *data)
+{
+    return release(pinned_memory, data);
+}
+
+/* Pageable memory is read before the call returns; nothing else happens before it must. */
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream)
+{
+    if (emulated::on_card(to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
+        emulated::on_card(from, bytes) != (kind != cudaMemcpyHostToDevice))
+        return cudaErrorInvalidValue;
+    if (kind == cudaMemcpyHostToDevice && !within(pinned_memory, from, bytes)) {
+        std::vector<char> copy((const char *)from, (const char *)from + bytes);
+        emulated::queue(stream, [=] { memcpy(to, copy.data(), bytes); });
+    } else {
+        emulated::queue(stream, [=] { memcpy(to, from, bytes); });
+    }
+    return cudaSuccess;
+}
+
+cudaError_t cudaMemcpy2DAsync(void *to, size_t to_pitch, const void *from, size_t from_pitch,
+                              size_t width, size_t height, cudaMemcpyKind kind, cudaStream_t stream)
+{
+    bool fits = width <= to_pitch && width <= from_pitch && (to_pitch | from_pitch) <= INT32_MAX;
+    cudaError_t status = fits ? cudaSuccess : cudaErrorInvalidValue;
+    for (size_t r = 0; !status && r < height; r++)
+        status = cudaMemcpyAsync((char *)to + r * to_pitch, (const char *)from + r * from_pitch,
+                                 width, kind, stream);
+    return status;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned)
+{
+    streams.insert(*stream = new emulated_stream());
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream)
+{
+    cudaStreamSynchronize(stream);
+    streams.erase(stream);
+    delete stream;
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream)
+{
+    if (stream->stalled)
+        emulated::fault("this wait would never end");
+    stream->run_until(stream->queued());
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream)
+{
+    if (stream->waiting.empty())
+        return cudaSuccess;
+    stream->run_until(stream->done + !stream->stalled);
+    return cudaErrorNotReady;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned)
+{
+    emulated::queue(stream, [as_it_is = *event]() mutable { cudaEventSynchronize(&as_it_is); });
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned)
+{
+    *event = new emulated_event();
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event)
+{
+    delete event;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
+{
+    *event = {stream, stream->queued()};
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    if (event->stream)
+        event->stream->run_until(event->count);
+    return cudaSuccess;
+}

@@ -1,0 +1,58 @@
+# The checks of the CUDA code: under emulation for make test, and on a GPU.
+
+.PHONY: emulated gpu-kit gpu-check
+
+# The sanitized tools, beside modules that are the same sources compiled for the CPU.
+EMULATED := $(BUILD)/emulated
+EMULATION := $(wildcard tests/gpu/emulation/*.cc)
+EMULATED_OBJECTS := $(patsubst %,$(EMULATED)/%.o,$(CUDA_SOURCES) $(EMULATION))
+EMULATE = mpicxx -std=c++17 -Ilib -Itests/gpu/emulation $(SANITIZE) -fPIC -fcf-protection=none \
+          -fno-strict-aliasing -Wall -Wextra -Wno-unknown-pragmas -DOMPI_SKIP_MPICXX -DTRP_PIECE_BYTES=20000
+
+$(EMULATED)/%.o: % $(CUDA_HEADERS) $(wildcard tests/gpu/emulation/*.h)
+	@mkdir -p $(@D)
+	$(EMULATE) -x c++ -c -o $@ $<
+
+$(EMULATED)/nccl.o: lib/cluster/nccl/nccl.c lib/cluster/transport.h $(wildcard tests/gpu/emulation/*.h)
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) -Itests/gpu/emulation $(SANITIZE) -fPIC -c -o $@ $<
+
+$(EMULATED)/lib/trainpipe/cuda.so: $(EMULATED_OBJECTS) $(EMULATED)/nccl.o
+	@mkdir -p $(@D)
+	$(EMULATE) -shared -o $@ $^
+	ln -sf cuda.so $(@D)/nccl.so
+	ln -sf cuda.so $(@D)/libcuda.so.1
+
+$(EMULATED)/planted: $(patsubst %,$(EMULATED)/%.o,tests/gpu/planted.cu $(EMULATION))
+	$(EMULATE) -o $@ $^
+
+$(EMULATED)/gpu-bench: $(EMULATED)/tests/gpu/bench.cu.o $(EMULATED_OBJECTS)
+	$(EMULATE) -o $@ $^
+
+# After the sanitized build. Copies, because a program looks for modules beside its real path.
+emulated: $(EMULATED)/lib/trainpipe/cuda.so $(EMULATED)/planted $(EMULATED)/gpu-bench
+	@mkdir -p $(EMULATED)/bin
+	@cp -u $(BUILD)/sanitized/bin/* $(BUILD)/sanitized/tests/unit/compute_test $(EMULATED)/bin
+	@cp -u $(BUILD)/sanitized/lib/trainpipe/mpi.so $(EMULATED)/lib/trainpipe
+
+# The host side and the libraries that it needs, for a machine with only the CUDA toolkit.
+KIT := $(BUILD)/gpu-kit
+
+gpu-kit:
+	@tests/need build test
+	@$(MAKE) -s $(JOBS) $(TOOLS) $(BUILD)/tests/unit/compute_test
+	rm -rf $(KIT)
+	mkdir -p $(KIT)/bin $(KIT)/lib/trainpipe
+	install -s $(TOOLS) $(BUILD)/tests/unit/compute_test $(KIT)/bin
+	ldd $(KIT)/bin/* | awk '/=> \// && !/lib(c|m|dl|pthread|stdc\+\+|gcc_s)\.so/ { print $$3 }' | \
+	    sort -u | xargs cp -t $(KIT)/lib
+	@du -sh $(KIT)
+
+$(BUILD)/gpu-bench: $(BUILD)/tests/gpu/bench.cu.o $(CUDA_OBJECTS)
+	$(CUDA_LINK) -o $@ $^ -lcublas
+
+gpu-check:
+	@test -d $(KIT) || $(MAKE) -s gpu-kit
+	@$(MAKE) -s $(JOBS) $(MODULE)/cuda.so $(BUILD)/gpu-bench
+	@cp $(MODULE)/cuda.so $(KIT)/lib/trainpipe
+	@tests/gpu/check $(KIT) $(BUILD)/gpu-bench
