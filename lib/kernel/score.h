@@ -14,7 +14,7 @@ typedef struct {
 
 static inline trp_score trp_score_start(int64_t cell, int64_t target)
 {
-    return (trp_score){cell, target, 0, {.max = -FLT_MAX}};
+    return (trp_score){cell, target, 0, {-FLT_MAX, 0, 0}};
 }
 
 /* Adds the logits of the ids from first to first + n - 1, with n > 0, in F32, F16 or BF16. For the

@@ -31,7 +31,7 @@ END
 
 @test "emulated: without a usable card, --device cuda says why, and auto takes the CPU" {
     local model=(val-eval --model "$MODELS/llama")
-    EMULATED_CARDS=0 ends 1 '^val-eval: --device cuda: cudaGetDeviceCount: no emulated card$' "${model[@]}" --device cuda <<<'[1,2]'
+    EMULATED_CARDS=0 ends 1 '^val-eval: --device cuda: there is no usable GPU.*no emulated card$' "${model[@]}" --device cuda <<<'[1,2]'
     ends 1 'no GPU 3; .* 0 to 0' tev-stat --device cuda:3 "$MODELS/llama"
     ends 2 'auto, cpu, cuda or cuda:N' tev-stat --device gpu "$MODELS/llama"
     LD_LIBRARY_PATH=$TOOLS/../lib/trainpipe EMULATED_CARDS=0 ends 0 '^$' "${model[@]}" <<<'[1,2]'

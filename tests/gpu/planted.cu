@@ -36,7 +36,7 @@ int main(int argc, char **argv)
 {
     std::string bug = argc > 1 ? argv[1] : "none";
     static float host[N], *x, *square, one = 1, zero = 0;
-    static cudaLaunchConfig_t config = {1, N, bug == "shared-memory" ? 64u << 10 : 0};
+    static cudaLaunchConfig_t config = {1, N, bug == "shared-memory" ? 64u << 10 : 0, NULL};
     static cublasHandle_t blas;
     for (int i = 0; i < N; i++)
         host[i] = (float)i + 1;

@@ -80,10 +80,10 @@ int trp_card_download(trp_device *d, void *host, const void *from, size_t bytes,
 static void take_card(trp_device *d, trp_device_options *options)
 {
     int count = 0, major = 0;
-    if (TRY(d, cudaGetDeviceCount(&count)) && !count)
-        trp_card_fail(d, "there is no GPU");
-    if (d->error.status)
-        return;
+    cudaError_t status = cudaGetDeviceCount(&count);
+    if (status != cudaSuccess || !count)
+        return trp_card_fail(d, "there is no usable GPU and driver (see nvidia-smi): %s",
+                             cudaGetErrorString(status));
     if (options->card < 0)
         options->card = options->local_rank % count;
     if (options->card >= count)
