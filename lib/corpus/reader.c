@@ -129,6 +129,8 @@ bool trp_reader_pin(trp_reader *reader, const trp_record *docs, trp_buf *maps)
                   (!docs->docs.doc_id || trp_source_maps(source, docs->docs.doc_id));
     for (size_t f = 0; f < docs->count; f++)
         mapped &= trp_source_maps(source, docs->tensors[f].data);
+    /* Linux allows a process 65,530 mappings by default. */
+    mapped &= source->pinned || maps->size / sizeof source->map < 32768;
     if (mapped)
         trp_source_pin(source, maps);
     return mapped;

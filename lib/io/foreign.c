@@ -12,7 +12,7 @@ static const struct {
     {"\3757zXZ", "compressed with xz; pipe it through xzcat"},
     {"1AY&SY", "compressed with bzip2; pipe it through bzcat", .at = 4},
     {"\x04\x22\x4d\x18", "compressed with lz4; pipe it through lz4cat"},
-    {"PK\3\4", "a zip archive or a PyTorch file, which this tool does not read"},
+    {"PK\3\4", "a zip archive or a PyTorch file, which only tev-stat reads, as a named file"},
     {"PAR1\x15", "a Parquet file, which is read only for documents or text, by name and unpacked"},
     {"ARROW1", "an Arrow file, which is read only for documents or text, by name and unpacked"},
     {"\xff\xff\xff\xff", "an Arrow stream, which is read only for documents or text, by name and "

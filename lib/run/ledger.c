@@ -1,6 +1,7 @@
 #include "run/ledger.h"
 
 #include <inttypes.h>
+#include <libgen.h>
 
 #include "base/notice.h"
 #include "batch/labels.h"
@@ -14,10 +15,11 @@ enum { REPORT, LINES };
 
 static const char *name_of_file(const char *path, trp_arena *arena)
 {
-    static const char *const endings[] = {".tps", ".jsonl", ".json", ".ndjson", ".safetensors"};
+    static const char *const endings[] = {".tps", ".jsonl", ".json", ".ndjson",  ".safetensors",
+                                          ".bin", ".idx",   ".npy",  ".parquet", ".arrow"};
     if (trp_same(path, "-"))
         return "stdin";
-    const char *slash = strrchr(path, '/'), *base = slash ? slash + 1 : path;
+    const char *base = basename(trp_arena_text(arena, path));
     char *name = trp_arena_copy(arena, base, trp_codec_stem(base));
     for (size_t i = 0; i < TRP_COUNT(endings); i++)
         if (trp_ends_with(name, endings[i]))

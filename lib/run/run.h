@@ -9,6 +9,8 @@
 #include "io/line.h"
 #include "token/tokenizer.h"
 
+typedef enum { TRP_DEVICE_AUTO, TRP_DEVICE_CPU, TRP_DEVICE_CUDA } trp_device_kind;
+
 /* What every command line gives. */
 typedef struct {
     trp_strings files;  /* at least one; "-" is standard input */
@@ -17,6 +19,10 @@ typedef struct {
     bool json;
     trp_raw_flags raw;
     trp_cluster cluster;
+    struct {
+        trp_device_kind kind;
+        int card; /* or TRP_UNSET */
+    } device;
 } trp_io;
 
 typedef struct {

@@ -3,12 +3,14 @@
 #include "base/notice.h"
 #include "checkpoint/embedding.h"
 #include "checkpoint/matrix.h"
+#include "run/card.h"
 #include "run/ranks.h"
 #include "run/tev_board.h"
 
 typedef struct {
     const trp_tev_job *job;
     const trp_cluster *cluster;
+    trp_card card;
     int64_t shards;
     int64_t rows;      /* of the shards so far, if they lie one below the other */
     trp_tev tev;       /* on rank 0 */
@@ -39,13 +41,13 @@ static int receive_sums(const trp_cluster *cluster, int64_t from, trp_tev *sums,
 
 /* Adds rows first to end - 1 of a chunk to the right of a band. */
 static int measure_chunk(trp_tev *band, const trp_stored *chunk, int64_t first, int64_t end,
-                         trp_buf *scratch, trp_error *err)
+                         trp_buf *scratch, const trp_card *card, trp_error *err)
 {
     trp_tev sums = {0}, more = {0};
     int rc = 0;
     for (; rc == 0 && first < end; trp_tev_free(&more)) {
         trp_tensor rows = trp_stored_rows(chunk, first, end, scratch);
-        if ((rc = trp_tev_measure(&more, &rows, 0, rows.shape[0], err)) == 0)
+        if ((rc = trp_tev_measure(&more, &rows, 0, rows.shape[0], card, err)) == 0)
             rc = trp_tev_join(&sums, &more, false, err);
         first += rows.shape[0];
     }
@@ -57,7 +59,7 @@ static int measure_chunk(trp_tev *band, const trp_stored *chunk, int64_t first, 
 
 /* Adds rows first to end - 1 of a matrix to empty sums. */
 static int measure_matrix(trp_tev *sums, const trp_matrix *matrix, int64_t first, int64_t end,
-                          trp_error *err)
+                          const trp_card *card, trp_error *err)
 {
     trp_tev band = {0};
     trp_buf scratch = {0};
@@ -65,7 +67,7 @@ static int measure_matrix(trp_tev *sums, const trp_matrix *matrix, int64_t first
     for (size_t i = 0; rc == 0 && i < TRP_LENGTH(matrix->chunks, trp_stored); i++) {
         const trp_stored *chunk = &TRP_ITEMS(matrix->chunks, trp_stored)[i];
         rc = measure_chunk(&band, chunk, TRP_MAX(first - chunk->row, 0),
-                           TRP_MIN(end - chunk->row, chunk->tensor.shape[0]), &scratch, err);
+                           TRP_MIN(end - chunk->row, chunk->tensor.shape[0]), &scratch, card, err);
         if (rc == 0 && band.cols == matrix->cols) {
             rc = trp_tev_join(sums, &band, false, err);
             trp_tev_free(&band);
@@ -90,7 +92,7 @@ static int measure_rows(measurement *m, const trp_matrix *shard, int64_t index, 
         int64_t owner = trp_cluster_rank(cluster, i % lanes, (index + i / lanes) % ranks, 0);
         if (owner == me)
             rc = measure_matrix(&sums, shard, trp_share_start(rows, i, shares),
-                                trp_share_start(rows, i + 1, shares), err);
+                                trp_share_start(rows, i + 1, shares), &m->card, err);
         if (rc == 0 && owner != 0 && (me == owner || me == 0))
             rc = me ? send_sums(cluster, &sums, err) : receive_sums(cluster, owner, &sums, err);
         if (rc == 0 && me == 0)
@@ -135,10 +137,10 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
         m->about = (trp_tev_about){trp_same(path, "-") ? "stdin" : path,
                                    trp_arena_text(&m->arena, shard->name), m->matrix.type, step,
                                    job->lowest};
-    } else if (!trp_same(shard->name, m->about.tensor) || shard->dtype != m->about.dtype) {
+    } else if (!trp_same(shard->name, m->about.tensor) ||
+               !trp_same(m->matrix.type, m->about.dtype)) {
         return trp_fail(err, "this shard is \"%s\" in %s, but the one before it \"%s\" in %s",
-                        shard->name, trp_dtype_name(shard->dtype), m->about.tensor,
-                        trp_dtype_name(m->about.dtype));
+                        shard->name, m->matrix.type, m->about.tensor, m->about.dtype);
     } else if (step != m->about.step && step != TRP_UNSET && m->about.step != TRP_UNSET) {
         return trp_fail(err, "this shard is of step %" PRId64 ", but the one before it of %" PRId64,
                         step, m->about.step);
@@ -205,9 +207,12 @@ int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
     int rc = trp_tev_board_open(&out, io, err);
     for (size_t i = 0; rc == 0 && job->merge && i < io->files.count; i++)
         rc = trp_tev_board_merge(&out, io->files.at[i], err);
+    if (rc == 0 && !job->merge)
+        rc = trp_card_open(&m.card, io, false, err);
     if (rc == 0 && !job->merge && trp_cluster_at(m.cluster, TRP_PP) == 0 &&
         (rc = trp_ranks_open_parts(io, options, mark_of_step, &parts, &m.shards, err)) == 0)
         rc = measure_all(&m, io, parts, &out, err);
+    trp_card_close(&m.card);
     trp_tev_free(&m.tev);
     trp_matrix_free(&m.matrix);
     trp_arena_free(&m.arena);

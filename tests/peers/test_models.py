@@ -216,7 +216,7 @@ def test_published_causal_models(name, texts):
 
 def test_published_bert(texts):
     folder, stream = published("google-bert/bert-base-uncased", texts)
-    flags = "--objective mlm --layout padded --batch-size 4 --max-length 512".split()
+    flags = ["--objective", "mlm", "--layout", "padded", "--batch-size", 4, "--max-length", 512]
     batches = run("pack-collate", *flags, stdin=stream)
     model = transformers.AutoModelForMaskedLM.from_pretrained(folder).requires_grad_(False)
     losses = masked_losses(model, batches)
