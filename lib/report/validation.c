@@ -151,7 +151,7 @@ void trp_validation_print(trp_buf *out, const trp_validation *report)
             trp_member_count(out, sums_table[i].key, *(const int64_t *)sum);
     }
     trp_member_count(out, "bytes", report->sums.bytes);
-    if (report->sums.loose_ends)
+    if (report->sums.loose_ends && report->sums.bytes != TRP_UNSET)
         trp_member_count(out, "loose_ends", report->sums.loose_ends);
     trp_buf_puts(out, "}\n");
 }
