@@ -72,6 +72,8 @@ END
     touch file
     ends 1 'file/logs: Not a directory' val-eval --tensorboard file/logs missing
     ends 2 SVG val-eval --plot out.png missing
+    ends 2 SVG tev-stat --plot file missing
+    ends 2 'local folder' val-eval --tensorboard s3://bucket missing
 }
 
 @test "each job has an event file of its own" {

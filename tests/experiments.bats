@@ -78,3 +78,14 @@ made() {
     save 0
     ends 2 'two sets have one name' experiment SETS='log.txt log.jsonl'
 }
+
+@test "takes sets of tokens, passes over a folder without a step, and keeps runs apart" {
+    sets
+    save 0
+    cp -r run/checkpoint-0 run/final
+    tok-encode --tokenizer bytes --bos --lines log.txt | tensor-cat --to megatron -o tokens
+    experiment SETS='log.txt tokens.bin'
+    gives .dataset '"log" "tokens"' cat results/val.jsonl
+    same "$(jq .loss results/val.jsonl | uniq | wc -l)" 1
+    ends 2 'another OUT' experiment TOKENIZER=esm2
+}

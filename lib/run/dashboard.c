@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -25,26 +26,42 @@ int trp_dashboard_open(trp_dashboard *board, const trp_io *io, trp_strings panel
     if (io->cluster.place.rank)
         return 0;
     board->folder = io->tensorboard;
+    struct stat status;
+    if (board->folder && strstr(board->folder, "://"))
+        return trp_misuse(err, "--tensorboard takes a local folder, not %s", board->folder);
     if (board->folder &&
         make_folders(trp_arena_printf(&board->arena, "%s/", board->folder), err) < 0)
         return -1;
-    if (io->plot && (trp_ends_with(io->plot, ".png") || trp_ends_with(io->plot, ".pdf")))
-        return trp_misuse(err, "--plot writes SVG; name the file *.svg");
+    /* Without its name, --plot would take the first of the checkpoints after it. */
+    if (io->plot && !trp_ends_with(io->plot, ".svg") && !trp_same(io->plot, "-") &&
+        (stat(io->plot, &status) < 0 || S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+        return trp_misuse(err, "--plot %s: it writes SVG, to a file named *.svg", io->plot);
     return io->plot ? trp_sink_open(&board->plot, io->plot, err) : 0;
 }
 
-/* Each process has a file of its own, which grows by whole records. TensorBoard reads the files of
- * a folder in the order of their names, so the name has the time of the first event. */
-static int write_events(trp_dashboard *board, const struct timespec *now, trp_error *err)
+/* TensorBoard reads the files of a folder in the order of their names, and takes a step that is
+ * lower than the last for a restart, which discards the later ones. So a file is named by its step.
+ */
+static int open_events(trp_dashboard *board, int64_t step, double time, trp_error *err)
 {
-    if (board->events < 0) {
-        char *path =
-            trp_arena_printf(&board->arena, "%s/events.out.tfevents.%010jd.%09ld.trainpipe.%d",
-                             board->folder, (intmax_t)now->tv_sec, now->tv_nsec, (int)getpid());
-        board->events = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    }
+    bool continues =
+        board->events >= 0 && (step == board->step || (board->live && step > board->step));
+    board->step = step;
+    if (continues)
+        return 0;
+    char *path =
+        trp_arena_printf(&board->arena, "%s/events.out.tfevents.step%019" PRId64 ".%.6f.%d",
+                         board->folder, step, time, (int)getpid());
+    int rc = board->events >= 0 ? close(board->events) : 0;
+    board->events = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    trp_event_version(&board->pending, time);
+    return rc < 0 || board->events < 0 ? trp_fail(err, "%s: %s", path, strerror(errno)) : 0;
+}
+
+static int write_events(trp_dashboard *board, trp_error *err)
+{
     for (trp_buf *bytes = &board->pending; bytes->size;) {
-        ssize_t n = board->events < 0 ? -1 : write(board->events, bytes->data, bytes->size);
+        ssize_t n = write(board->events, bytes->data, bytes->size);
         if (n < 0)
             return trp_fail(err, "%s: %s", board->folder, strerror(errno));
         trp_buf_shift(bytes, (size_t)n);
@@ -69,8 +86,8 @@ int trp_dashboard_add(trp_dashboard *board, const char *line, int64_t step, cons
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     double time = (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-    if (board->folder && board->events < 0)
-        trp_event_version(&board->pending, time);
+    if (board->folder && open_events(board, step, time, err) < 0)
+        return -1;
     for (size_t i = 0; i < chart->panels.count; i++) {
         if (board->folder && tags[i])
             trp_event_scalar(&board->pending, time, step, tags[i], (float)values[i]);
@@ -81,7 +98,7 @@ int trp_dashboard_add(trp_dashboard *board, const char *line, int64_t step, cons
         chart->points[chart->count++] =
             (trp_point){i, line_named(board, line), (double)step, values[i]};
     }
-    return board->folder ? write_events(board, &now, err) : 0;
+    return board->folder ? write_events(board, err) : 0;
 }
 
 int trp_dashboard_close(trp_dashboard *board, int rc, trp_error *err)

@@ -8,6 +8,8 @@
 typedef struct {
     const char *folder; /* for events, or NULL */
     int events;         /* a file there, once there is one; else -1 */
+    int64_t step;       /* of its last event */
+    bool live;          /* the steps come from a running job, so rising ones can share a file */
     trp_buf pending;
     trp_sink *plot;  /* or NULL */
     trp_buf picture; /* if this is not empty at the end, it is the plot */

@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "base/notice.h"
 #include "corpus/text.h"
@@ -55,6 +56,8 @@ int trp_tev_board_add(trp_tev_board *out, const trp_tev_about *about, const trp_
 {
     trp_arena arena = {0};
     out->line.size = 0;
+    struct stat status;
+    out->board.live = stat(about->source, &status) < 0 || S_ISFIFO(status.st_mode);
     trp_report_tev(&out->line, about, tev);
     int rc = add_line(out, out->line.data, out->line.size, &arena, err);
     /* The picture of the first report stands unless a second comes. */

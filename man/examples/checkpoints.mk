@@ -3,7 +3,8 @@
 #
 #     make -j8 -f checkpoints.mk RUN=runs/a TOKENIZER=runs/a SETS='wiki.jsonl.gz code.jsonl.zst'
 #
-# A set is named by its file, up to the first dot; in a .txt each line is a document.
+# A set is named by its file, up to the first dot; in a .txt each line is a document, and a .tps,
+# .bin or .npy holds tokens already.
 # Paths cannot hold spaces.
 
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
@@ -12,8 +13,11 @@ SETS := $(HERE)tiny/held-out.txt
 TOKENIZER := bytes
 OUT := results
 
-# A folder counts once it has weights, or the index that follows the last of their shards.
-WEIGHTS := $(wildcard $(RUN)/*/model.safetensors $(RUN)/*/model.safetensors.index.json)
+# A folder counts if its name has a number, the step, once it has weights or the index that follows
+# the last of their shards.
+WEIGHTS := $(wildcard $(foreach file,model.safetensors pytorch_model.bin,\
+                                $(RUN)/*[0-9]*/$(file) $(RUN)/*[0-9]*/$(file).index.json))
+weights = $(wildcard $(RUN)/$1/*.safetensors $(RUN)/$1/pytorch_model*.bin)
 CHECKPOINTS := $(sort $(notdir $(patsubst %/,%,$(dir $(WEIGHTS)))))
 name = $(firstword $(subst ., ,$(notdir $1)))
 NAMES := $(foreach set,$(SETS),$(call name,$(set)))
@@ -24,6 +28,11 @@ SCORES := $(sort $(foreach name,$(NAMES),$(CHECKPOINTS:%=$(OUT)/val/$(name)/%.js
                                          $(wildcard $(OUT)/val/$(name)/*.jsonl)))
 SPREADS := $(sort $(CHECKPOINTS:%=$(OUT)/tev/%.jsonl) $(wildcard $(OUT)/tev/*.jsonl))
 $(if $(SPREADS),,$(error no checkpoints in $(RUN)))
+
+# So one folder of results belongs to one run.
+SETTINGS := RUN=$(abspath $(RUN)) TOKENIZER=$(TOKENIZER)
+$(shell mkdir -p $(OUT); test -e $(OUT)/settings || echo $(SETTINGS) >$(OUT)/settings)
+$(if $(filter-out $(file <$(OUT)/settings),$(SETTINGS)),$(error $(OUT) is of other settings; give another OUT))
 
 .PHONY: all
 .DELETE_ON_ERROR:
@@ -40,16 +49,17 @@ $(OUT)/tev.svg: $(SPREADS)
 define encode
 $(OUT)/$1.tps: $2
 	@mkdir -p $$(@D)
-	tok-encode --tokenizer $(TOKENIZER) --bos $(if $(filter %.txt,$2),--lines) -o $$@ $$<
+	$(if $(filter %.tps %.bin %.npy,$2),tensor-cat,tok-encode --tokenizer $(TOKENIZER) --bos) \
+	    $(if $(filter %.txt,$2),--lines) -o $$@ $$<
 endef
 
 # A checkpoint.
 define measure
-$(OUT)/tev/$1.jsonl: $(wildcard $(RUN)/$1/*.safetensors)
+$(OUT)/tev/$1.jsonl: $(call weights,$1)
 	@mkdir -p $$(@D)
 	tev-stat --tensorboard $(OUT)/logs -o $$@ $(RUN)/$1
 
-$(OUT)/val/%/$1.jsonl: $(OUT)/%.tps $(wildcard $(RUN)/$1/*.safetensors)
+$(OUT)/val/%/$1.jsonl: $(OUT)/%.tps $(call weights,$1)
 	@mkdir -p $$(@D)
 	val-eval --model $(RUN)/$1 --input $$*=$$< --tensorboard $(OUT)/logs -o $$@
 endef

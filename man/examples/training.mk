@@ -14,7 +14,8 @@ OUT := results
 BATCHES := tok-encode --tokenizer bytes --bos --lines $(TEXT) | \
            pack-collate --max-tokens 512 --max-length 128
 
-.PHONY: all train tev logits
+# These two are quick, and depend on the variables, so they always run.
+.PHONY: all train tev logits $(OUT)/live-tev.jsonl $(OUT)/logits.jsonl
 .DELETE_ON_ERROR:
 
 all: train tev logits
@@ -26,10 +27,10 @@ train: | $(OUT)
 	$(PYTHON) $(HERE)trainer.py $(MODEL)/config.json $(TEXT) $(OUT)/run $(STEPS)
 	$(MAKE) -f $(HERE)checkpoints.mk RUN=$(OUT)/run SETS=$(TEXT) OUT=$(OUT)/scores
 
-$(OUT)/live-tev.jsonl: $(TEXT) $(wildcard $(MODEL)/*) | $(OUT)
+$(OUT)/live-tev.jsonl: | $(OUT)
 	$(BATCHES) | $(PYTHON) $(HERE)live_tev.py $(MODEL) $(OUT)/live-logs >$@
 
-$(OUT)/logits.jsonl: $(TEXT) $(wildcard $(MODEL)/*) | $(OUT)
+$(OUT)/logits.jsonl: | $(OUT)
 	$(BATCHES) | $(PYTHON) $(HERE)logits.py $(MODEL) | val-eval -o $@
 
 $(OUT):

@@ -2,12 +2,16 @@
 
 import json
 import math
+import re
 import subprocess
+import sys
+import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tools import BIN, report
+from tools import BIN, report, run
 
 
 def scalars(folder):
@@ -48,3 +52,25 @@ def test_events_are_there_while_the_input_stays_open(tmp_path):
             "tev_mean": [(5, 2)],
             "tev_sd": [(5, pytest.approx(math.sqrt(2)))],
         }
+
+
+def test_the_server_keeps_steps_that_were_written_out_of_order(tmp_path):
+    steps = [1000, 1500, 500, 2000, 20]
+    for step in steps:
+        (tmp_path / f"step{step}").write_text('{"wte.weight":[[0,0],[2,6]]}')
+    for some in (steps[:3], steps[3:]):
+        run("tev-stat", "--tensorboard", tmp_path / "logs", *(tmp_path / f"step{n}" for n in some))
+    command = [sys.executable, "-m", "tensorboard.main", "--logdir", tmp_path / "logs"]
+    command += ["--host", "127.0.0.1", "--port", "0", "--load_fast", "true"]
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(filter(None, (re.search(r"at (http\S+)", x) for x in server.stderr)))[1]
+            for _ in range(300):
+                if b"tev_mean" in direct.open(f"{address}data/plugin/scalars/tags").read():
+                    break
+                time.sleep(0.1)
+            points = direct.open(f"{address}data/plugin/scalars/scalars?run=.&tag=tev_mean")
+            assert [step for _, step, _ in json.load(points)] == sorted(steps)
+        finally:
+            server.terminate()
