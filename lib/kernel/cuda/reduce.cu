@@ -7,9 +7,13 @@ template <trp_dtype DTYPE> struct pack {
     static constexpr int COUNT = DTYPE == TRP_F32 ? 4 : 8;
     float at[COUNT];
 
-    __device__ pack(const char *row, int64_t first)
+    __device__ static uint4 load(const char *row, int64_t first)
     {
-        uint4 bits = *(const uint4 *)(row + first * size_of(DTYPE));
+        return *(const uint4 *)(row + first * size_of(DTYPE));
+    }
+
+    __device__ pack(uint4 bits)
+    {
         const unsigned words[] = {bits.x, bits.y, bits.z, bits.w};
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
@@ -21,7 +25,25 @@ template <trp_dtype DTYPE> struct pack {
     }
 };
 
-enum { BAND = 256 };
+/* A warp asks for several rows before it uses one, or it would mostly wait for memory. */
+enum { BAND = 256, AT_ONCE = 4 };
+
+/* Sums each of 8 values over the warp, and gives lane i the sum of x[i / 4]. At each step a lane
+ * hands half of what it has left to its partner, which takes 9 shuffles and not 40. */
+static __device__ double warp_sums(double (&x)[8])
+{
+#pragma unroll
+    for (int step = WARP / 2; step >= 4; step /= 2) {
+        bool upper = threadIdx.x & step;
+#pragma unroll
+        for (int i = 0; i < step / 4; i++) {
+            double low = x[i], high = x[i + step / 4];
+            x[i] = (upper ? high : low) + __shfl_xor_sync(ALL_LANES, upper ? low : high, step);
+        }
+    }
+    x[0] += __shfl_xor_sync(ALL_LANES, x[0], 2);
+    return x[0] + __shfl_xor_sync(ALL_LANES, x[0], 1);
+}
 
 /* A warp takes a strip, as wide as its lanes' packs, of a band of rows. It leaves the sums of its
  * rows in by_row [2, strips, rows] and those of its columns in by_col [2, bands, cols]. */
@@ -42,23 +64,35 @@ static __global__ void sum_tile(const char *data, int64_t rows, int64_t cols, in
 #pragma unroll
     for (int i = 0; i < N; i++)
         shift[i] = i < inside ? col_shift[col + i] : 0;
-    for (int64_t r = band * BAND; r < least(rows, (band + 1) * BAND); r++) {
-        pack<DTYPE> values(data + r * pitch, inside ? col : 0);
-        double center = row_shift[r], row_sum = 0, row_squares = 0;
+    for (int64_t first = band * BAND; first < least(rows, (band + 1) * BAND); first += AT_ONCE) {
+        uint4 bits[AT_ONCE];
+        double center[AT_ONCE], of_rows[2 * AT_ONCE] = {}; /* sums, then squares */
 #pragma unroll
-        for (int i = 0; i < N; i++) {
-            double down = values.at[i] - shift[i], across = i < inside ? values.at[i] - center : 0;
-            sum[i] += down;
-            squares[i] += down * down;
-            row_sum += across;
-            row_squares += across * across;
+        for (int r = 0; r < AT_ONCE; r++) {
+            int64_t row = least(first + r, rows - 1);
+            bits[r] = pack<DTYPE>::load(data + row * pitch, inside ? col : 0);
+            center[r] = row_shift[row];
         }
-        row_sum = warp_sum(row_sum);
-        row_squares = warp_sum(row_squares);
-        if (lane == 0) {
-            by_row[strip * rows + r] = row_sum;
-            by_row[(strips + strip) * rows + r] = row_squares;
+        __syncwarp(); /* keeps the compiler from moving each load down to its use */
+#pragma unroll
+        for (int r = 0; r < AT_ONCE; r++) {
+            if (first + r >= rows)
+                break;
+            pack<DTYPE> values(bits[r]);
+#pragma unroll
+            for (int i = 0; i < N; i++) {
+                double down = values.at[i] - shift[i],
+                       across = i < inside ? values.at[i] - center[r] : 0;
+                sum[i] += down;
+                squares[i] += down * down;
+                of_rows[r] += across;
+                of_rows[AT_ONCE + r] += across * across;
+            }
         }
+        double total = warp_sums(of_rows);
+        int64_t which = lane / 4 / AT_ONCE, row = first + lane / 4 % AT_ONCE;
+        if (lane % 4 == 0 && row < rows)
+            by_row[(which * strips + strip) * rows + row] = total;
     }
 #pragma unroll
     for (int i = 0; i < N; i++) {
@@ -77,6 +111,7 @@ static __global__ void add_parts(double *sum, double *squares, const double *par
     if (which >= 2)
         return;
     double *to = which ? squares : sum, total = add ? to[i] : 0;
+#pragma unroll 16 /* the columns have few threads and many parts, so their loads must overlap */
     for (int64_t part = 0; part < parts; part++)
         total += partial[(which * parts + part) * n + i];
     to[i] = total;
@@ -131,7 +166,7 @@ static __global__ void add_logits(trp_score *scores, const char *logits, int64_t
     float max = -FLT_MAX, sum = 0;
     int64_t argmax = 0;
     for (int64_t at = threadIdx.x * N; at < n; at += (int64_t)blockDim.x * N) {
-        pack<DTYPE> values(row, at);
+        pack<DTYPE> values(pack<DTYPE>::load(row, at));
         float top = max;
         int place = 0, inside = (int)least(n - at, N);
 #pragma unroll
