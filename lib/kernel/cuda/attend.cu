@@ -44,20 +44,33 @@ struct task {
         return causal ? s.first + (int)least(i, s.count - 1) + 1 : s.end;
     }
 
-    /* The whole block fills tile [ROWS, PITCH] from count rows. */
-    template <int ROWS, int D, int PITCH, typename T>
+    /* The whole block fills tile [ROWS, PITCH] from count rows. A thread keeps to one column, and
+     * reads several rows before it writes one, so that the loads overlap. */
+    template <int BLOCK, int ROWS, int D, int PITCH, typename T>
     __device__ void load(T *tile, const float *from, int64_t stride, int count) const
     {
-        for (int i = (int)threadIdx.x; i < ROWS * D; i += (int)blockDim.x)
-            tile[i / D * PITCH + i % D] =
-                T(i / D < count && i % D < head_dim ? from[i / D * stride + i % D] : 0.0f);
+        constexpr int STEP = BLOCK / D, AT_ONCE = ROWS / STEP < 8 ? ROWS / STEP : 8;
+        static_assert(BLOCK % D == 0 && ROWS % (AT_ONCE * STEP) == 0, "no row may be left over");
+        int column = threadIdx.x % D;
+#pragma unroll 1
+        for (int row = (int)threadIdx.x / D; row < ROWS; row += AT_ONCE * STEP) {
+            float x[AT_ONCE];
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+                x[i] = row + i * STEP < count && column < head_dim
+                           ? from[(row + i * STEP) * stride + column]
+                           : 0;
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++)
+                tile[(row + i * STEP) * PITCH + column] = T(x[i]);
+        }
     }
 };
 
 /* float32: a warp has EACH queries. A lane has one key while scoring, and every 32nd value after.
  */
 template <int D, int EACH>
-static __global__ void __launch_bounds__(THREADS)
+static __global__ void __launch_bounds__(THREADS, 2)
     attend_f32(float *out, trp_attention a, const stretch *stretches)
 {
     __shared__ float queries[WARPS * EACH * D], tile[KEYS * (D + 1)];
@@ -67,10 +80,10 @@ static __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int i = 0; i < EACH; i++)
         max[i] = -FLT_MAX;
-    t.load<WARPS * EACH, D, D>(queries, t.q, t.q_stride, t.s.count);
+    t.load<THREADS, WARPS * EACH, D, D>(queries, t.q, t.q_stride, t.s.count);
     for (int key = t.first_key(0); key < end; key += (int)least(KEYS, end - key)) {
         __syncthreads();
-        t.load<KEYS, D, D + 1>(tile, t.k + key * t.kv_stride, t.kv_stride, end - key);
+        t.load<THREADS, KEYS, D, D + 1>(tile, t.k + key * t.kv_stride, t.kv_stride, end - key);
         __syncthreads();
 #pragma unroll
         for (int i = 0; i < EACH; i++) {
@@ -91,7 +104,7 @@ static __global__ void __launch_bounds__(THREADS)
                 mixed[i][c] *= shrink;
         }
         __syncthreads();
-        t.load<KEYS, D, D + 1>(tile, t.v + key * t.kv_stride, t.kv_stride, end - key);
+        t.load<THREADS, KEYS, D, D + 1>(tile, t.v + key * t.kv_stride, t.kv_stride, end - key);
         __syncthreads();
         for (int j = 0; j < least(KEYS, end - key); j++) {
 #pragma unroll
@@ -115,7 +128,7 @@ static __global__ void __launch_bounds__(THREADS)
 
 /* bfloat16, on tensor cores: a warp has 16 queries, and two lanes share each. The layout of a
  * fragment is not defined, so products pass through shared memory on their way to the lanes. */
-enum { SIDE = 16, MMA_WARPS = 4, MMA_QUERIES = MMA_WARPS * SIDE };
+enum { SIDE = 16, MMA_WARPS = 4, MMA_THREADS = MMA_WARPS * WARP, MMA_QUERIES = MMA_WARPS * SIDE };
 /* Rows are padded against bank conflicts, by multiples of the 16 bytes that fragments need. */
 enum { PRODUCT_PITCH = KEYS + 4, WEIGHT_PITCH = KEYS + 8 };
 
@@ -141,7 +154,7 @@ static __device__ void multiply_tiles(float *product, const left_tile (&left)[CO
 }
 
 template <int D>
-static __global__ void __launch_bounds__(MMA_WARPS *WARP)
+static __global__ void __launch_bounds__(MMA_THREADS, D > 64 ? 2 : 4)
     attend_bf16(float *out, trp_attention a, const stretch *stretches)
 {
     constexpr int PITCH = D + 8, HALF = KEYS / 2;
@@ -156,7 +169,7 @@ static __global__ void __launch_bounds__(MMA_WARPS *WARP)
           *own = products + row * PRODUCT_PITCH;
 
     left_tile queries[D / SIDE], shares[KEYS / SIDE];
-    t.load<MMA_QUERIES, D, PITCH>(keys, t.q, t.q_stride, t.s.count);
+    t.load<MMA_THREADS, MMA_QUERIES, D, PITCH>(keys, t.q, t.q_stride, t.s.count);
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < D / SIDE; i++)
@@ -165,8 +178,9 @@ static __global__ void __launch_bounds__(MMA_WARPS *WARP)
     float mixed[D / SIDE][SIDE / 2] = {}, max = -FLT_MAX, sum = 0;
     for (int key = t.first_key(0); key < end; key += (int)least(KEYS, end - key)) {
         __syncthreads();
-        t.load<KEYS, D, PITCH>(keys, t.k + key * t.kv_stride, t.kv_stride, end - key);
-        t.load<KEYS, D, PITCH>(values, t.v + key * t.kv_stride, t.kv_stride, end - key);
+        t.load<MMA_THREADS, KEYS, D, PITCH>(keys, t.k + key * t.kv_stride, t.kv_stride, end - key);
+        t.load<MMA_THREADS, KEYS, D, PITCH>(values, t.v + key * t.kv_stride, t.kv_stride,
+                                            end - key);
         __syncthreads();
         for (int i = 0; i < KEYS; i += SIDE)
             multiply_tiles<D / SIDE, wmma::col_major>(products + i, queries, keys + i * PITCH, SIDE,
@@ -221,9 +235,9 @@ void trp_card_attend(trp_device *d, float *out, const trp_attention *a)
         unsigned threads;
         void (*kernel)(float *, trp_attention, const stretch *);
     } forms[] = {
-        {true, 32, MMA_QUERIES, MMA_WARPS * WARP, attend_bf16<32>},
-        {true, 64, MMA_QUERIES, MMA_WARPS * WARP, attend_bf16<64>},
-        {true, 128, MMA_QUERIES, MMA_WARPS * WARP, attend_bf16<128>},
+        {true, 32, MMA_QUERIES, MMA_THREADS, attend_bf16<32>},
+        {true, 64, MMA_QUERIES, MMA_THREADS, attend_bf16<64>},
+        {true, 128, MMA_QUERIES, MMA_THREADS, attend_bf16<128>},
         {false, 32, 4 * WARPS, THREADS, attend_f32<32, 4>},
         {false, 64, 4 * WARPS, THREADS, attend_f32<64, 4>},
         {false, 128, 4 * WARPS, THREADS, attend_f32<128, 4>},
