@@ -80,6 +80,12 @@ END
     on 3 tev-stat --device cuda "$MODELS/gpt2"
 }
 
+@test "emulated: NCCL's log stays out of the report" {
+    EMULATED_CARDS=2 NCCL_DEBUG=INFO ranks 2 tev-stat --mpi --device cuda "$MODELS/gpt2" >got 2>said
+    grep 'NCCL INFO' said
+    jq -e . got
+}
+
 @test "emulated: a link that fails in the background, or a shared card, ends the job" {
     EMULATED_CARDS=2 EMULATED_BROKEN_RANK=1 ends 1 'rank 1: .*NCCL: .*the link is down' \
         ranks 2 tev-stat --mpi --device cuda "$MODELS/gpt2" -o out

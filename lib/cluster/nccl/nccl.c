@@ -3,6 +3,7 @@
 #include <nccl.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -39,9 +40,16 @@ static const char *result(void)
     return *fault ? fault : NULL;
 }
 
+/* Left alone, NCCL writes what NCCL_DEBUG asks for to standard output, among the reports. */
+static void divert_log(void)
+{
+    setenv("NCCL_DEBUG_FILE", "/dev/stderr", false);
+}
+
 static const char *make_id(trp_carrier_id *id)
 {
     ncclUniqueId own;
+    divert_log();
     if (NCCL(ncclGetUniqueId(&own)))
         memcpy(id, &own, sizeof own);
     return result();
@@ -51,6 +59,7 @@ static const char *start(const trp_carrier_id *id, const trp_place *place, int c
 {
     ncclUniqueId own;
     memcpy(&own, id, sizeof own);
+    divert_log();
     (void)(CUDA(cudaSetDevice(card)) &&
            CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)) &&
            CUDA(cudaMalloc(&stage, STAGE_BYTES)) &&

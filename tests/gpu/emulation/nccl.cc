@@ -41,6 +41,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int ra
         ncclUniqueId id;
         int rank, card;
     } own = {id, rank, emulated::card()};
+    if (getenv("NCCL_DEBUG"))
+        dprintf(getenv("NCCL_DEBUG_FILE") ? STDERR_FILENO : STDOUT_FILENO, "NCCL INFO emulated\n");
     std::vector<member> all((size_t)size);
     MPI_Allgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE, MPI_COMM_WORLD);
     for (const member &other : all) {
