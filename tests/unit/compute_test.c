@@ -1,5 +1,6 @@
-/* compute_test [cuda]: a device's operations against plain loops in double, at odd sizes that cross
- * their tiles and blocks. */
+/* compute_test [cuda [large]]: a device's operations against plain loops in double, at odd sizes
+ * that cross their tiles and blocks. large adds a tensor that goes up to a real card in several
+ * pieces. */
 #include <math.h>
 
 #include "base/memory.h"
@@ -12,6 +13,7 @@ static const trp_compute *compute = &trp_compute_cpu;
 static trp_device *device;
 static trp_arena arena;
 static trp_error err;
+static bool large;
 
 #define RUN(operation, ...) compute->operation(device, __VA_ARGS__)
 
@@ -348,8 +350,8 @@ static void given_logits(void **state)
 static void moments(void **state)
 {
     (void)state;
-    static const int64_t shapes[][2] = {{1, 1}, {1301, 3}, {45, 531}, {3, 10007}};
-    for (size_t i = 0; i < 3 * TRP_COUNT(shapes); i++) {
+    static const int64_t shapes[][2] = {{1, 1}, {1301, 3}, {45, 531}, {3, 10007}, {8501, 4099}};
+    for (size_t i = 0; i < 3 * (TRP_COUNT(shapes) - !large); i++) {
         open_device(false);
         const int64_t *shape = shapes[i / 3], cells = shape[0] * shape[1];
         float *x = random_floats(cells);
@@ -385,6 +387,7 @@ int main(int argc, char **argv)
          trp_module_load(argv[1], TRP_COMPUTE_VERSION, "its toolkit", &table, &err) < 0))
         return fprintf(stderr, "%s\n", err.message), 1;
     compute = table;
+    large = argc > 2;
     const struct CMUnitTest operations[] = {
         cmocka_unit_test(linear_layers), cmocka_unit_test(lookups_and_turns),
         cmocka_unit_test(norms), cmocka_unit_test(head_and_loss), cmocka_unit_test(attention)};
