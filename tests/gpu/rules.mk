@@ -51,8 +51,9 @@ gpu-kit:
 $(BUILD)/gpu-bench: $(BUILD)/tests/gpu/bench.cu.o $(CUDA_OBJECTS)
 	$(CUDA_LINK) -o $@ $^ -lcublas
 
+# A kit that was brought along is taken as it is. Where the host side is built, it is made anew.
 gpu-check:
-	@test -d $(KIT) || $(MAKE) -s gpu-kit
+	@test -d $(KIT) -a ! -e $(LIBRARY) || $(MAKE) -s gpu-kit
 	@$(MAKE) -s $(JOBS) $(MODULE)/cuda.so $(BUILD)/gpu-bench
 	@cp $(MODULE)/cuda.so $(KIT)/lib/trainpipe
 	@tests/gpu/check $(KIT) $(BUILD)/gpu-bench
