@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 DEVICE = os.environ.get("DEVICE", "cuda")
-REPEATS = int(os.environ.get("REPEATS", "100"))
+REPEATS = int(os.environ.get("REPEATS", "500"))
 SKIPPED = 77
 
 
