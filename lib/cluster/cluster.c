@@ -85,7 +85,7 @@ int trp_cluster_carry(const trp_cluster *cluster, int card, trp_error *err)
     for (int rank = 1; rc == 0 && !place->rank && rank < place->size; rank++)
         rc = trp_cluster_send(cluster, rank, &id, sizeof id, err);
     if (rc == 0 && (rc = carried(nccl->start(&id, place, card), err)) < 0)
-        return trp_fail_at(err, "each rank needs a GPU of its own");
+        return trp_fail_at(err, "the ranks could not connect (each needs a GPU of its own)");
     carrier = rc == 0 ? nccl : NULL;
     return rc;
 }

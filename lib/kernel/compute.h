@@ -61,6 +61,7 @@ typedef struct {
 
 typedef struct {
     int version;
+    int64_t chunk_floats; /* what the buffers between the products of a layer may take together */
     /* Close *device even if this fails. */
     int (*open)(trp_device **device, trp_device_options *options, trp_error *err);
     /* Ends everything that was placed or allocated. */
@@ -89,6 +90,10 @@ typedef struct {
     /* out = activation(linear(in)), times up(in) unless that is NULL; or out += that if add. */
     void (*linear)(trp_device *device, float *out, const float *in, const trp_linear *linear,
                    trp_activation activation, const trp_linear *up, bool add, int64_t n);
+    /* turns[i] = the cosines, then the sines, of positions[i] * frequencies [pairs], times scale.
+     */
+    void (*angles)(trp_device *device, float *turns, const int32_t *positions,
+                   const float *frequencies, float scale, int64_t pairs, int64_t n);
     /* Turns each pair (i, i + pairs) of each head by turns [n, 2 * pairs]: cosines, then sines. */
     void (*rotate)(trp_device *device, float *x, const float *turns, int64_t heads,
                    int64_t head_dim, int64_t pairs, int64_t n);

@@ -156,6 +156,18 @@ static void normalize(trp_device *device, float *out, const float *in, const trp
                  &(norm_job){device, out, in, norm, width, n, add});
 }
 
+static void angles(trp_device *device, float *turns, const int32_t *positions,
+                   const float *frequencies, float scale, int64_t pairs, int64_t n)
+{
+    (void)device;
+    for (int64_t t = 0; t < n; t++, turns += 2 * pairs) {
+        for (int64_t i = 0; i < pairs; i++) {
+            turns[i] = cosf((float)positions[t] * frequencies[i]) * scale;
+            turns[pairs + i] = sinf((float)positions[t] * frequencies[i]) * scale;
+        }
+    }
+}
+
 typedef struct {
     float *x;
     const float *turns;
@@ -189,6 +201,7 @@ static void rotate(trp_device *device, float *x, const float *turns, int64_t hea
 
 const trp_compute trp_compute_cpu = {
     .version = TRP_COMPUTE_VERSION,
+    .chunk_floats = 16 << 20,
     .open = cpu_open,
     .close = cpu_close,
     .place = place,
@@ -200,6 +213,7 @@ const trp_compute trp_compute_cpu = {
     .gather = gather,
     .norm = normalize,
     .linear = trp_cpu_linear,
+    .angles = angles,
     .rotate = rotate,
     .attend = trp_cpu_attend,
     .score = trp_cpu_score,

@@ -6,9 +6,6 @@
 #define RUN(pass, operation, ...)                                                                  \
     (pass)->model->compute->operation((pass)->model->device, __VA_ARGS__)
 
-/* What the buffers of a chunk may take together. */
-enum { CHUNK_FLOATS = 16 << 20 };
-
 static float *floats(const trp_pass *p, int64_t rows, int64_t cols)
 {
     return RUN(p, alloc, (size_t)(rows * cols) * sizeof(float));
@@ -24,17 +21,12 @@ static void *on_device(const trp_pass *p, const void *host, size_t bytes)
 static float *make_turns(const trp_pass *p)
 {
     const trp_rotary *rotary = &p->model->config.rotary;
-    size_t count = (size_t)(p->tokens * 2 * rotary->pairs);
-    float *host = trp_alloc(count, sizeof *host), *at = host;
-    for (int64_t t = 0; t < p->tokens; t++, at += 2 * rotary->pairs) {
-        for (int64_t i = 0; i < rotary->pairs; i++) {
-            float angle = (float)p->batch.positions[t] * rotary->frequencies[i];
-            at[i] = cosf(angle) * rotary->scale;
-            at[rotary->pairs + i] = sinf(angle) * rotary->scale;
-        }
-    }
-    float *turns = on_device(p, host, count * sizeof *host);
-    free(host);
+    float *turns = floats(p, p->tokens, 2 * rotary->pairs);
+    const int32_t *positions =
+        on_device(p, p->batch.positions, (size_t)p->tokens * sizeof *positions);
+    const float *frequencies =
+        on_device(p, rotary->frequencies, (size_t)rotary->pairs * sizeof *frequencies);
+    RUN(p, angles, turns, positions, frequencies, rotary->scale, rotary->pairs, p->tokens);
     return turns;
 }
 
@@ -83,8 +75,8 @@ trp_pass trp_pass_begin(const trp_model *model, trp_micro_batch batch)
     const trp_config *c = &model->config;
     trp_pass p = {model, batch, batch.bounds[batch.sequences]};
     int64_t widest = TRP_MAX(c->hidden, c->heads * c->head_dim);
-    int64_t most =
-        TRP_MIN(batch.chunk, CHUNK_FLOATS / (c->hidden + 2 * widest + c->intermediate) + 1);
+    int64_t most = TRP_MIN(
+        batch.chunk, model->compute->chunk_floats / (c->hidden + 2 * widest + c->intermediate) + 1);
     int64_t chunks = (p.tokens + most - 1) / most;
     int64_t chunk = p.batch.chunk = (p.tokens + chunks - 1) / chunks;
     model->compute->reset(model->device);

@@ -42,14 +42,14 @@ END
     texts 3 >docs
     # In bf16 the two devices round at different places, which tells them apart.
     local model=(val-eval --model "$MODELS/qwen3" --precision bf16 docs)
-    "${model[@]}" --device cpu >cpu
-    "${model[@]}" --device cuda >cuda
-    if cmp cpu cuda; then false; fi
-    "${model[@]}" | cmp - cuda
+    "${model[@]}" --device cpu >by-cpu
+    "${model[@]}" --device cuda >by-cuda
+    if cmp by-cpu by-cuda; then false; fi
+    "${model[@]}" | cmp - by-cuda
     EMULATED_WRONG_PRODUCTS=1 ends 0 'runs on the CPU.*differs' "${model[@]}" -o wrong
     EMULATED_BYTES=20000 ends 0 'runs on the CPU.*out of memory' "${model[@]}" -o full
-    cmp cpu wrong
-    cmp cpu full
+    cmp by-cpu wrong
+    cmp by-cpu full
     EMULATED_BYTES=0 ends 0 '^$' tev-stat "$MODELS/llama"
 }
 

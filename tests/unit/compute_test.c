@@ -166,23 +166,26 @@ static void lookups_and_turns(void **state)
 {
     (void)state;
     enum { N = 9, ROWS = 5, HEADS = 3, D = 23, PAIRS = 7, WIDTH = HEADS * D, CELLS = N * WIDTH };
+    static const int32_t positions[N] = {0, 1, 2, 3, 0, 1, 977, 8191, 131071};
     static const int32_t rows[N] = {4, 0, 0, 3, 1, 4, 2, 2, 1};
     for (size_t i = 0; i < 6; i++) {
         open_device(false);
         float *table = random_floats((int64_t)ROWS * WIDTH), *scales = random_floats(N),
               *before = random_floats(CELLS);
-        float *turns = random_floats((int64_t)N * 2 * PAIRS), *x = up(before, CELLS),
+        float *frequencies = random_floats(PAIRS),
+              *turns = RUN(alloc, sizeof(float) * N * 2 * PAIRS), *x = up(before, CELLS),
               *picked = up(before, CELLS);
         trp_weight weight = placed(table, ROWS, WIDTH, false, type_number(i));
         RUN(embed, x, &weight, up(rows, N), i & 1 ? up(scales, N) : NULL, i & 1, N);
         const float *embedded = down(x, CELLS);
-        RUN(rotate, x, up(turns, (int64_t)N * 2 * PAIRS), HEADS, D, PAIRS, N);
+        RUN(angles, turns, up(positions, N), up(frequencies, PAIRS), 1.5f, PAIRS, N);
+        RUN(rotate, x, turns, HEADS, D, PAIRS, N);
         RUN(gather, picked, x, up(rows, N), WIDTH, N);
         const float *turned = down(x, CELLS), *gathered = down(picked, CELLS);
         for (int at = 0; at < CELLS; at++) {
             int row = at / WIDTH, c = at % D, source = rows[row] * WIDTH + at % WIDTH;
-            double cosine = turns[row * 2 * PAIRS + c % PAIRS],
-                   sine = turns[(row * 2 + 1) * PAIRS + c % PAIRS], own = embedded[at];
+            double angle = (double)positions[row] * frequencies[c % PAIRS],
+                   cosine = 1.5 * cos(angle), sine = 1.5 * sin(angle), own = embedded[at];
             check_near(own, i & 1 ? table[source] * scales[row] + before[at] : table[source], 0);
             check_near(turned[at],
                        c < PAIRS       ? own * cosine - embedded[at + PAIRS] * sine
@@ -283,15 +286,15 @@ static void attention(void **state)
 {
     (void)state;
     static const struct {
-        int32_t longest;
-        int64_t heads, kv_heads, head_dim, window;
+        int64_t longest, heads, kv_heads, head_dim, window;
         bool causal;
     } cases[] = {{590, 1, 1, 3, 0, true}, {550, 1, 1, 3, 530, true}, {101, 4, 2, 5, 0, false},
                  {70, 2, 2, 32, 1, true}, {75, 2, 1, 33, 40, true},  {67, 1, 1, 128, 0, false},
                  {35, 1, 1, 130, 0, true}};
     for (size_t i = 0; i < 2 * TRP_COUNT(cases); i++) {
         open_device(i & 1);
-        int32_t tokens = cases[i / 2].longest + 20, bounds[] = {0, 4, 5, tokens - 15, tokens};
+        int32_t tokens = (int32_t)cases[i / 2].longest + 20,
+                bounds[] = {0, 4, 5, tokens - 15, tokens};
         int64_t d = cases[i / 2].head_dim, width = cases[i / 2].heads * d,
                 keys = tokens * cases[i / 2].kv_heads * d, count = tokens - 5;
         trp_attention a = {random_floats(count * width),

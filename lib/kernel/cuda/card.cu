@@ -190,6 +190,7 @@ static void reset(trp_device *d)
 
 extern "C" const trp_compute trp_cuda = {
     TRP_COMPUTE_VERSION,
+    1 << 30,
     open_card,
     close_card,
     place,
@@ -201,6 +202,7 @@ extern "C" const trp_compute trp_cuda = {
     trp_card_gather,
     trp_card_norm,
     trp_card_linear,
+    trp_card_angles,
     trp_card_rotate,
     trp_card_attend,
     trp_card_score,

@@ -134,6 +134,8 @@ void trp_card_gather(trp_device *d, float *out, const float *in, const int32_t *
                      int64_t n);
 void trp_card_norm(trp_device *d, float *out, const float *in, const trp_norm *norm, int64_t width,
                    bool add, int64_t n);
+void trp_card_angles(trp_device *d, float *turns, const int32_t *positions,
+                     const float *frequencies, float scale, int64_t pairs, int64_t n);
 void trp_card_rotate(trp_device *d, float *x, const float *turns, int64_t heads, int64_t head_dim,
                      int64_t pairs, int64_t n);
 

@@ -54,6 +54,24 @@ void trp_card_norm(trp_device *d, float *out, const float *in, const trp_norm *n
     launch(d, normalize, pieces_of(stretches, WARPS), THREADS, out, in, *norm, add, stretches);
 }
 
+static __global__ void angles(float *turns, const int32_t *positions, const float *frequencies,
+                              float scale, int64_t pairs, int64_t n)
+{
+    int64_t pair = thread_number() % pairs, row = thread_number() / pairs;
+    if (row >= n)
+        return;
+    float angle = (float)positions[row] * frequencies[pair];
+    turns[row * 2 * pairs + pair] = cosf(angle) * scale;
+    turns[(row * 2 + 1) * pairs + pair] = sinf(angle) * scale;
+}
+
+void trp_card_angles(trp_device *d, float *turns, const int32_t *positions,
+                     const float *frequencies, float scale, int64_t pairs, int64_t n)
+{
+    launch(d, angles, pieces_of(n * pairs, THREADS), THREADS, turns, positions, frequencies, scale,
+           pairs, n);
+}
+
 static __global__ void rotate(float *x, const float *turns, int64_t heads, int64_t head_dim,
                               int64_t pairs, int64_t n)
 {
