@@ -87,3 +87,15 @@ def test_an_exception_stops_the_readers_before_they_finish():
         writer.write({"x": 1})
         raise KeyError
     assert os.listdir() == ["my docs"]
+
+
+@pytest.mark.parametrize("bar", ["'|'", '"|"', r"\|"])
+def test_a_quoted_bar_is_an_argument(bar):
+    [record] = read_from(f"echo [1,2] | {PACK} --dataset {bar} --quiet")
+    assert record.meta["dataset"] == "|"
+
+
+@pytest.mark.parametrize("command", ["", f"| {PACK}", "echo [1] |", f"echo [1] | | {PACK}"])
+def test_a_missing_stage_is_refused(command):
+    with pytest.raises(ValueError, match="a pipeline is"):
+        list(read_from(command))

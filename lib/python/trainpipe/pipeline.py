@@ -1,7 +1,7 @@
 """Pipelines of commands, whose failures become exceptions and whose processes do not linger."""
 
 import contextlib
-import itertools
+import io
 import os
 import shlex
 import signal
@@ -25,11 +25,26 @@ class PipelineError(RuntimeError):
 def stages_of(command: Command) -> list[list[str]]:
     """The words of each stage. A string is quoted as for a shell, but nothing is expanded."""
     if isinstance(command, str):
-        runs = itertools.groupby(shlex.split(command), lambda word: word == "|")
-        command = [list(words) for is_bar, words in runs if not is_bar]
+        command = split_at_bars(command)
     if not command or any(isinstance(stage, str) or not stage for stage in command):
         raise ValueError("a pipeline is a string, or a list of stages that are lists of words")
     return [[str(word) for word in stage] for stage in command]
+
+
+def split_at_bars(command: str) -> list[list[str]]:
+    """Words come without their quotes, so a bar is told by the text that it was read from."""
+    text = io.StringIO(command)
+    words = shlex.shlex(text, posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    stages: list[list[str]] = [[]]
+    start = 0
+    for word in words:
+        if command[start : text.tell()].strip() == "|":
+            stages.append([])
+        else:
+            stages[-1].append(word)
+        start = text.tell()
+    return stages
 
 
 def read_from(command: Command, stdin: File = subprocess.DEVNULL) -> Generator[Record, None, None]:
