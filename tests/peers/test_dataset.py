@@ -96,6 +96,17 @@ def test_trainer_survives_a_step_without_labels():
     torch.testing.assert_close(trainer.model.state_dict(), causal().state_dict())
 
 
+def test_trainer_resumes_a_pipeline_that_skips_steps():
+    def train(checkpoint):
+        args = TrainingArguments("out", max_steps=2, save_steps=1, use_cpu=True)
+        batches = Batches("pack-collate --max-tokens 16 --skip-steps 3 docs")
+        trainer = Trainer(causal(), args, train_dataset=batches)
+        trainer.train(checkpoint)
+        return trainer.model.state_dict()
+
+    torch.testing.assert_close(train(None), train("out/checkpoint-1"), rtol=0, atol=0)
+
+
 def test_an_encoder_sees_each_padded_row_alone():
     model = BertForMaskedLM(BertConfig(**SIZES, intermediate_size=32, initializer_range=0.3)).eval()
     [batch] = Batches(f"pack-collate --batch-size 23 --layout padded --dtype int32 {MLM} docs")

@@ -29,7 +29,8 @@ class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
         options = dealing([] if self._packer is None else self._stages[self._packer][1:])
         self.dp_size: int = options.dp_size
         self.batches_per_step: int = options.batches_per_step
-        self._first: int = options.skip_steps * self.batches_per_step
+        self.skip_steps: int = options.skip_steps
+        self._first = self.skip_steps * self.batches_per_step
         self._taken = self._first
         self._resuming = False
         # A DataLoader's worker iterates over a copy. The passes begun by any copy are counted in

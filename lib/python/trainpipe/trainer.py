@@ -35,4 +35,4 @@ class Resume(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.global_step:
             taken = state.global_step * args.gradient_accumulation_steps
-            self.batches.load_state_dict({"step": 0, "batches": taken})
+            self.batches.load_state_dict({"step": self.batches.skip_steps, "batches": taken})
