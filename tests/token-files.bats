@@ -143,6 +143,12 @@ gone() {
     same "$(<a.bin)" old
 }
 
+@test "--to raw counts the documents that an end token within them will divide" {
+    printf '[%s]\n' 1,9,2,9,9 3,9 9 9,4,9 >in
+    ends 0 '^tensor-cat: documents that hold the end token 9 before .*: 2$' \
+        tensor-cat --to raw --raw-dtype uint16 --eos-id 9 in
+}
+
 @test "--to refuses flags that do not go with it" {
     ends 2 'needs -o PREFIX' tensor-cat --to megatron
     ends 2 'needs --raw-dtype' tensor-cat --to raw

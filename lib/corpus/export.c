@@ -18,7 +18,7 @@ struct trp_export {
     trp_sink *ids, *index; /* a raw array has no index */
     trp_dtype dtype;       /* TRP_OPAQUE until it is chosen */
     trp_buf bytes, lengths;
-    int64_t closed; /* documents that were given an end token */
+    int64_t closed, divided; /* documents that were given an end token, and that have one within */
     trp_arena arena;
 };
 
@@ -77,6 +77,14 @@ static void add_ids(trp_export *out, const int32_t *ids, size_t n)
                 n);
 }
 
+static bool holds_before_end(const int32_t *ids, size_t n, int32_t id)
+{
+    int found = 0;
+    for (size_t i = 1; i < n; i++)
+        found |= ids[i - 1] == id;
+    return found;
+}
+
 static int add_document(trp_export *out, const int32_t *ids, size_t n, trp_error *err)
 {
     int32_t eos_id = (int32_t)out->options.raw.eos_id;
@@ -90,9 +98,12 @@ static int add_document(trp_export *out, const int32_t *ids, size_t n, trp_error
     add_ids(out, ids, n);
     if (out->index) {
         trp_buf_add(&out->lengths, &(int32_t){(int32_t)n}, sizeof(int32_t));
-    } else if (eos_id != TRP_UNSET && (!n || ids[n - 1] != eos_id)) {
-        add_ids(out, &eos_id, 1);
-        out->closed++;
+    } else if (eos_id != TRP_UNSET) {
+        out->divided += holds_before_end(ids, n, eos_id);
+        if (!n || ids[n - 1] != eos_id) {
+            add_ids(out, &eos_id, 1);
+            out->closed++;
+        }
     }
     return 0;
 }
@@ -151,6 +162,10 @@ int trp_export_commit(trp_export *out, trp_error *err)
     if (out->closed)
         trp_notice("documents that gained the end token %" PRId64 ": %" PRId64,
                    out->options.raw.eos_id, out->closed);
+    if (out->divided)
+        trp_notice("documents that hold the end token %" PRId64
+                   " before their end, and will be read as several: %" PRId64,
+                   out->options.raw.eos_id, out->divided);
     if (out->index && (write_index(out, err) < 0 || trp_sink_finish(out->index, err) < 0))
         return -1;
     if (trp_sink_commit(out->ids, err) < 0)
