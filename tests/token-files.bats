@@ -166,6 +166,8 @@ gone() {
     same "$(<arguments)" '<--><folder>'
     gives .input_ids '[1,2]' doc-mix --json --field ids --keep a,b -- '-a b;c' </dev/null
     same "$(<arguments)" '<--field><ids><--keep><a,b><--><-a b;c>'
+    gives .input_ids '[1,2]' tensor-cat --json --field ids --select input_ids a.parquet
+    same "$(<arguments)" '<--field><ids><--><a.parquet>'
     ends 1 'stdin: this is a Parquet file, .*by name' tensor-cat <a.parquet
 }
 
