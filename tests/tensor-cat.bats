@@ -40,6 +40,7 @@ load helpers
     ends 1 '^tensor-cat: bad: .*cut short' tensor-cat --check good bad
     ends 1 'line 1: .*cu_seq_lens' tensor-cat --check <<<'{"input_ids":[[1,2]],"cu_seq_lens_q":[0,3]}'
     ends 2 --check tensor-cat --check good -o out
+    ends 1 'missing: No such file' tensor-cat --check --take 1 good missing
 }
 
 @test "--summary counts documents, batches and tokens" {

@@ -146,7 +146,7 @@ int trp_run_cat(const trp_io *io, const trp_cat_job *job, trp_error *err)
     if (job->check && io->output)
         return trp_misuse(err, "--check writes nothing, so it takes no -o");
     if (job->check)
-        return copy_all(&c, io, err) < 0 ? -1 : 0;
+        return trp_inputs_check(io->files, err) < 0 || copy_all(&c, io, err) < 0 ? -1 : 0;
     trp_outputs outputs;
     int rc = trp_outputs_open(&outputs, io, 0, 0, err);
     c.writer = outputs.writers[0];
