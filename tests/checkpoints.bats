@@ -124,3 +124,9 @@ END
     echo '[1,5,9,2,7,3]' >docs
     gives .loss "$(val-eval --model "$model" docs | jq .loss)" val-eval --model . docs
 }
+
+@test "a table of positions is not the embedding, and a path that contradicts the step warns" {
+    gives .tensor '"lm_head.weight"' tev-stat <<<'{"pos_embed.weight":[[1,2]],"lm_head.weight":[[1,2]]}'
+    cp "$BATS_TEST_DIRNAME/data/checkpoints/lightning.ckpt" step5.ckpt
+    ends 0 'checkpoint says 70' tev-stat step5.ckpt
+}

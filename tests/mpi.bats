@@ -185,5 +185,5 @@ with_logits() {
     echo '{"logits":[[[0.5,1]]],"shift_labels":[[0]]}' >logits
     ends 2 'joins the datasets' ranks 2 val-eval --mpi --tp-size 2 --input a=logits --input b=logits
     ends 2 'not 3 files' ranks 2 val-eval --mpi --tp-size 2 logits logits logits
-    ends 1 'the one before it' ranks 2 tev-stat --mpi --tp-size 2 "$MODELS/llama" "$MODELS/gpt2"
+    ends 0 'the one before it' ranks 2 tev-stat --mpi --tp-size 2 "$MODELS/llama" "$MODELS/gpt2"
 }

@@ -145,7 +145,7 @@ gone() {
 
 @test "--to raw counts the documents that an end token within them will divide" {
     printf '[%s]\n' 1,9,2,9,9 3,9 9 9,4,9 >in
-    ends 0 '^tensor-cat: documents that hold the end token 9 before .*: 2$' \
+    ends 0 'documents that hold the end token 9 before .*: 1$' \
         tensor-cat --to raw --raw-dtype uint16 --eos-id 9 in
 }
 
@@ -201,4 +201,16 @@ gone() {
     arrow_cat 'kill -9 $PPID; exec sleep 600 2>&- 3>&-'
     ends 137 "" tensor-cat a.parquet
     gone
+}
+
+@test "--to raw does not double an end token that opens documents" {
+    printf '[4]\n[9,1,2]\n[9,3]\n' >docs
+    same "$(tensor-cat --to raw --raw-dtype uint16 --eos-id 9 docs | od -An -tu2 | xargs)" '4 9 1 2 9 3 9'
+}
+
+@test "a Megatron pair is not read twice, wherever its names stand" {
+    for name in a b; do tensor-cat --to megatron -o $name <<<'[1,2]'; done
+    ends 2 'read twice' tensor-cat a.bin b.bin a.idx b.idx
+    ends 2 'read twice' tensor-cat a a.bin
+    gives .documents 3 tensor-cat --summary a.bin b a.bin
 }

@@ -47,6 +47,9 @@ static int read_folder(trp_checkpoint *checkpoint, const char *folder, trp_error
         if (access(path, F_OK) == 0)
             return layouts[i].read(checkpoint, path, err);
     }
+    if (access(trp_path_join(folder, "latest_checkpointed_iteration.txt", &checkpoint->arena),
+               F_OK) == 0)
+        return trp_fail(err, "%s: this is a whole run; name its iter_* folders", folder);
     return trp_read_loose_shards(checkpoint, folder, err);
 }
 

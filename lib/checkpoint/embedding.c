@@ -40,8 +40,8 @@ static bool is_known(const char *name)
 /* A table of positions or segments can be the only such name when a tied head holds the tokens. */
 static bool says_embed(const char *name)
 {
-    return strstr(name, "embed") && !strstr(name, "position") && !strstr(name, "token_type") &&
-           !strstr(name, "lora_");
+    return strstr(name, "embed") && !strstr(name, "position") && !strstr(name, "pos_") &&
+           !strstr(name, "token_type") && !strstr(name, "lora_");
 }
 
 static bool is_head(const char *name)

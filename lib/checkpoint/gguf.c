@@ -1,6 +1,7 @@
 /* GGUF, versions 2 and 3: counts, keys with values, a table of tensors, then their aligned data. */
 #include <inttypes.h>
 
+#include "base/notice.h"
 #include "checkpoint/format.h"
 
 /* By ggml's numbers. A block of so many values takes so many bytes. */
@@ -52,15 +53,23 @@ static int skip_values(trp_bytes *rest, uint64_t type, uint64_t count, int depth
 
 static int read_keys(trp_bytes *rest, uint64_t count, uint64_t *alignment, trp_error *err)
 {
-    static const char wanted[] = "general.alignment";
+    enum { U16 = 2 };
+    static const char wanted[] = "general.alignment", split[] = "split.count";
+    uint64_t parts = 1;
     for (; count && !rest->cut; count--) {
         trp_bytes key = take_string(rest);
         uint64_t type = trp_bytes_number(rest, 4);
         if (type == U32 && key.size == strlen(wanted) && trp_bytes_start_with(key, wanted))
             *alignment = trp_bytes_number(rest, 4);
+        else if (type == U16 && key.size == strlen(split) && trp_bytes_start_with(key, split))
+            parts = trp_bytes_number(rest, 2);
         else if (skip_values(rest, type, 1, 0, err) < 0)
             return -1;
     }
+    if (parts > 1)
+        trp_notice("this GGUF file is one of %" PRIu64
+                   " parts, and only it is searched; the embedding is token_embd.weight",
+                   parts);
     if (!rest->cut && (!*alignment || *alignment & (*alignment - 1)))
         return trp_fail(err, "damaged header: its alignment is not a power of two");
     return 0;

@@ -19,6 +19,8 @@ struct trp_export {
     trp_dtype dtype;       /* TRP_OPAQUE until it is chosen */
     trp_buf bytes, lengths;
     int64_t closed, divided; /* documents that were given an end token, and that have one within */
+    int64_t undoubled;       /* that began with it, right after the last one's */
+    bool any;
     trp_arena arena;
 };
 
@@ -41,8 +43,11 @@ int trp_export_open(trp_export **result, trp_export_options options, trp_error *
     *out = (trp_export){options, .dtype = TRP_OPAQUE};
     if (options.format == TRP_TO_RAW)
         return open_raw(out, err);
-    if (!options.path || trp_same(options.path, "-"))
+    if (!options.path || trp_same(options.path, "-") || trp_ends_with(options.path, "/"))
         return trp_misuse(err, "--to megatron writes two files, so it needs -o PREFIX");
+    if (options.raw.eos_id != TRP_UNSET)
+        trp_notice("--to megatron adds no end token, as tok-encode --eos does; --eos-id only "
+                   "divides arrays that are read");
     if (trp_sink_open(&out->ids, trp_megatron_name(options.path, ".bin", &out->arena), err) < 0)
         return -1;
     return trp_sink_open(&out->index, trp_megatron_name(options.path, ".idx", &out->arena), err);
@@ -95,11 +100,16 @@ static int add_document(trp_export *out, const int32_t *ids, size_t n, trp_error
                         n);
     if (check_width(out, ids, n, err) < 0)
         return -1;
-    add_ids(out, ids, n);
+    bool doubled = !out->index && out->any && n > 1 && ids[0] == eos_id;
+    add_ids(out, ids + doubled, n - doubled);
+    out->any = true;
+    out->undoubled += doubled;
     if (out->index) {
         trp_buf_add(&out->lengths, &(int32_t){(int32_t)n}, sizeof(int32_t));
     } else if (eos_id != TRP_UNSET) {
-        out->divided += holds_before_end(ids, n, eos_id);
+        /* In llm.c's files the token opens a document, and so ends the one before. */
+        bool opens = n > 1 && ids[0] == eos_id;
+        out->divided += holds_before_end(ids + opens, n - opens, eos_id);
         if (!n || ids[n - 1] != eos_id) {
             add_ids(out, &eos_id, 1);
             out->closed++;
@@ -162,6 +172,10 @@ int trp_export_commit(trp_export *out, trp_error *err)
     if (out->closed)
         trp_notice("documents that gained the end token %" PRId64 ": %" PRId64,
                    out->options.raw.eos_id, out->closed);
+    if (out->undoubled)
+        trp_notice(
+            "documents that lost the end token at their start, as the one before has it: %" PRId64,
+            out->undoubled);
     if (out->divided)
         trp_notice("documents that hold the end token %" PRId64
                    " before their end, and will be read as several: %" PRId64,

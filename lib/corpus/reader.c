@@ -29,25 +29,39 @@ const char *trp_input_file(const char *path, trp_arena *arena)
 }
 
 /* As a pattern such as data/part* lists them. */
-static bool are_one_pair(const char *a, const char *b)
+/* The length of the prefix in a name of a Megatron pair. */
+static size_t stem_of(const char *path)
 {
-    return trp_ends_with(a, ".bin") && trp_ends_with(b, ".idx") && strlen(a) == strlen(b) &&
-           !memcmp(a, b, strlen(a) - 4);
+    return strlen(path) - (trp_ends_with(path, ".bin") || trp_ends_with(path, ".idx") ? 4 : 0);
+}
+
+static int by_stem(const void *a, const void *b)
+{
+    const char *x = *(const char *const *)a, *y = *(const char *const *)b;
+    return stem_of(x) != stem_of(y) ? TRP_ORDER(stem_of(x), stem_of(y)) : memcmp(x, y, stem_of(x));
 }
 
 int trp_inputs_check(trp_strings paths, trp_error *err)
 {
+    const char **sorted = trp_alloc(paths.count, sizeof *sorted);
+    int rc = 0;
     for (size_t i = 0; i < paths.count; i++) {
-        if (!trp_same(paths.at[i], "-") && !trp_megatron_is_prefix(paths.at[i]) &&
-            access(paths.at[i], F_OK) < 0)
-            return trp_fail(err, "%s: %s", paths.at[i], strerror(errno));
-        if (i && (are_one_pair(paths.at[i - 1], paths.at[i]) ||
-                  are_one_pair(paths.at[i], paths.at[i - 1])))
-            return trp_misuse(err,
-                              "%s and %s are one input, which would be read twice; name either",
-                              paths.at[i - 1], paths.at[i]);
+        const char *path = sorted[i] = paths.at[i];
+        if (rc == 0 && !trp_same(path, "-") && !trp_megatron_is_prefix(path) &&
+            access(path, F_OK) < 0)
+            rc = trp_fail(err, "%s: %s", path, strerror(errno));
     }
-    return 0;
+    qsort(sorted, paths.count, sizeof *sorted, by_stem);
+    for (size_t i = 1; rc == 0 && i < paths.count; i++) {
+        const char *a = sorted[i - 1], *b = sorted[i];
+        bool paired = trp_ends_with(a, ".idx") || trp_ends_with(b, ".idx") ||
+                      trp_megatron_is_prefix(strlen(a) < strlen(b) ? a : b);
+        if (paired && !by_stem(&a, &b) && !trp_same(a, b))
+            rc = trp_misuse(err, "%s and %s are one input, which would be read twice; name either",
+                            a, b);
+    }
+    free(sorted);
+    return rc;
 }
 
 trp_reader *trp_reader_new(trp_strings paths, trp_read_options options)

@@ -107,8 +107,11 @@ static int measure_rows(measurement *m, const trp_matrix *shard, int64_t index, 
 static int read_step(const trp_part *part, int64_t *step, trp_error *err)
 {
     *step = trp_step_in_path(part->path);
-    if (*step == TRP_UNSET && part->checkpoint)
-        *step = part->checkpoint->step;
+    int64_t saved = part->checkpoint ? part->checkpoint->step : TRP_UNSET;
+    if (*step != TRP_UNSET && saved != TRP_UNSET && *step != saved)
+        trp_notice_once("%s: the step in the path is reported, but the checkpoint says %" PRId64,
+                        part->path, saved);
+    *step = *step == TRP_UNSET ? saved : *step;
     return trp_meta_int(&part->record.meta, "step", 0, INT64_MAX, step, err) < 0
                ? trp_fail_at(err, "meta")
                : 0;
@@ -130,6 +133,10 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
         trp_matrix_open(&m->matrix, part->checkpoint, shard, err) < 0 ||
         read_step(part, &step, err) < 0)
         return -1;
+    if (part->checkpoint && !part->checkpoint->find_chunks && strstr(part->path, "mp_rank_"))
+        trp_notice_once(
+            "%s: only the ranks that are named are measured; the folder above them stands for all",
+            part->path);
     if (part->index == 0) {
         m->rows = 0;
         trp_tev_free(&m->tev);
@@ -137,14 +144,14 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
         m->about = (trp_tev_about){trp_same(path, "-") ? "stdin" : path,
                                    trp_arena_text(&m->arena, shard->name), m->matrix.type, step,
                                    job->lowest};
-    } else if (!trp_same(shard->name, m->about.tensor) ||
-               !trp_same(m->matrix.type, m->about.dtype)) {
-        return trp_fail(err, "this shard is \"%s\" in %s, but the one before it \"%s\" in %s",
-                        shard->name, m->matrix.type, m->about.tensor, m->about.dtype);
     } else if (step != m->about.step && step != TRP_UNSET && m->about.step != TRP_UNSET) {
         return trp_fail(err, "this shard is of step %" PRId64 ", but the one before it of %" PRId64,
                         step, m->about.step);
     }
+    if (!trp_same(shard->name, m->about.tensor) || !trp_same(m->matrix.type, m->about.dtype))
+        trp_notice_once("%s: \"%s\" in %s is joined to the one before it, \"%s\" in %s; are these "
+                        "shards of one matrix?",
+                        part->path, shard->name, m->matrix.type, m->about.tensor, m->about.dtype);
     if (strchr(m->matrix.type, '8') && /* a type of 8 bits */
         (trp_record_find(&part->record, trp_arena_printf(&m->arena, "%s_scale", shard->name)) ||
          trp_record_find(&part->record, trp_arena_printf(&m->arena, "%s_scale_inv", shard->name))))
