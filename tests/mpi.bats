@@ -85,7 +85,7 @@ with_logits() {
     cp -R "$BATS_TEST_DIRNAME/data/checkpoints/." .
     set -- tev-stat --lowest 3 --vocab-size 5 olmo columns megatron lightning.ckpt Q8_0.gguf
     "$@" >want
-    on '3,4 --tp-size 2' "$@"
+    on '3,4 --cp-size 2' "$@"
     tev-stat --tp-size 2 megatron/mp_rank_0?_000 >want
     on 2 tev-stat --tp-size 2 megatron/mp_rank_0?_000
 }

@@ -19,7 +19,11 @@ struct trp_relay {
     trp_buf queue;
     bool ended, abandoned, failed;
     trp_error error;
+    trp_relay *next_left;
 };
+
+/* Relays whose threads could not be waited for. They are kept, not lost. */
+static trp_relay *volatile left_behind;
 
 /* Swaps the queue for the emptied buffer. Returns 0 at the end, and -1 if the output is unwanted.
  */
@@ -119,6 +123,8 @@ void trp_relay_free(trp_relay *relay)
             if (fd >= 0)
                 close(fd);
             pthread_detach(relay->thread);
+            relay->next_left = left_behind;
+            left_behind = relay;
             return;
         }
         pthread_join(relay->thread, NULL);
