@@ -11,6 +11,7 @@ import transformers
 from conftest import sample
 from huggingface_hub import snapshot_download
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
+from tokenizers import Tokenizer
 from tools import GPT2, json_lines, records, report, run
 from torch.nn.functional import cross_entropy
 
@@ -204,7 +205,9 @@ def test_published_causal_models(name, texts):
     folder, stream = published(name, texts, "--bos")
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    documents = [[tokenizer.bos_token_id, *tokenizer(text)["input_ids"]] for text in texts]
+    # AutoTokenizer rebuilds SmolLM2's pre-tokenizer without the step that splits digits.
+    library = Tokenizer.from_file(f"{folder}/tokenizer.json")
+    documents = [[tokenizer.bos_token_id, *library.encode(text).ids] for text in texts]
     losses = torch.tensor(losses_alone(model.requires_grad_(False), documents), dtype=torch.float64)
     ours = report("val-eval", "--model", folder, stdin=stream)
     bits = losses.sum().item() / math.log(2)
