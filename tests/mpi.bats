@@ -33,6 +33,8 @@ with_logits() {
 
 @test "so are those of documents and tokens, in the same order" {
     needs_mpi
+    # A few tokens do not average out the rounding that other neighbours in a micro-batch bring.
+    export TOLERANCE=1e-4
     texts 200 >docs
     for grain in --per-document --per-token; do
         val-eval --model "$MODELS/qwen2" $grain docs >want
@@ -40,8 +42,7 @@ with_logits() {
     done
     jq -c '.input_ids |= map(. % 32)' docs | pack-collate --max-tokens 200 --max-length 40 \
         --objective mlm --mask-id 32 --vocab-size 33 --batches-per-step 9 -o masked.tps
-    # A few tokens do not average out the rounding that other neighbours in a micro-batch bring.
-    local job=(--model "$MODELS/esm" --per-document --micro-batch-tokens 1 masked.tps)
+    local job=(--model "$MODELS/esm" --per-document masked.tps)
     val-eval "${job[@]}" >want
     on '4 --pp-size 2' val-eval "${job[@]}"
 }

@@ -11,10 +11,10 @@ needs_mpi() {
     [[ $(command -v mpirun) && -e $TOOLS/../lib/trainpipe/mpi.so ]] || skip "MPI is not installed"
 }
 
-# alike WANT GOT: two files of reports are not empty, and equal but for 1e-6 in their numbers.
+# alike WANT GOT: two files of reports are not empty, and equal but for TOLERANCE (1e-6).
 alike() {
-    jq -ne --slurpfile want "$1" --slurpfile got "$2" '
-        def near($x): . == $x or (type == "number" and (. - $x | fabs) <= 1e-6 * ([fabs, 1] | max));
+    jq -ne --argjson tolerance "${TOLERANCE:-1e-6}" --slurpfile want "$1" --slurpfile got "$2" '
+        def near($x): . == $x or (type == "number" and (. - $x | fabs) <= $tolerance * ([fabs, 1] | max));
         ($want | length > 0) and ($want | [paths]) == ($got | [paths])
         and all($want | paths(scalars); . as $p | $want | getpath($p) | near($got | getpath($p)))' >/dev/null ||
         { diff "$1" "$2" | head -n 4 && false; }
