@@ -82,9 +82,18 @@ static void stage_weights(const trp_device *device, void *operand, const trp_wei
               (size_t)t.cols);
 }
 
-/* Sets results[0] to the tile [t.rows, t.cols] of linear, and results[1] to that of up, if any. */
-static void multiply(const product *p, tile t, trp_cpu_seat *seat, float *results[2])
+/* A task's tile of linear and, if there is one, of up; in its seat's arena. What is absent is NULL.
+ */
+typedef struct {
+    tile tile;
+    float *values[2]; /* [rows, cols], without the bias */
+    const float *bias[2];
+} result;
+
+static result multiply(const product *p, size_t task, trp_cpu_seat *seat)
 {
+    tile t = tile_of(p, task);
+    result out = {t};
     const trp_linear *layers[] = {p->linear, p->up};
     trp_dtype dtype = p->device->native_bf16 ? TRP_BF16 : TRP_F32;
     size_t size = trp_dtype_size(dtype);
@@ -93,22 +102,26 @@ static void multiply(const product *p, tile t, trp_cpu_seat *seat, float *result
     trp_arena_reset(&seat->arena);
     char *a = trp_arena_alloc(&seat->arena, (size_t)(rows * step), size);
     void *b = trp_arena_alloc(&seat->arena, (size_t)(t.cols * step), size);
-    results[0] = trp_arena_alloc(&seat->arena, (size_t)(rows * t.cols), sizeof(float));
-    results[1] = trp_arena_alloc(&seat->arena, p->up ? (size_t)(rows * t.cols) : 0, sizeof(float));
+    int count = p->up ? 2 : 1;
+    for (int i = 0; i < count; i++) {
+        out.values[i] = trp_arena_alloc(&seat->arena, (size_t)(rows * t.cols), sizeof(float));
+        out.bias[i] = trp_cpu_vector(&layers[i]->bias, t.col, t.cols, &seat->arena);
+    }
     for (int64_t at = 0; at < inputs; at += step) {
         int64_t depth = TRP_MIN(step, inputs - at);
         for (int64_t r = 0; r < t.rows; r++)
             stage(p->device, a, r, p->in + (t.row + r) * inputs + at, TRP_F32, (size_t)depth);
         memset(a + (size_t)(t.rows * depth) * size, 0, (size_t)((rows - t.rows) * depth) * size);
-        for (int i = 0; i < 2 && layers[i]; i++) {
+        for (int i = 0; i < count; i++) {
             const trp_weight *w = &layers[i]->weight;
             stage_weights(p->device, b, w, t, at, depth);
             trp_gemm_run(&seat->gemm,
                          (trp_gemm_shape){rows, t.cols, depth, (int32_t)dtype,
                                           (bool)(w->col_step == 1), (bool)at},
-                         a, b, results[i]);
+                         a, b, out.values[i]);
         }
     }
+    return out;
 }
 
 static void add_to(float *restrict to, const float *restrict more, int64_t n)
@@ -117,20 +130,23 @@ static void add_to(float *restrict to, const float *restrict more, int64_t n)
         to[i] += more[i];
 }
 
+/* Row r of product i, with its bias; added only now, while the row is in the cache. */
+static float *finished_row(const result *of, int i, int64_t r)
+{
+    float *row = of->values[i] + r * of->tile.cols;
+    add_to(row, of->bias[i], of->tile.cols);
+    return row;
+}
+
 static void linear_tile(void *context, size_t task, int seat)
 {
     const product *p = context;
-    trp_cpu_seat *own = &p->device->seats[seat];
-    tile t = tile_of(p, task);
-    float *results[2] = {0};
-    multiply(p, t, own, results);
-    const float *bias = trp_cpu_vector(&p->linear->bias, t.col, t.cols, &own->arena);
-    const float *up_bias = p->up ? trp_cpu_vector(&p->up->bias, t.col, t.cols, &own->arena) : NULL;
+    result done = multiply(p, task, &p->device->seats[seat]);
+    tile t = done.tile;
     for (int64_t r = 0; r < t.rows; r++) {
-        float *x = results[0] + r * t.cols, *up = p->up ? results[1] + r * t.cols : NULL;
+        float *x = finished_row(&done, 0, r),
+              *up = done.values[1] ? finished_row(&done, 1, r) : NULL;
         float *out = p->out + (t.row + r) * p->end + t.col;
-        add_to(x, bias, t.cols);
-        add_to(up, up_bias, t.cols);
         trp_kernel->activate(p->add ? x : out, x, up, p->activation, (size_t)t.cols);
         add_to(out, p->add ? x : NULL, t.cols);
     }
@@ -149,16 +165,12 @@ static void score_tile(void *context, size_t task, int seat)
 {
     const product *p = context;
     trp_cpu_seat *own = &p->device->seats[seat];
-    tile t = tile_of(p, task);
-    float *results[2] = {0};
-    multiply(p, t, own, results);
-    const float *bias = trp_cpu_vector(&p->linear->bias, t.col, t.cols, &own->arena);
+    result done = multiply(p, task, own);
+    tile t = done.tile;
     own->scores = trp_arena_alloc(&own->arena, (size_t)t.rows, sizeof *own->scores);
     for (int64_t r = 0; r < t.rows; r++) {
-        float *logits = results[0] + r * t.cols;
-        add_to(logits, bias, t.cols);
         own->scores[r] = trp_score_start(0, p->scores[t.row + r].target);
-        trp_score_add(&own->scores[r], logits, TRP_F32, t.col, (size_t)t.cols);
+        trp_score_add(&own->scores[r], finished_row(&done, 0, r), TRP_F32, t.col, (size_t)t.cols);
     }
 }
 

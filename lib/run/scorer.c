@@ -73,9 +73,11 @@ static int place_model(trp_scorer *s, const trp_io *io, trp_error *err)
     trp_device_options options = {s->job->precision == TRP_PRECISION_BF16};
     if (trp_card_open(&s->card, io, options.bf16, err) < 0)
         return -1;
-    if (!s->card.device &&
-        (s->card.compute = &trp_compute_cpu)->open(&s->card.device, &options, err) < 0)
-        return -1;
+    if (!s->card.device) {
+        s->card.compute = &trp_compute_cpu;
+        if (trp_compute_cpu.open(&s->card.device, &options, err) < 0)
+            return -1;
+    }
     if (bind_to(s, &s->model, s->card, err) < 0)
         return -1;
     if (io->device.kind == TRP_DEVICE_AUTO)

@@ -211,7 +211,7 @@ int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
             err,
             "--merge reads saved reports, and takes neither --mpi nor an option that measures");
     trp_tev_board out;
-    int rc = trp_tev_board_open(&out, io, err);
+    int rc = trp_tev_board_open(&out, io, job->merge, err);
     for (size_t i = 0; rc == 0 && job->merge && i < io->files.count; i++)
         rc = trp_tev_board_merge(&out, io->files.at[i], err);
     if (rc == 0 && !job->merge)

@@ -10,11 +10,15 @@
 
 static const char *metrics[] = {"tev_mean", "tev_sd", "token_tev_mean", "token_tev_sd"};
 
-int trp_tev_board_open(trp_tev_board *out, const trp_io *io, trp_error *err)
+int trp_tev_board_open(trp_tev_board *out, const trp_io *io, bool merging, trp_error *err)
 {
     *out = (trp_tev_board){0};
     if (trp_dashboard_open(&out->board, io, (trp_strings){metrics, TRP_COUNT(metrics)}, err) < 0)
         return -1;
+    struct stat status;
+    const char *first = io->files.at[0];
+    out->board.live = !merging && (trp_same(first, "-") ||
+                                   (stat(first, &status) == 0 && S_ISFIFO(status.st_mode)));
     return trp_reports_open(&out->sink, io, err);
 }
 
@@ -56,8 +60,6 @@ int trp_tev_board_add(trp_tev_board *out, const trp_tev_about *about, const trp_
 {
     trp_arena arena = {0};
     out->line.size = 0;
-    struct stat status;
-    out->board.live = stat(about->source, &status) < 0 || S_ISFIFO(status.st_mode);
     trp_report_tev(&out->line, about, tev);
     int rc = add_line(out, out->line.data, out->line.size, &arena, err);
     /* The picture of the first report stands unless a second comes. */

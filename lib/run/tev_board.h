@@ -12,7 +12,8 @@ typedef struct {
 } trp_tev_board;
 
 /* Close it even if this fails. */
-TRP_CHECKED int trp_tev_board_open(trp_tev_board *out, const trp_io *io, trp_error *err);
+TRP_CHECKED int trp_tev_board_open(trp_tev_board *out, const trp_io *io, bool merging,
+                                   trp_error *err);
 TRP_CHECKED int trp_tev_board_add(trp_tev_board *out, const trp_tev_about *about,
                                   const trp_tev *tev, trp_error *err);
 /* Adds the saved reports in a file. */
