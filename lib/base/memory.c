@@ -1,6 +1,5 @@
 #include "base/memory.h"
 
-#include <sanitizer/asan_interface.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,14 @@
 
 #include "base/notice.h"
 #include "base/util.h"
+
+/* Clang has this header only with its sanitizers' runtime, which is a package of its own. */
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(at, size) ((void)(at), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(at, size) ((void)(at), (void)(size))
+#endif
 
 enum { HUGE_PAGE = 2 << 20, MOST_SPARE = 32 << 20 };
 
