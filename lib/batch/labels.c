@@ -73,6 +73,14 @@ static inline int64_t count_words(const char *data, size_t n, size_t words, uint
     return count;
 }
 
+static int64_t count_true(const uint8_t *data, size_t n)
+{
+    uint32_t count = 0;
+    for (size_t i = 0; i < n; i++)
+        count += data[i] != 0;
+    return count;
+}
+
 int64_t trp_count_other_than(const trp_tensor *tensor, int64_t value)
 {
     size_t n = trp_tensor_count(tensor), size = trp_dtype_size(tensor->dtype);
@@ -81,6 +89,10 @@ int64_t trp_count_other_than(const trp_tensor *tensor, int64_t value)
     for (size_t at = 0; at < n; at += TRP_COUNT(wide)) {
         size_t m = TRP_MIN(TRP_COUNT(wide), n - at);
         const void *data = (const char *)tensor->data + at * size;
+        if (tensor->dtype == TRP_BOOL && value == 0) {
+            count += count_true(data, m);
+            continue;
+        }
         if (tensor->dtype != TRP_I32 && tensor->dtype != TRP_I64) {
             trp_convert(wide, TRP_I64, data, tensor->dtype, m);
             data = wide;

@@ -63,8 +63,9 @@ void trp_layout_fill(const trp_layout *layout, trp_tensor *tensor);
 /* Writes what describes the layout: cu_seq_lens*, max_length_*, pad_between_seqs, meta.filler. */
 void trp_layout_describe(const trp_layout *layout, trp_record *batch, trp_arena *arena);
 
-/* Makes a batch with a new layout from the cells of one with an old: per-token tensors are copied
- * and padded, and per-sequence values follow their sequences. All per-token data is then new. */
+/* Makes a batch with a new layout from the cells of one with an old: per-token tensors are moved
+ * and padded, and per-sequence values follow their sequences. Data that would not change is
+ * borrowed from batch. */
 TRP_CHECKED int trp_layout_apply(const trp_layout *layout, const trp_layout *old,
                                  const trp_record *batch, trp_record *out, trp_arena *arena,
                                  trp_error *err);

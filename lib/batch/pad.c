@@ -48,12 +48,25 @@ void trp_layout_fill(const trp_layout *layout, trp_tensor *tensor)
     }
 }
 
+/* Whether the new cells are the first of the old, and none is new padding. */
+static bool cells_stay(const trp_layout *layout)
+{
+    int64_t cell = 0;
+    for (const trp_sequence *s = layout->sequences; s < layout->sequences + layout->count;
+         cell += s++->span)
+        if (s->from != cell || s->copied != s->span)
+            return false;
+    return true;
+}
+
 static void move_cells(const trp_layout *layout, trp_tensor *tensor, trp_arena *arena)
 {
     const char *from = tensor->data;
     size_t cell = inner_count(tensor, 2) * trp_dtype_size(tensor->dtype);
     tensor->shape[0] = layout->packed ? 1 : (int64_t)layout->count;
     tensor->shape[1] = layout->packed ? trp_layout_cells(layout) : trp_layout_longest(layout);
+    if (cells_stay(layout) && !trp_same(tensor->name, "seq_idx"))
+        return;
     char *to = trp_tensor_alloc(tensor, arena);
     for (const trp_sequence *s = layout->sequences; s < layout->sequences + layout->count; s++) {
         memcpy(to, from + (size_t)s->from * cell, (size_t)s->copied * cell);

@@ -98,27 +98,34 @@ static void set_no_loss(trp_tensor *labels, int64_t cell)
 }
 
 /* Counts from 0, up to a place where the old positions restart by themselves. */
-static void restart_positions(trp_tensor *positions, int64_t cell, int64_t span)
+static void restart_positions(trp_tensor *positions, int64_t cell, int64_t span, trp_arena *arena)
 {
-    size_t size = trp_dtype_size(positions->dtype), n = 0;
-    char *at = (char *)positions->data + (size_t)cell * size;
-    int64_t old[256];
-    for (size_t i = TRP_COUNT(old); i == TRP_COUNT(old); n += i) {
-        size_t m = TRP_MIN(TRP_COUNT(old), (size_t)span - n);
-        trp_convert(old, TRP_I64, at + n * size, positions->dtype, m);
-        for (i = 0; i < m && old[i] != 0;)
-            i++;
-    }
-    trp_fill(at, positions->dtype, 0, 1, n);
+    char *at = (char *)positions->data + (size_t)cell * trp_dtype_size(positions->dtype);
+    trp_tensor piece = {.dtype = positions->dtype, .ndim = 1, .shape = {span}, .data = at};
+    const int64_t *old = trp_tensor_as(&piece, TRP_I64, arena);
+    int64_t n = 0;
+    while (n < span && old[n] != 0)
+        n++;
+    trp_fill(at, positions->dtype, 0, 1, (size_t)n);
+}
+
+/* The tensor of that name, if there is one, with data that it does not share with the old batch. */
+static trp_tensor *to_change(trp_record *batch, const trp_record *old, const char *name,
+                             trp_arena *arena)
+{
+    trp_tensor *tensor = trp_record_find(batch, name);
+    if (tensor && tensor->data == trp_record_find(old, name)->data)
+        tensor->data = trp_arena_copy(arena, tensor->data, trp_tensor_bytes(tensor));
+    return tensor;
 }
 
 /* Makes each piece a sequence of its own, in a batch that trp_layout_apply has just made. */
 static void mend_cuts(const trp_layout *layout, const trp_layout *old, bool causal,
-                      trp_record *batch)
+                      trp_record *batch, const trp_record *uncut, trp_arena *arena)
 {
-    trp_tensor *positions = trp_record_find(batch, "position_ids");
-    trp_tensor *labels = causal ? trp_record_find(batch, "labels") : NULL;
-    trp_tensor *shifted = trp_record_find(batch, "shift_labels");
+    trp_tensor *positions = to_change(batch, uncut, "position_ids", arena);
+    trp_tensor *labels = causal ? to_change(batch, uncut, "labels", arena) : NULL;
+    trp_tensor *shifted = to_change(batch, uncut, "shift_labels", arena);
     int64_t cell = 0;
     for (const trp_sequence *s = layout->sequences; s < layout->sequences + layout->count;
          cell += s++->span) {
@@ -127,7 +134,7 @@ static void mend_cuts(const trp_layout *layout, const trp_layout *old, bool caus
         const trp_sequence *parent = &old->sequences[s->parent];
         set_no_loss(labels, cell);
         if (positions && s->from > parent->from)
-            restart_positions(positions, cell, s->span);
+            restart_positions(positions, cell, s->span, arena);
         if (s->from + s->length < parent->from + parent->length)
             set_no_loss(shifted, cell + s->length - 1);
     }
@@ -164,9 +171,7 @@ static int cut(const trp_record *batch, trp_layout *layout, int64_t length, bool
             "id for each sequence");
         trp_record_remove(out, "doc_ids");
     }
-    mend_cuts(&pieces, layout, objective == TRP_CAUSAL, out);
-    if (trp_meta_get(&out->meta, "loss_tokens"))
-        trp_meta_set_int(&out->meta, "loss_tokens", trp_batch_loss_tokens(out), arena);
+    mend_cuts(&pieces, layout, objective == TRP_CAUSAL, out, batch, arena);
     if (trp_meta_get(&out->meta, "bytes"))
         trp_meta_set(&out->meta, "partly_scored", "true", arena);
     return trp_layout_of_batch(layout, out, arena, err);
@@ -225,14 +230,16 @@ int trp_scheduler_cut(trp_scheduler *scheduler, const trp_record *batch, trp_rec
         trp_notice("step %" PRId64 ": sequence length %" PRId64, step, length);
     scheduler->length = length;
 
-    int64_t before = count_tokens(&layout, batch, arena), after = before;
-    if (warms_up(&schedule, step) && holds_longer(&layout, length)) {
-        if (cut(batch, &layout, length, schedule.truncate, out, arena, err) < 0)
-            return -1;
-        after = count_tokens(&layout, out, arena);
-    } else {
+    int64_t before = count_tokens(&layout, batch, arena);
+    bool cuts = warms_up(&schedule, step) && holds_longer(&layout, length);
+    if (!cuts)
         *out = trp_record_view(batch, arena);
-    }
+    else if (cut(batch, &layout, length, schedule.truncate, out, arena, err) < 0)
+        return -1;
+    int64_t after = cuts ? count_tokens(&layout, out, arena) : before;
+    int64_t loss_tokens = trp_batch_loss_tokens(out);
+    if (cuts && trp_meta_get(&out->meta, "loss_tokens"))
+        trp_meta_set_int(&out->meta, "loss_tokens", loss_tokens, arena);
     if (after < before)
         trp_meta_set(&out->meta, "bytes", NULL, arena);
     trp_meta_set_int(&out->meta, "step", step, arena);
@@ -245,7 +252,7 @@ int trp_scheduler_cut(trp_scheduler *scheduler, const trp_record *batch, trp_rec
     tally->tokens_out += after;
     tally->tokens_dropped += before - after;
     tally->padding += trp_layout_cells(&layout) - after;
-    tally->loss_tokens += trp_batch_loss_tokens(out);
+    tally->loss_tokens += loss_tokens;
     tally->batches++;
     return 0;
 }
