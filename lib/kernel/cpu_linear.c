@@ -70,6 +70,20 @@ static void stage(const trp_device *device, void *operand, int64_t i, const void
         trp_kernel->to_f32((float *)operand + (size_t)i * n, from, dtype, n);
 }
 
+/* Returns the operand, or the inputs themselves if they have its form. */
+static const void *stage_inputs(const product *p, char *operand, tile t, int64_t at, int64_t depth)
+{
+    int64_t inputs = p->linear->weight.cols, rows = trp_round_up(t.rows, ROW_STEP);
+    const float *in = p->in + t.row * inputs + at;
+    if (!p->device->bf16 && depth == inputs && rows == t.rows)
+        return in;
+    size_t size = trp_dtype_size(p->device->native_bf16 ? TRP_BF16 : TRP_F32);
+    for (int64_t r = 0; r < t.rows; r++)
+        stage(p->device, operand, r, in + r * inputs, TRP_F32, (size_t)depth);
+    memset(operand + (size_t)(t.rows * depth) * size, 0, (size_t)((rows - t.rows) * depth) * size);
+    return operand;
+}
+
 static void stage_weights(const trp_device *device, void *operand, const trp_weight *w, tile t,
                           int64_t at, int64_t depth)
 {
@@ -109,16 +123,14 @@ static result multiply(const product *p, size_t task, trp_cpu_seat *seat)
     }
     for (int64_t at = 0; at < inputs; at += step) {
         int64_t depth = TRP_MIN(step, inputs - at);
-        for (int64_t r = 0; r < t.rows; r++)
-            stage(p->device, a, r, p->in + (t.row + r) * inputs + at, TRP_F32, (size_t)depth);
-        memset(a + (size_t)(t.rows * depth) * size, 0, (size_t)((rows - t.rows) * depth) * size);
+        const void *in = stage_inputs(p, a, t, at, depth);
         for (int i = 0; i < count; i++) {
             const trp_weight *w = &layers[i]->weight;
             stage_weights(p->device, b, w, t, at, depth);
             trp_gemm_run(&seat->gemm,
                          (trp_gemm_shape){rows, t.cols, depth, (int32_t)dtype,
                                           (bool)(w->col_step == 1), (bool)at},
-                         a, b, out.values[i]);
+                         in, b, out.values[i]);
         }
     }
     return out;
