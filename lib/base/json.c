@@ -104,17 +104,17 @@ bool trp_number_whole(trp_number *number)
     return (double)number->integer == number->real;
 }
 
-/* The first quote, backslash or control character, looked for eight bytes at a time. */
+/* The first quote, backslash or control character. Every CPU that we run on has vectors of 16. */
 static const char *plain_run(const char *p, const char *end)
 {
-    const uint64_t ones = 0x0101010101010101;
-    for (uint64_t word; end - p >= 8; p += 8) {
-        memcpy(&word, p, 8);
-        uint64_t borrows =
-            ((word ^ '"' * ones) - ones) | ((word ^ '\\' * ones) - ones) | (word - ' ' * ones);
-        uint64_t hits = borrows & ~word & 0x80 * ones;
-        if (hits)
-            return p + __builtin_ctzll(hits) / 8;
+    typedef uint8_t bytes __attribute__((vector_size(16)));
+    for (bytes v; end - p >= 16; p += 16) {
+        uint64_t hits[2];
+        memcpy(&v, p, 16);
+        v = (bytes)((v == '"') | (v == '\\') | (v < ' '));
+        memcpy(hits, &v, 16);
+        if (hits[0] | hits[1])
+            return p + (hits[0] ? __builtin_ctzll(hits[0]) : 64 + __builtin_ctzll(hits[1])) / 8;
     }
     while (p < end && *p != '"' && *p != '\\' && (uint8_t)*p >= ' ')
         p++;

@@ -97,7 +97,7 @@ void trp_buf_free(trp_buf *buf)
  */
 static void add_block(trp_arena *arena, size_t capacity)
 {
-    size_t align = capacity >= (size_t)2 * HUGE_PAGE ? HUGE_PAGE : 64;
+    size_t align = capacity >= HUGE_PAGE ? HUGE_PAGE : 64;
     size_t bytes = (sizeof(struct trp_block) + capacity + align - 1) / align * align;
     struct trp_block *block = aligned_alloc(align, bytes);
     if (!block)

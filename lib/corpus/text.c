@@ -10,7 +10,7 @@
 
 const char *const trp_text_format_names[] = {"jsonl", "fasta", "fastq", "text", NULL};
 
-enum { ROUND_BYTES = 2 << 20, ROUND_ENTRIES = 1 << 16 };
+enum { ROUND_BYTES = 8 << 20, ROUND_ENTRIES = 1 << 16 };
 
 /* Walks the lines of the window. */
 typedef struct {

@@ -41,6 +41,12 @@ typedef struct {
      * other item, and may stop sooner when fewer than 64 bytes or TRP_SCAN_ROOM values are left. */
     size_t (*scan_ints)(const char **text, const char *end, int32_t *out, size_t room);
 
+    /* For UTF-8 text that begins with a word of GPT-2's pattern (digits 0), or of Llama 3's with
+     * numbers of at most 1 or 3 digits: stores where its first words end, and returns their count.
+     * It stops at any word that words.h finds hard, or when fewer than TRP_WORD_BLOCK bytes or
+     * places in ends are left. room is at most 1024. */
+    size_t (*word_ends)(const char *text, size_t size, int digits, uint16_t *ends, size_t room);
+
     /* Lists in chosen each i < n with trp_token_draw(key, first + i) < threshold <= 2^31. chosen
      * has room for n; returns the count. */
     size_t (*choose)(uint64_t key, uint32_t first, size_t n, uint32_t threshold, uint32_t *chosen);

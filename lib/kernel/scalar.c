@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "kernel/kernel.h"
+#include "kernel/words.h"
 
 enum { STAGE = 512 };
 
@@ -20,6 +21,36 @@ static size_t scan_ints(const char **text, const char *end, int32_t *out, size_t
         if (*p != ',' || p == first || (*first == '0' && p - first > 1))
             break;
         out[count++] = negative ? -value : value;
+    }
+    return count;
+}
+
+static trp_byte_classes classify(const char *p)
+{
+    trp_byte_classes c = {0};
+    for (int i = 0; i < TRP_WORD_BLOCK; i++) {
+        unsigned byte = (uint8_t)p[i];
+        c.letter |= (uint64_t)((byte | 0x20) - 'a' < 26) << i;
+        c.digit |= (uint64_t)(byte - '0' < 10) << i;
+        c.space |= (uint64_t)(byte - '\t' < 5 || byte == ' ') << i;
+        c.blank |= (uint64_t)(byte == ' ') << i;
+        c.line_end |= (uint64_t)(byte == '\n' || byte == '\r') << i;
+        c.apostrophe |= (uint64_t)(byte == '\'') << i;
+        c.not_ascii |= (uint64_t)(byte >= 0x80) << i;
+    }
+    return c;
+}
+
+static size_t word_ends(const char *text, size_t size, int digits, uint16_t *ends, size_t room)
+{
+    size_t count = 0;
+    for (size_t at = 0; size - at >= TRP_WORD_BLOCK && room - count >= TRP_WORD_BLOCK;
+         at = ends[count - 1]) {
+        uint64_t starts = trp_word_starts(classify(text + at), digits);
+        if (!starts)
+            break;
+        for (; starts; starts &= starts - 1)
+            ends[count++] = (uint16_t)(at + (size_t)__builtin_ctzll(starts));
     }
     return count;
 }
@@ -127,5 +158,5 @@ static float weigh(float *x, size_t n, float *max)
     return (float)sum;
 }
 
-const trp_kernels trp_kernels_scalar = {"scalar", scan_ints, choose,   moments, softmax,
-                                        to_f32,   to_bf16,   activate, weigh};
+const trp_kernels trp_kernels_scalar = {"scalar", scan_ints, word_ends, choose,   moments,
+                                        softmax,  to_f32,    to_bf16,   activate, weigh};

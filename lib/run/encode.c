@@ -5,7 +5,8 @@
 #include "corpus/text.h"
 #include "run/outputs.h"
 
-enum { TASK_BYTES = 64 << 10 };
+/* Short tasks wait more for their turns to write; long ones leave threads idle. */
+enum { LEAST_TASK = 32 << 10, MOST_TASK = 256 << 10 };
 
 /* One thread's documents, on their way to the writer. */
 typedef struct {
@@ -71,6 +72,19 @@ static int write_entries(void *context, size_t task, int seat)
     return trp_writer_put(e->writer, &docs, e->err);
 }
 
+static void divide(encoder *e, size_t count)
+{
+    size_t share = e->entries[count - 1].stop / (8 * (size_t)trp_pool_threads());
+    size_t bytes = TRP_MIN(TRP_MAX(share, LEAST_TASK), MOST_TASK);
+    e->starts.size = 0;
+    for (size_t i = 0, first = 0; i <= count; i++) {
+        if (i && i < count && e->entries[i].start - e->entries[first].start < bytes)
+            continue;
+        first = i;
+        trp_buf_add(&e->starts, &first, sizeof first);
+    }
+}
+
 static int encode_file(encoder *e, const char *path)
 {
     e->file = (trp_text_file){.format = e->job->lines   ? TRP_LINES
@@ -86,14 +100,9 @@ static int encode_file(encoder *e, const char *path)
                    "fasta or --format text",
                    e->file.source.name);
     while (rc >= 0 && (rc = trp_text_next(&e->file, &e->entries, &count, e->err)) > 0) {
-        e->starts.size = 0;
-        for (size_t i = 0, first = 0; i <= count; i++) {
-            if (i && i < count && e->entries[i].start - e->entries[first].start < TASK_BYTES)
-                continue;
-            first = i;
-            trp_buf_add(&e->starts, &first, sizeof first);
-        }
+        divide(e, count);
         rc = trp_pool_ordered(TRP_LENGTH(e->starts, size_t) - 1, encode_entries, write_entries, e);
+        trp_tokenizer_tidy(e->tokenizer);
     }
     trp_text_close(&e->file);
     return rc;

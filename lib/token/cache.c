@@ -1,37 +1,86 @@
+/* Entries lie in the order of their arrival, so the common words, which come early, share a few
+ * pages. An entry never changes once the index names it, so readers need no lock. */
 #include "token/cache.h"
 
+#include <stdatomic.h>
+#include <stdlib.h>
+
 enum {
-    SLOTS = (1 << 18) - 8, /* with the last one's probes, just within four huge pages */
-    PROBES = 4,
-    SHORT = 15,    /* a word of up to this many bytes is its own key */
+    INDEX_BITS = 19,
+    ENTRIES = 10 << 15, /* of 32 bytes */
+    PROBES = 16,
+    SHORT = 16,    /* a word of up to this many bytes is its own key */
     LONGEST = 256, /* a longer word is not remembered */
     FEW = 3,
-    MOST_SPILL = 2 << 20,
 };
 
-/* A short word's bytes, zeros, and its size in the last byte; or a hash, and the size. */
+/* A short word's bytes, filled up with 0xff; or a hash, 0xfe and the size. UTF-8 has neither byte.
+ */
 typedef struct {
     uint64_t low, high;
 } key;
 
-typedef struct trp_cached_word {
-    key key; /* zeros in a free slot */
-    /* The ids of a short word that has few. For any other, ids[0] is where its ids lie in the
-     * spill, with its text after them, ids[1] is their number, and count is 0. */
+/* More than a few ids, and after them the text of a long word, run on into the next entries. */
+typedef struct {
+    key key;
+    uint16_t count;
+    uint16_t quick; /* the count, if the word is short and has few ids; else 0 */
     int32_t ids[FEW];
-    uint32_t count;
-} slot;
+} entry;
+
+struct trp_word_cache {
+    entry entries[ENTRIES]; /* the first is no word's */
+    _Atomic uint32_t index[(1 << INDEX_BITS) + PROBES];
+    _Alignas(64) atomic_size_t used;
+    trp_arena arena;
+};
+
+static void empty(trp_word_cache *cache)
+{
+    memset(cache->index, 0, sizeof cache->index);
+    cache->entries[0] = (entry){0};
+    cache->used = 1;
+}
+
+trp_word_cache *trp_word_cache_new(void)
+{
+    trp_arena arena = {0};
+    trp_word_cache *cache = trp_arena_alloc(&arena, 1, sizeof *cache);
+    cache->arena = arena;
+    empty(cache);
+    return cache;
+}
+
+void trp_word_cache_free(trp_word_cache *cache)
+{
+    trp_arena arena = cache->arena;
+    trp_arena_free(&arena);
+}
+
+void trp_word_cache_tidy(trp_word_cache *cache)
+{
+    if (cache->used >= ENTRIES)
+        empty(cache);
+}
+
+__attribute__((noinline)) static key careful_key(trp_span word)
+{
+    key k = {UINT64_MAX, UINT64_MAX};
+    if (word.size > SHORT)
+        return (key){word.size > LONGEST ? 0 : trp_span_hash(word), word.size << 8 | 0xfe};
+    memcpy(&k, word.at, word.size);
+    return k;
+}
 
 static inline key key_of(trp_span word, const char *limit)
 {
-    static const uint8_t ones_then_zeros[2 * sizeof(key)] = {[0 ... sizeof(key) - 1] = 0xff};
-    if (word.size > SHORT)
-        return (key){word.size > LONGEST ? 0 : trp_span_hash(word), word.size};
-    key k, mask, padded = {0};
-    memcpy(&mask, ones_then_zeros + sizeof mask - word.size, sizeof mask);
-    bool room = limit - word.at >= (ptrdiff_t)sizeof k;
-    memcpy(&k, room ? word.at : memcpy(&padded, word.at, word.size), sizeof k);
-    return (key){k.low & mask.low, (k.high & mask.high) | (uint64_t)word.size << 56};
+    static const uint8_t zeros_then_ones[2 * SHORT] = {[SHORT... 2 * SHORT - 1] = 0xff};
+    if (__builtin_expect(word.size > SHORT || limit - word.at < SHORT, 0))
+        return careful_key(word);
+    key k, fill;
+    memcpy(&k, word.at, sizeof k);
+    memcpy(&fill, zeros_then_ones + SHORT - word.size, sizeof fill);
+    return (key){k.low | fill.low, k.high | fill.high};
 }
 
 static inline bool same_key(key a, key b)
@@ -39,76 +88,73 @@ static inline bool same_key(key a, key b)
     return !((a.low ^ b.low) | (a.high ^ b.high));
 }
 
-static bool recall(const trp_word_cache *cache, const slot *s, trp_span word, trp_buf *ids)
+static inline const entry *entry_at(const trp_word_cache *cache, uint32_t slot)
 {
-    if (s->count) {
-        trp_buf_add(ids, s->ids, s->count * sizeof(int32_t));
-        return true;
-    }
-    const char *spilled = cache->spill.data + s->ids[0];
-    size_t bytes = (size_t)s->ids[1] * sizeof(int32_t);
-    if (memcmp(spilled + bytes, word.at, word.size) != 0)
+    return &cache->entries[atomic_load_explicit(&cache->index[slot], memory_order_acquire)];
+}
+
+static bool recall(const entry *e, trp_span word, trp_buf *ids)
+{
+    trp_span found = {(const char *)e + offsetof(entry, ids), e->count * sizeof(int32_t)};
+    if (word.size > SHORT && memcmp(trp_span_end(found), word.at, word.size) != 0)
         return false;
-    trp_buf_add(ids, spilled, bytes);
+    trp_span_add(ids, found);
     return true;
 }
 
-static void remember(trp_word_cache *cache, slot *s, key k, trp_span word, trp_span ids)
+/* Another thread may take the slot first; the word is then remembered when it next comes. */
+static void remember(trp_word_cache *cache, uint32_t slot, key k, trp_span word, trp_span ids)
 {
-    size_t count = ids.size / sizeof(int32_t);
-    if (word.size <= SHORT && count <= FEW) {
-        *s = (slot){k, .count = (uint32_t)count};
-        memcpy(s->ids, ids.at, ids.size);
-    } else if (cache->spill.size + ids.size + word.size <= MOST_SPILL) {
-        *s = (slot){k, {(int32_t)cache->spill.size, (int32_t)count}};
-        trp_span_add(&cache->spill, ids);
-        trp_span_add(&cache->spill, word);
-    } else {
-        memset(cache->slots, 0, (SLOTS + PROBES) * sizeof *s);
-        cache->spill.size = 0;
-    }
+    size_t text = word.size > SHORT ? word.size : 0, count = ids.size / sizeof(int32_t);
+    size_t room = (offsetof(entry, ids) + ids.size + text - 1) / sizeof(entry) + 1;
+    size_t at = cache->used < ENTRIES ? atomic_fetch_add(&cache->used, room) : ENTRIES;
+    if (at + room > ENTRIES)
+        return;
+    cache->entries[at] = (entry){k, (uint16_t)count, text || count > FEW ? 0 : (uint16_t)count};
+    char *rest = (char *)&cache->entries[at] + offsetof(entry, ids);
+    memcpy(rest, ids.at, ids.size);
+    memcpy(rest + ids.size, word.at, text);
+    atomic_compare_exchange_strong(&cache->index[slot], &(uint32_t){0}, (uint32_t)at);
 }
 
-/* Common words come early and keep the first slots; the rest take turns in the last. */
-__attribute__((noinline)) static void look_further(trp_word_cache *cache, slot *s, key k,
+__attribute__((noinline)) static void look_further(const trp_word_user *user, uint32_t slot, key k,
                                                    trp_span word, trp_buf *ids)
 {
-    for (const slot *last = s + PROBES - 1; s < last && s->key.high && !same_key(s->key, k);)
-        s++;
-    if (same_key(s->key, k) && recall(cache, s, word, ids))
-        return;
+    trp_word_cache *cache = user->cache;
+    uint32_t end = slot + PROBES;
+    for (const entry *e; slot < end && (e = entry_at(cache, slot)) != cache->entries; slot++)
+        if (same_key(e->key, k) && recall(e, word, ids))
+            return;
     size_t before = ids->size;
-    if (cache->encode(cache->context, word, ids) && word.size <= LONGEST && ids->size > before)
-        remember(cache, s, k, word, (trp_span){ids->data + before, ids->size - before});
+    bool sound = user->encode(user->context, word, ids);
+    if (sound && word.size <= LONGEST && slot < end)
+        remember(cache, slot, k, word, (trp_span){ids->data + before, ids->size - before});
 }
 
-void trp_word_cache_encode(trp_word_cache *cache, const trp_span *words, size_t count,
+void trp_word_cache_encode(const trp_word_user *user, const trp_span *words, size_t count,
                            const char *limit, trp_buf *ids)
 {
-    if (!cache->slots)
-        cache->slots = trp_arena_zeroed(&cache->arena, SLOTS + PROBES, sizeof(slot));
-    /* All slots are asked for before any is read, so that the waits for memory overlap. */
+    /* Each pass asks for the memory of the next, so that the waits for it overlap. */
+    const trp_word_cache *cache = user->cache;
     key keys[TRP_WORD_BATCH];
-    slot *homes[TRP_WORD_BATCH];
+    uint32_t homes[TRP_WORD_BATCH];
+    const entry *found[TRP_WORD_BATCH];
     for (size_t i = 0; i < count; i++) {
         key k = keys[i] = key_of(words[i], limit);
-        homes[i] = cache->slots + ((trp_hash_pair(k.low, k.high) >> 32) * SLOTS >> 32);
-        __builtin_prefetch(homes[i]);
+        homes[i] = (uint32_t)(trp_hash_pair(k.low, k.high) >> (64 - INDEX_BITS));
+        __builtin_prefetch(&cache->index[homes[i]]);
     }
+    for (size_t i = 0; i < count; i++)
+        __builtin_prefetch(found[i] = entry_at(cache, homes[i]));
     for (size_t i = 0; i < count; i++) {
-        char *out = trp_buf_room(ids, count * sizeof(int32_t[FEW + 1]));
-        for (; i < count && same_key(homes[i]->key, keys[i]) && homes[i]->count; i++) {
-            memcpy(out, (const char *)homes[i] + sizeof(key), sizeof(int32_t[FEW + 1]));
-            out += homes[i]->count * sizeof(int32_t);
+        char *out = trp_buf_room(ids, count * sizeof found[i]->ids);
+        for (; i < count && same_key(found[i]->key, keys[i]) && found[i]->quick; i++) {
+            size_t quick = found[i]->quick;
+            memcpy(out, found[i]->ids, sizeof found[i]->ids);
+            out += quick * sizeof(int32_t);
         }
         ids->size = (size_t)(out - ids->data);
         if (i < count)
-            look_further(cache, homes[i], keys[i], words[i], ids);
+            look_further(user, homes[i], keys[i], words[i], ids);
     }
-}
-
-void trp_word_cache_free(trp_word_cache *cache)
-{
-    trp_buf_free(&cache->spill);
-    trp_arena_free(&cache->arena);
 }

@@ -1,23 +1,28 @@
-/* One thread's memory of the ids of words, which is where most of the speed comes from. It takes
- * 8 MB for short words and at most 2 MB for long ones, however much text goes by. */
+/* The ids of the words seen so far, which is where most of the speed comes from. All threads share
+ * one cache, of at most 13 MB however much text goes by. */
 #pragma once
 
 #include "token/scan.h"
 
+typedef struct trp_word_cache trp_word_cache;
+
+trp_word_cache *trp_word_cache_new(void);
+void trp_word_cache_free(trp_word_cache *cache);
+
 /* Appends a word's int32_t ids. Returns whether they may be remembered. */
 typedef bool trp_word_encoder(void *context, trp_span word, trp_buf *ids);
 
-/* Set encode and context; the rest starts as zeros. */
+/* One thread's way to the cache, and to the ids of the words that it lacks. */
 typedef struct {
+    trp_word_cache *cache;
     trp_word_encoder *encode;
     void *context;
-    struct trp_cached_word *slots;
-    trp_buf spill;
-    trp_arena arena;
-} trp_word_cache;
+} trp_word_user;
 
-/* Appends the ids of up to TRP_WORD_BATCH words, none of them empty. Memory is readable up to
- * limit. */
-void trp_word_cache_encode(trp_word_cache *cache, const trp_span *words, size_t count,
+/* Appends the ids of up to TRP_WORD_BATCH words of UTF-8, none of them empty. Memory is readable up
+ * to limit. */
+void trp_word_cache_encode(const trp_word_user *user, const trp_span *words, size_t count,
                            const char *limit, trp_buf *ids);
-void trp_word_cache_free(trp_word_cache *cache);
+
+/* Empties the cache if it is full. No other thread may be using it. */
+void trp_word_cache_tidy(trp_word_cache *cache);

@@ -6,15 +6,25 @@ typedef struct trp_merge {
     int32_t id;
 } merge;
 
-/* The pair's slot, or the free one where it belongs. */
-static inline merge *slot_of(const trp_merges *merges, int32_t left, int32_t right)
+static inline uint64_t pair_of(int32_t left, int32_t right)
 {
-    uint64_t pair = (uint64_t)left << 32 | (uint32_t)right;
+    return (uint64_t)left << 32 | (uint32_t)right;
+}
+
+/* The pair's slot, or the free one where it belongs. */
+static inline merge *slot_of(const trp_merges *merges, uint64_t pair)
+{
     for (size_t i = trp_hash_pair(pair, 0);; i++) {
         merge *m = &merges->slots[i & merges->mask];
         if (m->pair == pair || !m->rank)
             return m;
     }
+}
+
+/* Lets the waits for several slots overlap. */
+static inline void ask_for(const trp_merges *merges, uint64_t pair)
+{
+    __builtin_prefetch(&merges->slots[trp_hash_pair(pair, 0) & merges->mask]);
 }
 
 /* Reads one merge's two tokens, joined, and where the second starts. */
@@ -56,8 +66,7 @@ static void index_merges(trp_merges *merges, const int32_t *ids, size_t count, t
         slots *= 2;
     *merges = (trp_merges){trp_arena_zeroed(arena, slots, sizeof(merge)), slots - 1};
     for (uint32_t rank = 1; rank <= count; rank++, ids += 3)
-        *slot_of(merges, ids[0], ids[1]) =
-            (merge){(uint64_t)ids[0] << 32 | (uint32_t)ids[1], rank, ids[2]};
+        *slot_of(merges, pair_of(ids[0], ids[1])) = (merge){pair_of(ids[0], ids[1]), rank, ids[2]};
 }
 
 void trp_merges_read(trp_merges *merges, const trp_node *list, const trp_lexicon *lexicon,
@@ -77,6 +86,8 @@ void trp_merges_read(trp_merges *merges, const trp_node *list, const trp_lexicon
     trp_buf_free(&text);
     trp_buf_free(&found);
 }
+
+enum { SHORT = 24 };
 
 /* A token of a word, in a linked list, and its merge with the next. */
 typedef struct {
@@ -112,13 +123,32 @@ static inline uint64_t pop(word *w)
     return top;
 }
 
+/* The place of the next merge, or -1. A short word is searched whole, which takes no branch that
+ * the CPU would guess wrong. */
+static inline int32_t next_merge(word *w)
+{
+    if (w->n <= SHORT) {
+        uint64_t best = UINT64_MAX;
+        for (int32_t at = 0; at < w->n; at++)
+            best = TRP_MIN(best, (uint64_t)(w->symbols[at].rank - 1) << 32 | (uint32_t)at);
+        return best >> 32 == UINT32_MAX ? -1 : (int32_t)(uint32_t)best;
+    }
+    while (w->waiting) {
+        uint64_t top = pop(w);
+        if (w->symbols[(uint32_t)top].rank == top >> 32)
+            return (int32_t)(uint32_t)top;
+    }
+    return -1;
+}
+
 static inline void rank_pair(word *w, int32_t at)
 {
     symbol *s = &w->symbols[at];
-    const merge *m = s->next < w->n ? slot_of(w->merges, w->ids[at], w->ids[s->next]) : &(merge){0};
+    const merge *m =
+        s->next < w->n ? slot_of(w->merges, pair_of(w->ids[at], w->ids[s->next])) : &(merge){0};
     s->rank = m->rank;
     s->merged = m->id;
-    if (m->rank)
+    if (w->n > SHORT && m->rank)
         sift_up(w->heap, w->waiting++, (uint64_t)m->rank << 32 | (uint32_t)at);
 }
 
@@ -128,8 +158,10 @@ static inline void join(word *w, int32_t at)
     w->ids[at] = s->merged;
     gone->rank = 0;
     s->next = gone->next;
-    if (s->next < w->n)
+    if (s->next < w->n) {
         w->symbols[s->next].previous = at;
+        ask_for(w->merges, pair_of(s->merged, w->ids[s->next]));
+    }
     if (s->previous >= 0)
         rank_pair(w, s->previous);
     rank_pair(w, at);
@@ -140,15 +172,14 @@ size_t trp_merges_apply(const trp_merges *merges, int32_t *ids, size_t n, trp_me
     /* A merge takes one entry off the heap and adds at most two. */
     word w = {merges, ids, (int32_t)n, (void *)trp_buf_room(&desk->symbols, n * sizeof(symbol)),
               (void *)trp_buf_room(&desk->queue, 2 * n * sizeof(uint64_t))};
+    for (int32_t at = 1; at < TRP_MIN(w.n, SHORT); at++)
+        ask_for(merges, pair_of(ids[at - 1], ids[at]));
     for (int32_t at = 0; at < w.n; at++) {
         w.symbols[at] = (symbol){at - 1, at + 1};
         rank_pair(&w, at);
     }
-    while (w.waiting) {
-        uint64_t top = pop(&w);
-        if (w.symbols[(uint32_t)top].rank == top >> 32)
-            join(&w, (int32_t)(uint32_t)top);
-    }
+    for (int32_t at; (at = next_merge(&w)) >= 0;)
+        join(&w, at);
     size_t kept = 0;
     for (int32_t at = 0; at < w.n; at = w.symbols[at].next)
         ids[kept++] = ids[at];

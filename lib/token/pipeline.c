@@ -13,7 +13,6 @@ typedef struct trp_seat {
     trp_matcher matcher;
     trp_normalizer_desk normalizer;
     trp_splitter_desk splitter;
-    trp_word_cache cache;
     trp_subwords_desk model;
     trp_decoder_desk decoder;
 } seat;
@@ -34,7 +33,8 @@ static bool encode_new_word(void *context, trp_span word, trp_buf *ids)
 static void encode_words(void *context, const trp_span *words, size_t count, const char *limit)
 {
     seat *s = context;
-    trp_word_cache_encode(&s->cache, words, count, limit, s->ids);
+    trp_word_cache_encode(&(trp_word_user){s->pipeline->cache, encode_new_word, s}, words, count,
+                          limit, s->ids);
 }
 
 /* Encodes the added tokens of a text, and passes what lies between them to the next stage. */
@@ -110,9 +110,10 @@ trp_pipeline *trp_pipeline_new(void)
     trp_pipeline *p = trp_alloc(1, sizeof *p);
     p->tokenizer = (trp_tokenizer){TRP_NO_VOCAB,     TRP_UNSET,        TRP_UNSET,    TRP_UNSET,
                                    .encode = encode, .decode = decode, .pipeline = p};
+    p->cache = trp_word_cache_new();
     p->seats = trp_arena_alloc(&p->arena, (size_t)trp_pool_threads(), sizeof(seat));
     for (seat *s = p->seats; s < p->seats + trp_pool_threads(); s++)
-        *s = (seat){p, .splitter = {encode_words, s, &s->matcher}, .cache = {encode_new_word, s}};
+        *s = (seat){p, .splitter = {encode_words, s, &s->matcher}};
     return p;
 }
 
@@ -123,10 +124,10 @@ void trp_pipeline_free(trp_pipeline *p)
         trp_matcher_free(&s->matcher);
         trp_normalizer_desk_free(&s->normalizer);
         trp_splitter_desk_free(&s->splitter);
-        trp_word_cache_free(&s->cache);
         trp_subwords_desk_free(&s->model);
         trp_decoder_desk_free(&s->decoder);
     }
+    trp_word_cache_free(p->cache);
     trp_normalizer_free(&p->normalizer);
     trp_splitter_free(&p->splitter);
     trp_decoder_free(&p->decoder);
@@ -135,6 +136,12 @@ void trp_pipeline_free(trp_pipeline *p)
     trp_buf_free(&p->special_ids);
     trp_arena_free(&p->arena);
     free(p);
+}
+
+void trp_tokenizer_tidy(const trp_tokenizer *tokenizer)
+{
+    if (tokenizer->pipeline)
+        trp_word_cache_tidy(tokenizer->pipeline->cache);
 }
 
 int32_t trp_pipeline_id(const trp_pipeline *p, trp_span token)

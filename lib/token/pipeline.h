@@ -19,6 +19,7 @@ typedef struct trp_pipeline {
     trp_lexicon added; /* all added tokens; an id here hides the model's */
     trp_decoder decoder;
     trp_buf special_ids; /* int64_t, in any order, until the roles are settled */
+    struct trp_word_cache *cache;
     struct trp_seat *seats;
     trp_arena arena;
 } trp_pipeline;

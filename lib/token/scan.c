@@ -1,6 +1,7 @@
 #include "token/scan.h"
 
-#include "token/block.h"
+#include "kernel/kernel.h"
+#include "kernel/words.h"
 #include "token/unicode.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -103,20 +104,23 @@ INLINE size_t scan_pattern(const char **from, const char *end, trp_span *words, 
 {
     const char *p = *from;
     size_t count = 0;
-    while (p < end && count <= TRP_WORD_BATCH - TRP_BLOCK) {
-        const char *block = p;
-        uint64_t starts = 0;
-        if (end - p >= TRP_BLOCK && (uint8_t)(p[0] | p[1]) < 0x80)
-            starts = digits ? trp_block_llama3(p, digits) : trp_block_gpt2(p);
-        if (!starts) {
-            p = digits ? llama3_word_end(p, end, digits) : gpt2_word_end(p, end);
-            words[count++] = trp_span_between(block, p);
-        }
-        for (; starts; starts &= starts - 1) {
-            const char *next = block + __builtin_ctzll(starts);
-            words[count++] = trp_span_between(p, next);
-            p = next;
-        }
+    uint16_t bounds[TRP_WORD_BATCH + 1];
+    bounds[0] = 0;
+    while (p < end && count <= TRP_WORD_BATCH - TRP_WORD_BLOCK) {
+        const char *start = p;
+        size_t left = (size_t)(end - p), found = 0;
+        if (left >= TRP_WORD_BLOCK && (uint8_t)(p[0] | p[1]) < 0x80)
+            found = trp_kernel->word_ends(p, left, digits, bounds + 1, TRP_WORD_BATCH - count);
+        for (size_t i = 0; i < found; i++)
+            words[count + i] = (trp_span){start + bounds[i], (size_t)(bounds[i + 1] - bounds[i])};
+        count += found;
+        p += bounds[found];
+        if (count > TRP_WORD_BATCH - TRP_WORD_BLOCK)
+            break;
+        /* A block holds fewer words than bytes, so some text is left. */
+        start = p;
+        p = digits ? llama3_word_end(p, end, digits) : gpt2_word_end(p, end);
+        words[count++] = trp_span_between(start, p);
     }
     *from = p;
     return count;

@@ -55,10 +55,16 @@ unsigned trp_traits_find(uint32_t code)
 
 const char *trp_ascii_end(const char *p, const char *end)
 {
-    for (uint64_t words[2]; end - p >= 16; p += 16) {
-        memcpy(words, p, 16);
-        if ((words[0] | words[1]) & 0x8080808080808080)
+    const uint64_t tops = 0x8080808080808080;
+    for (uint64_t words[4]; end - p >= 32; p += 32) {
+        memcpy(words, p, 32);
+        if ((words[0] | words[1] | words[2] | words[3]) & tops)
             break;
+    }
+    for (uint64_t word; end - p >= 8; p += 8) {
+        memcpy(&word, p, 8);
+        if (word & tops)
+            return p + __builtin_ctzll(word & tops) / 8;
     }
     while (p < end && (uint8_t)*p < 0x80)
         p++;

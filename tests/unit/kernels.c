@@ -73,6 +73,24 @@ static bool scans_ints(const trp_kernels *level)
     return true;
 }
 
+/* The patterns themselves are checked against PCRE2, in words_test.c. */
+static bool ends_words(const trp_kernels *level)
+{
+    static const int digits[] = {0, 1, 3};
+    for (int round = 0; round < 3000; round++) {
+        size_t size = below(1500), room = below(400);
+        uint32_t rarity = 1u << below(9);
+        char *text = before_guard(0, size);
+        for (size_t i = 0; i < size; i++)
+            text[i] = (char)(below(rarity) ? (uint32_t) "az AZ.09bcd"[below(11)] : below(256));
+        uint16_t want[400], *got = before_guard(1, room * sizeof *got);
+        size_t count = plain->word_ends(text, size, digits[round % 3], want, room);
+        CHECK(level->word_ends(text, size, digits[round % 3], got, room) == count);
+        CHECK(!memcmp(got, want, count * sizeof *got));
+    }
+    return true;
+}
+
 static bool chooses(const trp_kernels *level)
 {
     for (int round = 0; round < 600; round++) {
@@ -273,13 +291,10 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         bool (*run)(const trp_kernels *);
-    } checks[] = {{"scan_ints", scans_ints},
-                  {"choose", chooses},
-                  {"moments", sums_moments},
-                  {"softmax", takes_softmax},
-                  {"to_f32 and to_bf16", converts},
-                  {"activate", activates},
-                  {"weigh", weighs}};
+    } checks[] = {{"scan_ints", scans_ints},  {"word_ends", ends_words},
+                  {"choose", chooses},        {"moments", sums_moments},
+                  {"softmax", takes_softmax}, {"to_f32 and to_bf16", converts},
+                  {"activate", activates},    {"weigh", weighs}};
     int failed = 0, number = 0;
     plain = trp_kernel_level(0);
     for (int a = 1; a < argc; a++) {
