@@ -55,12 +55,27 @@ $(PEERS_VENV)/.installed $(LINT_VENV)/.installed $(TEST_VENV)/.installed:
 	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $^
 	@touch $@
 
-test-peers bench: $(PEERS_VENV)/.installed
+test-peers: $(PEERS_VENV)/.installed
 	@tests/need build test
 	@$(MAKE) -s $(JOBS) all
-	@$(PEERS) $(if $(filter bench,$@),tests/bench/bench.py $(ROWS),-m pytest -rs tests/peers)
+	@$(PEERS) -m pytest -rs tests/peers
 
-C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/*/*.c tests/unit/*.[ch])
+# Without micromamba, the benchmark says which peers it skips.
+PEERS_CONDA ?= $(BUILD)/venv/conda
+$(PEERS_CONDA)/bin/llama-bench:
+	micromamba create --quiet --yes --prefix $(abspath $(PEERS_CONDA)) --file tests/bench/conda.yml
+
+$(BUILD)/tests/bench/limits: tests/bench/limits.c
+	@mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -O3 -march=native -ffp-contract=fast -pthread \
+	    $(LDFLAGS) -o $@ $< -ldeflate
+
+bench: $(PEERS_VENV)/.installed $(if $(shell command -v micromamba),$(PEERS_CONDA)/bin/llama-bench)
+	@tests/need build test
+	@$(MAKE) -s $(JOBS) all $(BUILD)/tests/bench/limits
+	@PEERS_CONDA=$(PEERS_CONDA) $(PEERS) tests/bench/bench.py $(ROWS)
+
+C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/*/*.c tests/unit/*.[ch] tests/bench/*.c)
 CUDA_FILES := $(wildcard lib/kernel/cuda/* tests/gpu/*.cu tests/gpu/emulation/*)
 SHELL_FILES := tests/gpu/cases tests/gpu/check tests/gpu/emulated.bats .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
 SHELL_FILES += man/examples/slurm.sh man/examples/torchrun.sh

@@ -1,31 +1,32 @@
 """Speed beside the peers.
 
 Our whole process (start-up, input in the page cache, output to /dev/null) is timed against a peer
-that is already imported and loaded, in the same run. Each time is the best of up to five. A row
-fails if its result disagrees with the peer's; a missed goal is only shown.
+that is already imported and loaded, in turns. Each time is the best of up to nine. A row fails if
+its result disagrees with the peer's; a missed goal is only shown.
 
 environment:
   TRAINPIPE_BIN      the tools (build/bin)
   TRAINPIPE_DATA     real data; rows that need it are skipped without
-  TRAINPIPE_SCRATCH  generated workloads, 3 GB, kept between runs (build/bench)
+  TRAINPIPE_SCRATCH  generated workloads, 7 GB, kept between runs (build/bench)
+  PEERS_CONDA        the environment of conda.yml (build/venv/conda)
 """
 
 import argparse
 import functools
 import math
-import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import feeds
 import filters
+import measure
 import metrics
 import model
 import packing
 import tokenizing
 import torch
-from harness import Disagreement, Result, Skipped, Timing
+from harness import CPUS, Disagreement, Job, Skipped, processes
 
 UNITS = {"tok/s": 1, "Mtok/s": 1e6, "MB/s": 1e6, "GB/s": 1e9}
 
@@ -35,7 +36,7 @@ class Row:
     """`first` and `target` are goals for our rate over the first peer's."""
 
     name: str
-    measure: Callable[[], Result]
+    prepare: Callable[[], Job]
     unit: str
     first: float
     target: float
@@ -46,8 +47,8 @@ ROWS = [
     Row("best-fit", packing.best_fit, "Mtok/s", 5, 12),
     Row("mask", packing.mask, "Mtok/s", 100, 300),
     *(
-        Row(f"feed/{case}/{strategy}", functools.partial(measure, strategy), "Mtok/s", 3, 3)
-        for case, measure in [("rank", feeds.rank), ("skip", feeds.skip)]
+        Row(f"feed/{case}/{strategy}", functools.partial(job, strategy), "Mtok/s", 3, 3)
+        for case, job in [("rank", feeds.rank), ("skip", feeds.skip)]
         for strategy in ["greedy", "fill", "best-fit"]
     ),
     *(
@@ -61,24 +62,28 @@ ROWS = [
     Row("tev", metrics.tev, "GB/s", 15, 35),
     Row("score", metrics.score, "GB/s", 3, 8),
     Row("tokenize", tokenizing.tokenize, "MB/s", 10, 60),
+    Row("tokenize/once", tokenizing.once, "MB/s", 0, 0),
 ]
 
 COLUMNS = {
     "row": "<20",
-    "time": ">8",
     "rate": ">12",
+    "limit": ">5",
     "RSS": ">7",
     "anon": ">7",
-    "peer": "<40",
+    "10x: time": ">9",
+    "anon ": ">7",
+    "peer": "<42",
     "peer's rate": ">12",
     "ratio": ">6",
-    "first": ">5",
     "target": ">6",
     "meets": "",
 }
 LEGEND = """\
+limit: our share of the rate of a program that does only what no tool can avoid; see limits.c.
 RSS: the tool's peak resident memory, which counts the page cache of files that it maps.
-anon: the peak of the part that it allocated, sampled during a run."""
+anon: the peak of the part that it allocated, sampled during a run.
+10x: on ten times the input, how many times as long the run takes, and its anon."""
 
 
 def show(*cells: str) -> None:
@@ -89,22 +94,36 @@ def figure(value: float) -> str:
     return f"{value:.{2 if value < 10 else 1 if value < 100 else 0}f}"
 
 
-def show_result(row: Row, result: Result) -> None:
-    def rate(timing: Timing) -> str:
-        return f"{figure(timing.rate / UNITS[row.unit])} {row.unit}"
+def megabytes(size: int) -> str:
+    return f"{math.ceil(size / 1e6)} MB"
 
-    def against(peer: Timing) -> list[str]:
-        return [peer.name, rate(peer), f"{figure(result.ours.rate / peer.rate)}x"]
 
-    ratio = result.ours.rate / result.peers[0].rate
+def run_row(row: Row, job: Job) -> list[str]:
+    """Shows the row, and returns its notes."""
+    *lower, top = measure.levels()
+    lower = lower if job.limit else []
+    rivals = [processes(top, job.amount, *job.pipeline, cpu_time=job.cpu_time), *job.peers]
+    rivals += [processes("limit", job.amount, *job.limit)] if job.limit else []
+    rates = measure.rates(rivals + [measure.at_level(job, level) for level in lower])
+    ours = rates[top]
+
+    def rate(name: str) -> str:
+        return f"{figure(rates[name] / UNITS[row.unit])} {row.unit}"
+
+    peak, _ = measure.memory(job.pipeline)
+    cells = [row.name, rate(top), f"{ours / rates['limit']:.0%}" if job.limit else ""]
+    cells += [megabytes(peak.resident), megabytes(peak.anonymous), "", ""]
+    if job.tenfold:
+        peak, times = measure.growth(job, job.tenfold, job.amount / ours)
+        cells[-2:] = f"{times:.1f}x", megabytes(peak.anonymous)
+    ratio = ours / rates[job.peers[0].name]
     meets = "target" if ratio >= row.target else "first" if ratio >= row.first else "NEITHER"
-    ours = [row.name, f"{result.ours.seconds * 1000:.0f} ms", rate(result.ours)]
-    ours += [
-        f"{math.ceil(size / 1e6)} MB" for size in (result.memory.resident, result.memory.anonymous)
-    ]
-    show(*ours, *against(result.peers[0]), f"{row.first:g}x", f"{row.target:g}x", meets)
-    for peer in result.peers[1:]:
-        show(*[""] * len(ours), *against(peer))
+    goal = [f"{row.target:g}x", meets] if row.target else []
+    for name in (peer.name for peer in job.peers):
+        show(*cells, name, rate(name), f"{figure(ours / rates[name])}x", *goal)
+        cells, goal = [""] * len(cells), []
+    by_level = "by level: " + ", ".join(f"{level} {rate(level)}" for level in [top, *lower[::-1]])
+    return job.notes + [by_level] * bool(lower)
 
 
 def chosen_rows() -> list[Row]:
@@ -127,21 +146,22 @@ def chosen_rows() -> list[Row]:
 
 def main() -> int:
     rows = chosen_rows()
-    print(f"{len(os.sched_getaffinity(0))} CPUs; PyTorch uses {torch.get_num_threads()} threads\n")
+    print(
+        f"{CPUS} CPUs at {measure.levels()[-1]}; PyTorch uses {torch.get_num_threads()} threads\n"
+    )
     show(*COLUMNS)
     notes = []
     status = 0
     for row in rows:
         try:
-            result = row.measure()
+            job = row.prepare()
         except Skipped as reason:
             show(row.name, f"SKIPPED: {reason}")
         except Disagreement as reason:
             show(row.name, f"WRONG RESULT: {reason}")
             status = 1
         else:
-            show_result(row, result)
-            notes += [f"{row.name}: {note}" for note in result.notes]
+            notes += [f"{row.name}: {note}" for note in run_row(row, job)]
     print("", LEGEND, *notes, sep="\n")
     return status
 

@@ -5,24 +5,26 @@ from typing import Any
 
 import torch
 import workloads
-from harness import Command, Result, agree, memory, records, stats, time_pipeline, tool
+from harness import Command, Job, agree, limit, processes, records, stats, tool
 
 SHORTEST = 128
 
 
-def through_pipes(name: str, command: Command, note: str) -> Result:
+def through_pipes(command: Command, note: str) -> Job:
     path = workloads.batches()
     size = path.stat().st_size
     source, cat = ["cat", str(path)], ["cat"]
-    return Result(
-        time_pipeline(name, size, source, command, cat),
-        [time_pipeline("cat in its place", size, source, cat, cat)],
-        memory(source, command, cat, stage=1),
+    return Job(
+        size,
+        [source, command, cat],
+        [processes("cat in its place", size, source, cat, cat)],
         [note],
+        limit=[source, limit("relay"), cat],
+        tenfold=[cat + [str(path)] * 10, command, cat],
     )
 
 
-def schedule() -> Result:
+def schedule() -> Job:
     path = str(workloads.batches())
     # Under the default warm-up the length soon passes that of most proteins and little is cut.
     command = tool("seqlen-sched", "--warmup-steps", 1_000_000)
@@ -34,14 +36,14 @@ def schedule() -> Result:
         sequences += len(old["cu_seq_lens_q"]) - 1
         pieces += len(new["cu_seq_lens_q"]) - 1
     note = f"every batch is cut: {sequences} sequences become {pieces} of at most {SHORTEST}"
-    return through_pipes("seqlen-sched", command, note)
+    return through_pipes(command, note)
 
 
 def label_counts(batches: Iterable[dict[str, Any]]) -> Any:
     return sum(torch.bincount(b["labels"][b["labels"] >= 0], minlength=33) for b in batches)
 
 
-def shard() -> Result:
+def shard() -> Job:
     path = str(workloads.batches())
     command = tool("cp-shard", "--cp-size", 2)
     tally = stats([*command, path])
@@ -49,4 +51,4 @@ def shard() -> Result:
     before = label_counts(records(tool("tensor-cat", path)))
     agree(torch.equal(label_counts(records([*command, path])), before), "labels changed")
     note = f"--cp-size 2, both shards written, after padding with {tally['padding']} tokens"
-    return through_pipes("cp-shard", command, note)
+    return through_pipes(command, note)

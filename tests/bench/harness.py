@@ -1,26 +1,24 @@
-"""What all rows share: where things are, running the tools, timing, and measuring memory."""
+"""What all rows share: where things are, running the tools, and describing what to time."""
 
 import contextlib
 import json
 import os
-import re
+import resource
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("TRAINPIPE_BIN") or ROOT / "build/bin").resolve()
 SCRATCH = Path(os.environ.get("TRAINPIPE_SCRATCH") or ROOT / "build/bench").resolve()
-
-RUNS = 5
-ENOUGH_SECONDS = 6.0
+CONDA = Path(os.environ.get("PEERS_CONDA") or ROOT / "build/venv/conda").resolve()
+CPUS = len(os.sched_getaffinity(0))
 
 Command = list[str]
-T = TypeVar("T")
 
 
 class Skipped(Exception):
@@ -32,34 +30,25 @@ class Disagreement(Exception):
 
 
 @dataclass(frozen=True)
-class Timing:
-    """`amount` units of work took `seconds`."""
+class Rival:
+    """Each call of `seconds` does `amount` units of work, and says how long that took."""
 
     name: str
     amount: float
-    seconds: float
-
-    @property
-    def rate(self) -> float:
-        return self.amount / self.seconds
+    seconds: Callable[[], float]
 
 
 @dataclass(frozen=True)
-class Memory:
-    """Peaks in bytes. `resident` includes pages of mapped files; `anonymous` is allocated."""
+class Job:
+    """What one row times, once it has checked the results. The goals apply to the first peer."""
 
-    resident: int
-    anonymous: int
-
-
-@dataclass(frozen=True)
-class Result:
-    """One row's figures. The goals apply to the first peer."""
-
-    ours: Timing
-    peers: list[Timing]
-    memory: Memory
+    amount: float
+    pipeline: list[Command]  # holds one tool of ours
+    peers: list[Rival]
     notes: list[str] = field(default_factory=list)
+    limit: list[Command] | None = None  # does only what no tool can avoid
+    tenfold: list[Command] | None = None  # the pipeline on ten times the input
+    cpu_time: bool = False
 
 
 def agree(holds: bool, what: str) -> None:
@@ -135,34 +124,45 @@ def records(command: Command) -> Iterator[dict[str, Any]]:
         raise subprocess.CalledProcessError(process.returncode, command)
 
 
-def best(work: Callable[[], T]) -> tuple[float, T]:
-    """The least time of RUNS calls (fewer, but two at least, if they are slow) and a result."""
-    times: list[float] = []
-    while True:
+def call(name: str, amount: float, work: Callable[[], object]) -> Rival:
+    """A peer in this process. Freeing its result is not counted."""
+
+    def seconds() -> float:
         start = time.perf_counter()
-        result = work()
-        times.append(time.perf_counter() - start)
-        if len(times) == RUNS or (len(times) > 1 and sum(times) > ENOUGH_SECONDS):
-            return min(times), result
-        del result
+        _result = work()
+        return time.perf_counter() - start
+
+    return Rival(name, amount, seconds)
 
 
-def time_pipeline(name: str, amount: float, *pipeline: Command) -> Timing:
-    """Times whole processes, start-up included, that write to /dev/null."""
-    return Timing(name, amount, best(lambda: run(*pipeline))[0])
+def processes(name: str, amount: float, *pipeline: Command, cpu_time: bool = False) -> Rival:
+    """Whole processes, start-up included, that write to /dev/null."""
+
+    def seconds() -> float:
+        clock = children_time if cpu_time else time.perf_counter
+        start = clock()
+        run(*pipeline)
+        return clock() - start
+
+    return Rival(name, amount, seconds)
 
 
-def memory(*pipeline: Command, stage: int = 0) -> Memory:
-    """Watches one stage of an untimed run through /proc, some thousand times a second.
+def children_time() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
-    The ru_maxrss of wait4 would not do: a child inherits that of this large process.
-    """
-    resident = anonymous = 0
-    with started(*pipeline) as ids:
-        status = Path(f"/proc/{ids[stage]}/status")
-        # A process that has ended, and is not yet waited for, lists no sizes.
-        while kib := dict(re.findall(r"(VmHWM|RssAnon):\s*(\d+)", status.read_text())):
-            resident = max(resident, int(kib["VmHWM"]))
-            anonymous = max(anonymous, int(kib["RssAnon"]))
-            time.sleep(0.0002)
-    return Memory(resident * 1024, anonymous * 1024)
+
+def limit(*arguments: object) -> Command:
+    """See limits.c."""
+    return [str(BIN.parent / "tests/bench/limits"), *map(str, arguments)]
+
+
+def scan_limit(path: Path, command: Command | None = None) -> list[Command]:
+    """Reading the file, and checksumming as many bytes as the command writes."""
+    written = 0
+    if command:
+        with subprocess.Popen([*command, "--quiet"], stdout=subprocess.PIPE) as process:
+            assert process.stdout
+            while block := process.stdout.read(1 << 20):
+                written += len(block)
+    return [limit("scan", path, written)]

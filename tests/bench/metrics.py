@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import workloads
-from harness import Result, Timing, agree, best, memory, report, time_pipeline, tool
+from harness import Job, agree, call, processes, report, scan_limit, tool
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 
@@ -18,35 +18,34 @@ def close(ours: Any, name: str, theirs: Any, tolerance: float) -> None:
     agree(holds, f"{name} is {ours[name]}, not {float(theirs)}")
 
 
-def tev() -> Result:
+def tev() -> Job:
     path = workloads.embedding()
     command = tool("tev-stat", path)
     size = path.stat().st_size
     weight = load_file(path)[workloads.EMBEDDING].clone()
-    seconds, deviations = best(lambda: torch.std(weight, dim=0, correction=0))
+
+    def deviations() -> Any:
+        return torch.std(weight, dim=0, correction=0)
 
     ours = report(command)
-    close(ours, "tev_mean", deviations.double().mean(), BF16_ROUNDING)
+    close(ours, "tev_mean", deviations().double().mean(), BF16_ROUNDING)
     exact = torch.cat(
         [part.double().std(dim=0, correction=0) for part in torch.split(weight, 256, 1)]
     )
     close(ours, "tev_mean", exact.mean(), 1e-5)
     close(ours, "tev_sd", exact.std(), 1e-5)
 
-    timing = time_pipeline("tev-stat", size, command)
-    cat = time_pipeline("cat of the file", size, ["cat", str(path)])
-    return Result(
-        timing,
-        [Timing("torch.std", size, seconds), cat],
-        memory(command),
-        [
-            "torch.std does the columns alone; tev-stat does the rows too",
-            f"{timing.seconds / cat.seconds:.2f} times the time of cat; the target is 1.5 at most",
-        ],
+    return Job(
+        size,
+        [command],
+        [call("torch.std", size, deviations), processes("cat", size, ["cat", str(path)])],
+        ["torch.std does the columns alone; we do the rows too. The target beside cat is 0.67x"],
+        scan_limit(path),
+        [tool("tev-stat", "--tp-size", 10, *[path] * 10)],
     )
 
 
-def score() -> Result:
+def score() -> Job:
     path = workloads.logits()
     command = tool("val-eval", path)
     size = path.stat().st_size
@@ -57,21 +56,24 @@ def score() -> Result:
         losses = cross_entropy(logits, labels, reduction="none")
         return losses.double().mean(), (guess() == labels).sum()
 
-    seconds, (loss, correct) = best(lambda: peer(lambda: logits.argmax(-1)))
-    with_max, _ = best(lambda: peer(lambda: logits.max(-1).indices))
+    def with_argmax() -> tuple[Any, Any]:
+        return peer(lambda: logits.argmax(-1))
 
+    loss, correct = with_argmax()
     ours = report(command)
     close(ours, "correct", correct, 0)
     close(ours, "loss", loss, BF16_ROUNDING)
     parts = zip(torch.split(logits, 256), torch.split(labels, 256), strict=True)
     exact = sum(cross_entropy(rows.double(), ids, reduction="sum") for rows, ids in parts)
     close(ours, "loss_sum", exact, 1e-5)
-    return Result(
-        time_pipeline("val-eval", size, command),
+    return Job(
+        size,
+        [command],
         [
-            Timing("cross_entropy + argmax", size, seconds),
-            Timing("cross_entropy + max().indices", size, with_max),
+            call("cross_entropy + argmax", size, with_argmax),
+            call("cross_entropy + max().indices", size, lambda: peer(lambda: logits.max(-1)[1])),
         ],
-        memory(command),
         ["the peer stays in bf16, which spares it a float32 copy; we agree with float64 to 1e-5"],
+        scan_limit(path),
+        [tool("val-eval", *[path] * 10)],
     )

@@ -2,16 +2,22 @@
 
 import json
 import math
+from pathlib import Path
+from typing import Any
 
+import gguf
 import torch
 import workloads
-from harness import Result, Timing, agree, best, memory, report, time_pipeline, tool
+from harness import CONDA, CPUS, Job, Rival, agree, call, limit, report, tool
 from transformers import AutoModelForCausalLM
 
 
-def bare_products(model: torch.nn.Module, tokens: int) -> float:
-    """The seconds that PyTorch takes for the model's linear layers alone."""
-    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+def linear_layers(model: Any) -> list[Any]:
+    return [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+
+
+def bare_products(model: Any, tokens: int) -> Rival:
+    layers = linear_layers(model)
     inputs = {
         layer.in_features: torch.randn(tokens, layer.in_features, dtype=layer.weight.dtype)
         for layer in layers
@@ -21,31 +27,76 @@ def bare_products(model: torch.nn.Module, tokens: int) -> float:
         for layer in layers:
             layer(inputs[layer.in_features])
 
-    return best(multiply)[0]
+    return call("its linear layers alone", tokens, multiply)
 
 
-def evaluate(precision: str, dtype: torch.dtype, tolerance: float) -> Result:
+def operations(model: Any, sequences: int, length: int) -> int:
+    """Two for each weight and token, and four for each query, earlier key and channel."""
+    weights: int = sum(layer.weight.numel() for layer in linear_layers(model))
+    channels: int = model.config.num_hidden_layers * model.config.hidden_size
+    return sequences * length * (2 * weights + 2 * (length + 1) * channels)
+
+
+def write_gguf(model: Any, path: Path) -> None:
+    config, writer = model.config, gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_vocab_size(config.vocab_size)
+    writer.add_tokenizer_model("none")
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for theirs, weight in model.named_parameters():
+        name = names.get_name(theirs, try_suffixes=[".weight"])
+        if weight.dtype == torch.bfloat16 and weight.dim() == 2:
+            bf16 = gguf.GGMLQuantizationType.BF16
+            writer.add_tensor(name, weight.view(torch.int16).numpy(), raw_dtype=bf16)
+        else:
+            writer.add_tensor(name, weight.float().numpy())
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def llama_cpp(model: Any, precision: str, sequences: int, length: int) -> Rival:
+    """With flash attention, its faster way. It times itself, loaded and warm."""
+    path = workloads.kept(f"llama-{precision}.gguf")(lambda path: write_gguf(model, path))()
+    flags = f"-p {length} -n 0 -r {sequences} -t {CPUS} -fa 1 -o jsonl".split()
+    command = [str(CONDA / "bin/llama-bench"), "-m", str(path), *flags]
+    name = "llama.cpp, logits of the last token only"
+    return Rival(name, length, lambda: float(report(command)["avg_ns"]) / 1e9)
+
+
+def evaluate(precision: str, dtype: torch.dtype, tolerance: float) -> Job:
     folder, documents = workloads.llama(), workloads.passages()
     command = tool("val-eval", "--model", folder, "--precision", precision, documents)
     ids = torch.tensor([json.loads(line) for line in documents.read_text().splitlines()])
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).requires_grad_(False)
-    seconds, loss = best(lambda: model(ids, labels=ids, use_cache=False).loss.item())
-    ours = report(command)["loss"]
-    agree(math.isclose(ours, loss, rel_tol=tolerance), f"the loss is {ours}, not {loss}")
-    tokens = ids.numel()
-    return Result(
-        time_pipeline("val-eval", tokens, command),
-        [
-            Timing("transformers", tokens, seconds),
-            Timing("its linear layers alone", tokens, bare_products(model, tokens)),
-        ],
-        memory(command),
+
+    def loss() -> float:
+        return float(model(ids, labels=ids, use_cache=False).loss)
+
+    ours, theirs = report(command)["loss"], loss()
+    agree(math.isclose(ours, theirs, rel_tol=tolerance), f"the loss is {ours}, not {theirs}")
+    tokens, flops = ids.numel(), operations(model, *ids.shape)
+    peers = [call("transformers", tokens, loss), bare_products(model, tokens)]
+    notes = [f"the limit is {flops / 1e12:.2f} TFLOP in float32; bf16 instructions can pass it"]
+    if (CONDA / "bin/llama-bench").exists():
+        peers.append(llama_cpp(model, precision, *ids.shape))
+    else:
+        notes.append("SKIPPED llama.cpp, which needs the environment of conda.yml")
+    return Job(
+        tokens, [command], peers, notes, [limit("multiply", flops)], workloads.tenfold(command)
     )
 
 
-def in_f32() -> Result:
+def in_f32() -> Job:
     return evaluate("f32", torch.float32, 1e-5)
 
 
-def in_bf16() -> Result:
+def in_bf16() -> Job:
     return evaluate("bf16", torch.bfloat16, 1e-2)

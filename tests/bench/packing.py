@@ -3,28 +3,20 @@
 import collections
 import itertools
 import math
+import subprocess
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
 import orjson
+import pyarrow.compute
 import pyarrow.json
 import simdjson
 import torch
 import workloads
-from harness import (
-    SCRATCH,
-    Result,
-    Timing,
-    agree,
-    best,
-    memory,
-    records,
-    stats,
-    time_pipeline,
-    tool,
-)
+from harness import CONDA, SCRATCH, Job, Rival, agree, call, records, scan_limit, stats, tool
 from transformers import DataCollatorForLanguageModeling, DataCollatorWithFlattening, EsmTokenizer
 from trl.data_utils import pack_dataset
 
@@ -56,7 +48,7 @@ def discard(items: Iterable[object]) -> None:
     collections.deque(items, maxlen=0)
 
 
-def pack() -> Result:
+def pack() -> Job:
     path = workloads.documents()
     command = tool("pack-collate", "--max-tokens", BUDGET, path)
     tokens = stats(command)["tokens_in"]
@@ -78,20 +70,36 @@ def pack() -> Result:
         for name, value in theirs.items():
             agree(torch.equal(ours[name], torch.as_tensor(value)), name)
 
-    return Result(
-        time_pipeline("pack-collate", tokens, command),
+    return Job(
+        tokens,
+        [command],
         [
-            Timing(
-                "orjson + DataCollatorWithFlattening", tokens, best(lambda: discard(collated()))[0]
-            ),
-            Timing("simdjson, parsing alone, one core", tokens, best(parse_alone)[0]),
+            call("orjson + DataCollatorWithFlattening", tokens, lambda: discard(collated())),
+            call("simdjson, parsing alone, one core", tokens, parse_alone),
         ],
-        memory(command),
         ["every batch equals the collator's"],
+        scan_limit(path, command),
+        workloads.tenfold(command),
     )
 
 
-def best_fit() -> Result:
+def seqpacker(path: Path, tokens: int) -> tuple[Rival, int]:
+    """seqpacker packs lengths alone, so pyarrow parses and gathers. Also gives its batches."""
+
+    def parse() -> tuple[Any, Any]:
+        ids = pyarrow.json.read_json(path)["input_ids"]
+        return ids, pyarrow.compute.list_value_length(ids).to_numpy().astype(np.int64)
+
+    script = Path(__file__).with_name("seqpacker_peer.py")
+    command = [str(CONDA / "bin/python"), str(script), str(BUDGET)]
+    theirs = orjson.loads(subprocess.check_output(command, input=parse()[1].tobytes()))
+    order = np.array(theirs["order"])
+    around = call("pyarrow", tokens, lambda: parse()[0].take(order))
+    peer = Rival("pyarrow + seqpacker", tokens, lambda: around.seconds() + theirs["seconds"])
+    return peer, theirs["batches"]
+
+
+def best_fit() -> Job:
     path = workloads.documents()
     command = tool("pack-collate", "--max-tokens", BUDGET, "--strategy", "best-fit", path)
     ours = stats(command)
@@ -103,20 +111,28 @@ def best_fit() -> Result:
         dataset = datasets.Dataset(pyarrow.json.read_json(path), fingerprint="bench")
         return pack_dataset(dataset, BUDGET, "bfd", map_kwargs={"batch_size": None})
 
-    seconds, theirs = best(trl)
+    theirs = trl()
     their_tokens = sum(map(sum, theirs["seq_lengths"]))
     agree(ours["tokens_out"] == their_tokens, f"{ours['tokens_out']} tokens, not {their_tokens}")
-    counts = f"{ours['batches']} batches, TRL {len(theirs)}"
-    agree(ours["batches"] <= len(theirs), counts)
-    return Result(
-        time_pipeline("pack-collate", tokens, command),
-        [Timing("pyarrow + TRL pack_dataset", tokens, seconds)],
-        memory(command),
-        [f"{counts}; no packer can need fewer than {math.ceil(tokens / BUDGET)}"],
+    peers, counts, notes = (
+        [call("pyarrow + TRL pack_dataset", tokens, trl)],
+        {"TRL": len(theirs)},
+        [],
+    )
+    if (CONDA / "bin/python").exists():
+        peer, counts["seqpacker"] = seqpacker(path, tokens)
+        peers.append(peer)
+    else:
+        notes.append("SKIPPED seqpacker, which needs the environment of conda.yml")
+    batches = f"{ours['batches']} batches; " + ", ".join(f"{k} {n}" for k, n in counts.items())
+    agree(ours["batches"] <= min(counts.values()), batches)
+    notes.append(f"{batches}; no packer can need fewer than {math.ceil(tokens / BUDGET)}")
+    return Job(
+        tokens, [command], peers, notes, scan_limit(path, command), workloads.tenfold(command)
     )
 
 
-def mask() -> Result:
+def mask() -> Job:
     path = workloads.proteins()
     command = tool("pack-collate", *workloads.MASK_FLAGS, path)
     ours = stats(command)
@@ -147,16 +163,17 @@ def mask() -> Result:
     share = ours["loss_tokens"] / ours["tokens_out"]
     agree(abs(share - 0.15) < 0.002, f"{share:.2%} of the tokens are chosen")
 
-    seconds, _ = best(lambda: discard(collated()))
-    return Result(
-        time_pipeline("pack-collate", ours["tokens_in"], command),
+    return Job(
+        ours["tokens_in"],
+        [command],
         [
-            Timing("orjson + DataCollatorForLanguageModeling", tokens, seconds),
-            Timing("the same, given bare lists", tokens, best(from_lists)[0]),
+            call("orjson + DataCollatorForLanguageModeling", tokens, lambda: discard(collated())),
+            call("the same, given bare lists", tokens, from_lists),
         ],
-        memory(command),
         [
             f"the peer is timed on the first {count} of {ours['batches']} batches",
             f"--rng torch gives its masks; the default, which is timed, chooses {share:.2%}",
         ],
+        scan_limit(path, command),
+        workloads.tenfold(command),
     )

@@ -1,17 +1,17 @@
-"""The row of tok-encode. The peers start with the texts in memory; we also parse their JSON."""
+"""The rows of tok-encode. We load the tokenizer and parse JSON; the peers start loaded."""
 
 import gzip
 import json
-import os
 from pathlib import Path
 from typing import Any
 
+import gigatoken
 import numpy as np
 import tiktoken
-from harness import Result, Timing, agree, best, memory, records, sample, time_pipeline, tool
+from harness import CPUS, Job, Rival, agree, call, records, sample, scan_limit, tool
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
-from workloads import kept
+from workloads import kept, tenfold
 
 REPEATS = 20
 PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
@@ -39,27 +39,47 @@ def as_tiktoken(library: Any) -> Any:
     return tiktoken.Encoding("gpt2", pat_str=PATTERN, mergeable_ranks=ranks, special_tokens={})
 
 
-def tokenize() -> Result:
+def job(lines: Path, repeats: int) -> Job:
     texts = [json.loads(line)["text"] for line in pages().read_bytes().splitlines()]
     size = sum(len(text.encode()) for text in texts)
     path = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     library = Tokenizer.from_file(path)
-    seconds, encodings = best(lambda: library.encode_batch_fast(texts))
-    ranked, threads = as_tiktoken(library), len(os.sched_getaffinity(0))
-    tiktoken_seconds, ids = best(lambda: ranked.encode_ordinary_batch(texts, num_threads=threads))
-    agree(ids == [encoding.ids for encoding in encodings], "the two peers differ")
+    ranked, used = as_tiktoken(library), gigatoken.Tokenizer(path)
+    source = gigatoken.JsonlFileSource([str(lines)])
 
-    command = tool("tok-encode", "--tokenizer", path, repeated_pages())
+    def with_tiktoken() -> Any:
+        return ranked.encode_ordinary_batch(texts, num_threads=CPUS)
+
+    def with_new_gigatoken() -> float:
+        loaded = gigatoken.Tokenizer(path)
+        return call("", 0, lambda: loaded.encode_files(source)).seconds()
+
+    ids = [encoding.ids for encoding in library.encode_batch_fast(texts)]
+    agree(with_tiktoken() == ids, "tiktoken differs from tokenizers")
+    agree(used.encode_files(source)[: len(ids)].tolist() == ids, "gigatoken differs")
+    command = tool("tok-encode", "--tokenizer", path, lines)
     ours = np.concatenate([frame["input_ids"].numpy() for frame in records(command)])
-    agree(np.array_equal(ours, np.tile(np.concatenate(ids), REPEATS)), "the ids differ")
-    once = time_pipeline("once", size, tool("tok-encode", "--tokenizer", path, pages()))
-    alone = f"{once.rate / 1e6:.0f} MB/s, {seconds / once.seconds:.1f}x tokenizers"
-    return Result(
-        time_pipeline("tok-encode", size * REPEATS, command),
-        [Timing("tokenizers", size, seconds), Timing("tiktoken", size, tiktoken_seconds)],
-        memory(command),
+    agree(np.array_equal(ours, np.tile(np.concatenate(ids), repeats)), "the ids differ")
+    total, all_texts = size * repeats, texts * repeats
+    return Job(
+        total,
+        [command],
         [
-            "the peers' time is the best of several passes over the sample, so with warm caches",
-            f"the sample read once takes {once.seconds * 1000:.0f} ms with start-up: {alone}",
+            call("tokenizers", size, lambda: library.encode_batch_fast(texts)),
+            call("tiktoken", size, with_tiktoken),
+            Rival("gigatoken on the file", total, with_new_gigatoken),
+            call("the same, with all words cached", total, lambda: used.encode_files(source)),
+            call("the same, and the texts in memory", total, lambda: used.encode_batch(all_texts)),
         ],
+        ["tokenizers and tiktoken have the sample in memory, and warm caches"],
+        scan_limit(lines, command),
+        tenfold(command),
     )
+
+
+def tokenize() -> Job:
+    return job(repeated_pages(), REPEATS)
+
+
+def once() -> Job:
+    return job(pages(), 1)

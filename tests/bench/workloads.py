@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import SCRATCH, run, sample, tool
+from harness import SCRATCH, Command, run, sample, tool
 
 GPT2_VOCABULARY = 50257
 LLAMA_VOCABULARY = 49152
@@ -33,6 +33,16 @@ def kept(name: str) -> Callable[[Callable[[Path], None]], Callable[[], Path]]:
         return path
 
     return decorate
+
+
+def tenfold(command: Command) -> list[Command]:
+    """The command, with its last argument replaced by one file that holds those lines ten times."""
+
+    @kept(f"tenfold-{Path(command[-1]).name}")
+    def repeated(path: Path) -> None:
+        run(["cat", *command[-1:] * 10], output=path)
+
+    return [[*command[:-1], str(repeated())]]
 
 
 @kept("pack.jsonl")

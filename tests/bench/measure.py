@@ -1,0 +1,76 @@
+"""Times a row's job beside its peers and its limit, and watches its memory."""
+
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import BIN, Command, Job, Rival, processes, started
+
+ROUNDS = 9
+ENOUGH_SECONDS = 12.0
+# What a level needs beyond the one before, as /proc/cpuinfo names it.
+LEVELS = {"avx2": "avx2", "avx512": "avx512bw", "neon": "asimd"}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Peaks in bytes. `resident` includes pages of mapped files; `anonymous` is allocated."""
+
+    resident: int
+    anonymous: int
+
+
+def rates(rivals: list[Rival]) -> dict[str, float]:
+    """The best rate of each. They take turns, so that a slow spell of the machine hits all alike.
+
+    One that has used up its time drops out, but not before its second turn.
+    """
+    times: dict[str, list[float]] = {rival.name: [] for rival in rivals}
+    for turn in range(ROUNDS):
+        for rival in rivals:
+            if turn < 2 or sum(times[rival.name]) < ENOUGH_SECONDS:
+                times[rival.name].append(rival.seconds())
+    return {rival.name: rival.amount / min(times[rival.name]) for rival in rivals}
+
+
+def is_ours(command: Command) -> bool:
+    return Path(command[0]).parent == BIN
+
+
+def levels() -> list[str]:
+    """The vector levels that this CPU runs, the best one last."""
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return ["scalar", *(level for level, flag in LEVELS.items() if flag in flags)]
+
+
+def at_level(job: Job, level: str) -> Rival:
+    """oneDNN has a cap of its own, and no plain level."""
+    cap = ["env", f"TRAINPIPE_ISA={level}", "ONEDNN_MAX_CPU_ISA=AVX2"]
+    pipeline = [cap + command if is_ours(command) else command for command in job.pipeline]
+    return processes(level, job.amount, *pipeline)
+
+
+def memory(pipeline: list[Command]) -> tuple[Memory, float]:
+    """Watches our tool through /proc, some hundred times a second; also gives the run's seconds.
+
+    The ru_maxrss of wait4 would not do: a child inherits that of this large process.
+    """
+    resident = anonymous = 0
+    start = time.perf_counter()
+    with started(*pipeline) as ids:
+        status = Path(f"/proc/{ids[list(map(is_ours, pipeline)).index(True)]}/status")
+        # A process that has ended, and is not yet waited for, lists no sizes.
+        while kib := dict(re.findall(r"(VmHWM|RssAnon):\s*(\d+)", status.read_text())):
+            resident = max(resident, int(kib["VmHWM"]))
+            anonymous = max(anonymous, int(kib["RssAnon"]))
+            time.sleep(0.002)
+    return Memory(resident * 1024, anonymous * 1024), time.perf_counter() - start
+
+
+def growth(job: Job, tenfold: list[Command], seconds: float) -> tuple[Memory, float]:
+    """The memory at ten times the input, and how many times as long that takes."""
+    peak, watched = memory(tenfold)
+    again = processes("tenfold", 10 * job.amount, *tenfold)
+    runs = min(int(ENOUGH_SECONDS / watched), 3)
+    return peak, min([watched, *(again.seconds() for _ in range(runs))]) / seconds
