@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import BIN, Command, Job, Rival, processes, started
 
 ROUNDS = 9
-ENOUGH_SECONDS = 12.0
+ENOUGH_SECONDS = 40.0
 # What a level needs beyond the one before, as /proc/cpuinfo names it.
 LEVELS = {"avx2": "avx2", "avx512": "avx512bw", "neon": "asimd"}
 
@@ -72,5 +72,5 @@ def growth(job: Job, tenfold: list[Command], seconds: float) -> tuple[Memory, fl
     """The memory at ten times the input, and how many times as long that takes."""
     peak, watched = memory(tenfold)
     again = processes("tenfold", 10 * job.amount, *tenfold)
-    runs = min(int(ENOUGH_SECONDS / watched), 3)
+    runs = min(int(ENOUGH_SECONDS / 2 / watched), 3)
     return peak, min([watched, *(again.seconds() for _ in range(runs))]) / seconds

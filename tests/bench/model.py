@@ -9,7 +9,7 @@ import gguf
 import torch
 import workloads
 from harness import CONDA, CPUS, Job, Rival, agree, call, limit, report, tool
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, logging
 
 
 def linear_layers(model: Any) -> list[Any]:
@@ -75,6 +75,7 @@ def evaluate(precision: str, dtype: torch.dtype, tolerance: float) -> Job:
     folder, documents = workloads.llama(), workloads.passages()
     command = tool("val-eval", "--model", folder, "--precision", precision, documents)
     ids = torch.tensor([json.loads(line) for line in documents.read_text().splitlines()])
+    logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).requires_grad_(False)
 
     def loss() -> float:
