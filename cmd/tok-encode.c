@@ -10,6 +10,8 @@ int main(int argc, char **argv)
              "a tokenizer.json, a model's folder, esm2 or bytes"),
         CHOICE("format", &job.format, trp_text_format_names, "of the input (by its content)"),
         TEXT("field", "NAME", &job.field, "the key of the text in JSON lines (text)"),
+        TEXT("prompt-field", "NAME", &job.prompt_field,
+             "put the text of this key first, and give it no loss"),
         FLAG("lines", &job.lines, "plain text, with a document on each line"),
         FLAG("no-special", &job.specials.no_template, "leave out the tokenizer's own template"),
         FLAG("bos", &job.specials.bos, "make sure that each document has an opening token"),

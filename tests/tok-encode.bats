@@ -94,3 +94,22 @@ END
     ends 1 'in: .*tensor stream' tok-encode --tokenizer bytes in
     ends 2 --tokenizer tok-encode in
 }
+
+@test "--prompt-field puts a prompt before the text, and it takes no loss" {
+    printf '%s\n' '{"completion":"c","q":"ab"}' '{"q":"","completion":"de"}' '{"q":"f","completion":""}' >in
+    tok-encode --tokenizer bytes --prompt-field q --bos --eos in -o docs.tps
+    gives '[.input_ids, .labels]' \
+        '[[[0,97,98,99,0]],[[-100,-100,-100,99,0]]] [[[0,100,101,0]],[[-100,100,101,0]]] [[[0,102,0]],[[-100,-100,0]]]' \
+        pack-collate --batch-size 1 --json docs.tps
+    ends 1 'line 1: .*"p".*--prompt-field' tok-encode --tokenizer bytes --prompt-field p in
+    ends 2 'one key' tok-encode --tokenizer bytes --prompt-field q --field q in
+    ends 2 'JSON lines' tok-encode --tokenizer bytes --prompt-field q --lines in
+}
+
+@test "a token that spans prompt and completion takes loss, with a warning" {
+    echo '{"model":{"vocab":{"a":0,"b":1,"ab":2},"merges":["a b"]}}' >tokenizer.json
+    echo '{"p":"ba","completion":"bb"}' >in
+    gives '[.input_ids, .completion_mask]' '[[1,2,1],[false,true,true]]' \
+        tok-encode --tokenizer . --prompt-field p --json in
+    ends 0 'joins the end of a prompt' tok-encode --tokenizer . --prompt-field p in
+}

@@ -209,7 +209,8 @@ static int open_source(trp_text_file *file, const char *path, trp_error *err)
         return -1;
     if (file->field && file->format <= TRP_JSONL && trp_arrow_recognises(source, path)) {
         file->format = TRP_JSONL;
-        return trp_arrow_open(source, file->field, (trp_strings){0}, true, err);
+        return trp_arrow_open(source, file->field,
+                              (trp_strings){&file->prompt_field, !!file->prompt_field}, true, err);
     }
     if (trp_source_unwrap(source, err) < 0)
         return -1;
@@ -254,10 +255,10 @@ int trp_text_next(trp_text_file *file, const trp_text_entry **entries, size_t *c
     return *count > 0;
 }
 
-static int extract_json(const char *p, size_t size, const char *field, trp_buf *text, trp_buf *key,
-                        trp_error *err)
+static int extract_json(trp_json json, const char *field, const char *flag, trp_buf *text,
+                        trp_buf *key, trp_error *err)
 {
-    trp_json json = trp_json_over(p, size);
+    const char *p = json.p;
     bool found = false, good = true;
     for (size_t i = 0; good && trp_json_member(&json, i, key); i++) {
         bool wanted = trp_same(key->data, field);
@@ -271,7 +272,7 @@ static int extract_json(const char *p, size_t size, const char *field, trp_buf *
                         "bad JSON at column %td: %s (each record needs a line of its own; "
                         "--format text reads plain text)",
                         json.p - p + 1, json.fault);
-    return found ? 0 : trp_fail(err, "there is no \"%s\"; --field names another key", field);
+    return found ? 0 : trp_fail(err, "there is no \"%s\"; %s names another key", field, flag);
 }
 
 static void add_letters(trp_buf *text, const char *p, const char *end)
@@ -284,14 +285,20 @@ static void add_letters(trp_buf *text, const char *p, const char *end)
     text->size += (size_t)(to - start);
 }
 
-int trp_text_extract(const trp_text_file *file, const trp_text_entry *entry, trp_buf *text,
-                     trp_buf *scratch, trp_error *err)
+int64_t trp_text_extract(const trp_text_file *file, const trp_text_entry *entry, trp_buf *text,
+                         trp_buf *scratch, trp_error *err)
 {
     const char *p = file->source.data + entry->start, *end = file->source.data + entry->stop;
     text->size = 0;
     trp_buf_room(text, 0);
-    if (file->format == TRP_JSONL)
-        return extract_json(p, (size_t)(end - p), file->field, text, scratch, err);
+    if (file->format == TRP_JSONL) {
+        trp_json line = trp_json_over(p, (size_t)(end - p));
+        if (file->prompt_field &&
+            extract_json(line, file->prompt_field, "--prompt-field", text, scratch, err) < 0)
+            return -1;
+        int64_t prompt = (int64_t)text->size;
+        return extract_json(line, file->field, "--field", text, scratch, err) < 0 ? -1 : prompt;
+    }
     while (p < end) {
         const char *newline = memchr(p, '\n', (size_t)(end - p)), *stop = newline ? newline : end;
         bool whole_file = file->format == TRP_PLAIN;

@@ -9,10 +9,11 @@ typedef enum { TRP_JSONL, TRP_FASTA, TRP_FASTQ, TRP_PLAIN, TRP_LINES } trp_text_
 /* The names of the first four. */
 extern const char *const trp_text_format_names[];
 
-/* Set format (or TRP_UNSET, to go by content) and field; the rest starts as zeros. */
+/* Set format (or TRP_UNSET, to go by content) and the fields; the rest starts as zeros. */
 typedef struct {
     int format;
-    const char *field; /* of JSON lines; with it, a column of Parquet or Arrow is read too */
+    const char *field;        /* of JSON lines; with it, a column of Parquet or Arrow is read too */
+    const char *prompt_field; /* or NULL; its text stands before that of field */
     trp_source source;
     int64_t lines;
     size_t walked; /* bytes of the window that the entries given out cover */
@@ -32,9 +33,10 @@ TRP_CHECKED int trp_text_open(trp_text_file *file, const char *path, trp_error *
 TRP_CHECKED int trp_text_next(trp_text_file *file, const trp_text_entry **entries, size_t *count,
                               trp_error *err);
 
-/* Replaces the contents of text with the entry's; scratch is reused memory. */
-TRP_CHECKED int trp_text_extract(const trp_text_file *file, const trp_text_entry *entry,
-                                 trp_buf *text, trp_buf *scratch, trp_error *err);
+/* Replaces the contents of text with the entry's; scratch is reused memory. Returns the size of the
+ * prompt that it begins with, or -1. */
+TRP_CHECKED int64_t trp_text_extract(const trp_text_file *file, const trp_text_entry *entry,
+                                     trp_buf *text, trp_buf *scratch, trp_error *err);
 
 /* Puts the entry's place before err's message. Returns -1. */
 int trp_text_blame(const trp_text_file *file, const trp_text_entry *entry, trp_error *err);

@@ -10,7 +10,7 @@ enum { LEAST_TASK = 32 << 10, MOST_TASK = 256 << 10 };
 
 /* One thread's documents, on their way to the writer. */
 typedef struct {
-    _Alignas(64) trp_buf text, scratch, ids, offsets, bytes;
+    _Alignas(64) trp_buf text, scratch, ids, offsets, bytes, prompt_ids, completion_mask;
     trp_token_losses losses; /* of all its tasks */
     bool failed;
     trp_error error;
@@ -34,18 +34,45 @@ static trp_tensor ids_of(const desk *d)
         "input_ids", TRP_I32, 1, {(int64_t)TRP_LENGTH(d->ids, int32_t)}, d->ids.data};
 }
 
+/* As in TRL, the completion starts at the first id that the prompt alone does not give. */
+static int mask_prompt(const encoder *e, desk *d, size_t prompt_size, int seat)
+{
+    trp_specials specials = e->job->specials;
+    specials.eos = false;
+    d->prompt_ids.size = 0;
+    if (trp_tokenize(e->tokenizer, specials, d->text.data, prompt_size, seat, &d->prompt_ids,
+                     &(trp_token_losses){0}, &d->error) < 0)
+        return -1;
+    const int32_t *ids = TRP_ITEMS(d->ids, int32_t) + d->completion_mask.size;
+    size_t count = TRP_LENGTH(d->ids, int32_t) - d->completion_mask.size, shared = 0;
+    size_t prompt = TRP_LENGTH(d->prompt_ids, int32_t);
+    while (shared < TRP_MIN(count, prompt) &&
+           ids[shared] == TRP_ITEMS(d->prompt_ids, int32_t)[shared])
+        shared++;
+    if (shared + (specials.no_template ? 0 : e->tokenizer->after.count) < prompt)
+        trp_notice_once("a token joins the end of a prompt to its completion, and takes loss; "
+                        "let the space between them begin the completion");
+    char *mask = trp_buf_push(&d->completion_mask, count);
+    memset(mask, false, shared);
+    memset(mask + shared, true, count - shared);
+    return 0;
+}
+
 static void encode_entries(void *context, size_t task, int seat)
 {
     encoder *e = context;
     desk *d = &e->desks[seat];
     const size_t *starts = TRP_ITEMS(e->starts, size_t);
-    d->ids.size = d->offsets.size = d->bytes.size = 0;
+    d->ids.size = d->offsets.size = d->bytes.size = d->completion_mask.size = 0;
     trp_buf_room(&d->ids, 0);
     trp_buf_add(&d->offsets, &(int64_t){0}, sizeof(int64_t));
     for (size_t i = starts[task]; i < starts[task + 1]; i++) {
-        if (trp_text_extract(&e->file, &e->entries[i], &d->text, &d->scratch, &d->error) < 0 ||
+        int64_t prompt =
+            trp_text_extract(&e->file, &e->entries[i], &d->text, &d->scratch, &d->error);
+        if (prompt < 0 ||
             trp_tokenize(e->tokenizer, e->job->specials, d->text.data, d->text.size, seat, &d->ids,
-                         &d->losses, &d->error) < 0) {
+                         &d->losses, &d->error) < 0 ||
+            (e->job->prompt_field && mask_prompt(e, d, (size_t)prompt, seat) < 0)) {
             d->failed = trp_text_blame(&e->file, &e->entries[i], &d->error) < 0;
             return;
         }
@@ -63,9 +90,10 @@ static int write_entries(void *context, size_t task, int seat)
         *e->err = d->error;
         return -1;
     }
-    trp_tensor ids = ids_of(d);
-    trp_record docs = {&ids,
-                       1,
+    trp_tensor fields[] = {
+        ids_of(d), {"completion_mask", TRP_BOOL, 1, {ids_of(d).shape[0]}, d->completion_mask.data}};
+    trp_record docs = {fields,
+                       e->job->prompt_field ? 2 : 1,
                        e->meta,
                        {TRP_LENGTH(d->bytes, int64_t), TRP_ITEMS(d->offsets, int64_t),
                         TRP_ITEMS(d->bytes, int64_t)}};
@@ -85,12 +113,22 @@ static void divide(encoder *e, size_t count)
     }
 }
 
+/* The flag, if any, that only JSON lines can answer. */
+static const char *json_flag(const trp_encode_job *job)
+{
+    return job->field ? "--field" : job->prompt_field ? "--prompt-field" : NULL;
+}
+
 static int encode_file(encoder *e, const char *path)
 {
-    e->file = (trp_text_file){.format = e->job->lines   ? TRP_LINES
-                                        : e->job->field ? TRP_JSONL
-                                                        : e->job->format,
-                              .field = e->job->field ? e->job->field : "text"};
+    const trp_encode_job *job = e->job;
+    e->file = (trp_text_file){job->lines       ? TRP_LINES
+                              : json_flag(job) ? TRP_JSONL
+                                               : job->format,
+                              job->field          ? job->field
+                              : job->prompt_field ? "completion"
+                                                  : "text",
+                              job->prompt_field};
     size_t count;
     bool guessed = e->file.format == TRP_UNSET;
     int rc = trp_text_open(&e->file, path, e->err);
@@ -123,8 +161,10 @@ static int check_job(const trp_encode_job *job, const trp_tokenizer *tokenizer, 
     if (job->lines && job->format != TRP_UNSET && job->format != TRP_PLAIN)
         return trp_misuse(err, "--lines is for plain text, not --format %s",
                           trp_text_format_names[job->format]);
-    if (job->field && (job->lines || job->format > TRP_JSONL))
-        return trp_misuse(err, "--field is for JSON lines, not %s",
+    if (job->prompt_field && trp_same(job->prompt_field, job->field ? job->field : "completion"))
+        return trp_misuse(err, "--prompt-field and --field name one key");
+    if (json_flag(job) && (job->lines || job->format > TRP_JSONL))
+        return trp_misuse(err, "%s is for JSON lines, not %s", json_flag(job),
                           job->lines ? "--lines" : "another --format");
     return 0;
 }
@@ -162,7 +202,8 @@ static int encode_all(const trp_io *io, const trp_encode_job *job, const trp_tok
         note_losses(e.desks, seats);
 
     for (desk *d = e.desks; d < e.desks + seats; d++) {
-        trp_buf *buffers[] = {&d->text, &d->scratch, &d->ids, &d->offsets, &d->bytes};
+        trp_buf *buffers[] = {&d->text,       &d->scratch,        &d->ids, &d->offsets, &d->bytes,
+                              &d->prompt_ids, &d->completion_mask};
         for (size_t i = 0; i < TRP_COUNT(buffers); i++)
             trp_buf_free(buffers[i]);
     }

@@ -26,7 +26,7 @@ typedef struct {
 } trp_io;
 
 typedef struct {
-    const char *tokenizer, *field, *dataset;
+    const char *tokenizer, *field, *prompt_field, *dataset;
     int format; /* trp_text_format, or TRP_UNSET */
     bool lines;
     trp_specials specials;

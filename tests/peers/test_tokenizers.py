@@ -186,3 +186,33 @@ def test_esm_folder(tmp_path):
     ids = theirs(texts)["input_ids"]
     assert_same(texts, encode(tmp_path, texts), ids)
     assert_same(ids, decode(tmp_path, ids), [theirs.decode(row) for row in ids])
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOL])
+def test_prompts_are_masked_as_in_trl(name, tmp_path):
+    from datasets import Dataset
+    from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+    from trl import SFTConfig, SFTTrainer
+
+    with gzip.open(sample("dclm.jsonl.gz")) as file:
+        texts = [json.loads(line)["text"][:200] for line in file]
+    rows = [
+        {"prompt": t[: 1 + i % 150], "completion": t[1 + i % 150 :]} for i, t in enumerate(texts)
+    ]
+    folder = published(name)
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"),
+        eos_token=AutoTokenizer.from_pretrained(folder).eos_token,
+    )
+    theirs = SFTTrainer(
+        GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1)),
+        SFTConfig(str(tmp_path), use_cpu=True, bf16=False),
+        train_dataset=Dataset.from_list(rows),
+        processing_class=tokenizer,
+    ).train_dataset
+    Dataset.from_list(rows).to_json(tmp_path / "rows.jsonl")
+    flags = ["--tokenizer", folder, "--prompt-field", "prompt", "--eos", tmp_path / "rows.jsonl"]
+    batches = records(run("pack-collate", "--batch-size", 1, stdin=run("tok-encode", *flags)))
+    for ours, row in zip(batches, theirs, strict=True):
+        assert ours["input_ids"][0].tolist() == row["input_ids"]
+        assert ours["labels"][0, 1:].tolist() == row["labels"][1:]
