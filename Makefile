@@ -1,12 +1,17 @@
-# make             the tools, in build/bin; installs nothing
+# make             the tools, in build/bin
+# make install     those, the modules, the manual and the completions, under DESTDIR and PREFIX
+# make uninstall   removes them again
+# make dist        a tarball of the source, in build
+#
+# These also install the Debian packages that they miss; see tests/need.
+# make deb         a Debian package, in build
 # make demo        the main job on a small sample
-# make test        all tests that need no network
-# make lint        formatting and static checks; make format mends the first
+# make test        all tests that need no network; make test-large adds those that take minutes
+# make lint        formatting, layering and static checks; make format mends the first
+# make fuzz        libFuzzer on every parser
 # make test-peers  comparisons with the Python originals
 # make bench       speed beside the peers
 # make gpu-check   the CUDA code on a real GPU; make gpu-kit packs the rest for a bare machine
-#
-# All but the first install the Debian packages that they miss; see tests/need.
 
 BUILD ?= build
 CFLAGS ?= -O3 -g
@@ -64,6 +69,6 @@ demo:
 clean:
 	rm -rf $(BUILD)
 
-include lib/modules.mk tests/rules.mk tests/gpu/rules.mk
+include lib/modules.mk lib/install.mk tests/rules.mk tests/gpu/rules.mk
 
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

@@ -18,8 +18,9 @@ CUDA_COMPILE = $(NVCC) -std=c++17 -Ilib -Xcompiler -fPIC,-Wall -Xptxas -warn-spi
                $(if $(filter -Werror,$(CFLAGS)),-Werror all-warnings)
 CUDA_LINK = $(NVCC) -Wno-deprecated-gpu-targets -Xlinker -rpath,$(CUDA_HOME)/lib64
 
-all: $(if $(MPICC_FOUND),$(MODULE)/mpi.so) $(if $(NVCC_FOUND),$(MODULE)/cuda.so) \
-     $(if $(NCCL_FOUND),$(MODULE)/nccl.so)
+MODULES := $(strip $(if $(MPICC_FOUND),$(MODULE)/mpi.so) $(if $(NVCC_FOUND),$(MODULE)/cuda.so) \
+                   $(if $(NCCL_FOUND),$(MODULE)/nccl.so))
+all: $(MODULES)
 
 $(MODULE)/mpi.so: lib/cluster/mpi/mpi.c lib/cluster/transport.h
 	@mkdir -p $(@D)

@@ -31,7 +31,7 @@ $(BUILD)/tests/unit/kernels-neon: $(KERNEL_INPUTS)
 test-programs: all $(UNITS) $(BUILD)/tests/unit/kernels
 
 test:
-	@tests/need build test mpi $(if $(FOREIGN_$(ARCH)),cross)
+	@tests/need build test deb mpi $(if $(FOREIGN_$(ARCH)),cross)
 	@$(MAKE) -s $(JOBS) test-programs $(FOREIGN_$(ARCH))
 	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' NVCC=none
 	@$(MAKE) -s $(JOBS) emulated
@@ -77,7 +77,7 @@ bench: $(PEERS_VENV)/.installed $(if $(shell command -v micromamba),$(PEERS_COND
 
 C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/*/*.c tests/unit/*.[ch] tests/bench/*.c)
 CUDA_FILES := $(wildcard lib/kernel/cuda/* tests/gpu/*.cu tests/gpu/emulation/*)
-SHELL_FILES := tests/gpu/cases tests/gpu/check tests/gpu/emulated.bats .ci/run tests/need tests/run man/examples/demo $(wildcard tests/*.bats tests/*.bash)
+SHELL_FILES := tests/gpu/cases tests/gpu/check tests/gpu/emulated.bats .ci/run tests/need tests/run tests/layers man/examples/demo $(wildcard tests/*.bats tests/*.bash)
 SHELL_FILES += man/examples/slurm.sh man/examples/torchrun.sh
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py lib/python/*/*.py)
 TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py tests/python/%,$(PYTHON_FILES))
@@ -91,6 +91,7 @@ lint: $(LINT_VENV)/.installed
 	@echo "lint: clean"
 
 lint-c: $(TIDY)
+	tests/layers $(filter lib/%,$(C_FILES) $(CUDA_FILES))
 	clang-format-14 --dry-run --Werror $(C_FILES) $(CUDA_FILES)
 
 $(BUILD)/tidy/lib/cluster/mpi/%: CPPFLAGS += $(patsubst %,-isystem %,$(shell $(MPICC) -showme:incdirs))

@@ -2,7 +2,7 @@
  * step here; doc-mix(1) writes them down. */
 #pragma once
 
-#include "corpus/catalog.h"
+#include "record/catalog.h"
 
 /* Documents that are shuffled together: those of one file in a blend, else all. */
 typedef struct {

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "base/pool.h"
+#include "cli/completion.h"
 #include "cli/console.h"
 #include "cli/help.h"
 #include "cli/mpi.h"
@@ -18,6 +19,7 @@ static trp_arena arena; /* lasts as long as the process */
 static trp_io io = {.raw = {TRP_UNSET, TRP_UNSET}};
 static int64_t threads;
 static const char *device = "auto";
+static int shell = TRP_UNSET;
 static bool quiet, wants_help, wants_version;
 
 static const trp_option none[] = {{0}};
@@ -41,6 +43,7 @@ static const trp_option common_options[] = {
     FLAG("quiet", &quiet, "print nothing but errors on standard error"),
     FLAG("help", &wants_help, "show this text"),
     FLAG("version", &wants_version, "show the version and the vector level in use"),
+    CHOICE("completion", &shell, ONE_OF("bash", "zsh"), "print a script that completes options"),
     {0},
 };
 
@@ -248,6 +251,10 @@ trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
     }
     if (wants_version) {
         printf("%s (trainpipe) %s, %s\n", command->name, TRP_VERSION, trp_kernel->name);
+        exit_after_printing();
+    }
+    if (shell != TRP_UNSET) {
+        trp_completion_print(command, tables, (trp_shell)shell);
         exit_after_printing();
     }
     if (!io.files.count)

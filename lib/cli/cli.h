@@ -1,4 +1,4 @@
-/* What all commands share. One table of options gives the parser and --help. */
+/* What all commands share. One table of options gives the parser, --help and --completion. */
 #pragma once
 
 #include "run/run.h"

@@ -2,8 +2,8 @@
  * file stays there; the rest is copied to a temporary file. */
 #pragma once
 
-#include "corpus/catalog.h"
 #include "io/line.h"
+#include "record/catalog.h"
 
 typedef struct trp_loader trp_loader;
 

@@ -1,4 +1,4 @@
-#include "corpus/catalog.h"
+#include "record/catalog.h"
 
 #include <inttypes.h>
 
