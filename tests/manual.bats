@@ -38,7 +38,7 @@ check_examples() {
     session "$man/$1" commands >commands.sh
     session "$man/$1" output >shown
     [ -s commands.sh ]
-    mkdir scratch
+    mkdir -p scratch
     if ! (cd scratch && bash -euo pipefail ../commands.sh </dev/null 2>&1) >printed; then
         cat printed
         return 1
@@ -46,11 +46,11 @@ check_examples() {
     diff -u shown printed
 }
 
-@test "every option in --help is in the tool's page or in trainpipe(7)" {
+@test "every option in --help is in the tool's page or in those that all share" {
     for tool in $(tools); do
         options_in_help "$tool" >listed
         grep -qx output listed
-        options_in_pages "$man/$tool.1" "$man/trainpipe.7" | comm -23 listed - | sed "s/^/$tool --/"
+        options_in_pages "$man/$tool.1" "$man"/trainpipe-{tools,cluster}.7 | comm -23 listed - | sed "s/^/$tool --/"
     done >missing
     diff /dev/null missing
 }
@@ -108,7 +108,25 @@ check_examples() {
 }
 
 @test "the examples of trainpipe(7) print what it shows" {
+    cp -R "$man/examples" scratch
     check_examples trainpipe.7
+}
+
+@test "the pipeline of the README prints what it shows" {
+    # shellcheck disable=SC2016
+    sed -n '/^```console/,/^```$/{/^```/!p}' "$man/../README.md" >page
+    sed -n 's/^\$ //p; /^    /p' page >commands.sh
+    ln -s "$man" man
+    bash -euo pipefail commands.sh >printed 2>&1
+    [ -s printed ]
+    grep -v '^\$ \|^    ' page | diff -u - printed
+}
+
+@test "every option of ours that the tour names exists" {
+    for tool in $(tools); do options_in_help "$tool"; done | sort -u >listed
+    grep -oE '(\\-\\-|Fl \\-| --)[a-z][a-z-]*' "$man/trainpipe.7" | sed -E 's/^(Fl)?[-\\ ]*//' | sort -u >named
+    [ -s named ]
+    comm -13 listed named | diff /dev/null -
 }
 
 @test "the demo runs, twice in one folder, and its results bear out what it says" {
