@@ -62,15 +62,16 @@ test-peers: $(PEERS_VENV)/.installed
 
 # Without micromamba, the benchmark says which peers it skips.
 PEERS_CONDA ?= $(BUILD)/venv/conda
-$(PEERS_CONDA)/bin/llama-bench:
-	micromamba create --quiet --yes --prefix $(abspath $(PEERS_CONDA)) --file tests/bench/conda.yml
+$(PEERS_CONDA)/.installed: tests/bench/conda.yml
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --file $<
+	@touch $@
 
 $(BUILD)/tests/bench/limits: tests/bench/limits.c
 	@mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) -O3 -march=native -ffp-contract=fast -pthread \
 	    $(LDFLAGS) -o $@ $< -ldeflate
 
-bench: $(PEERS_VENV)/.installed $(if $(shell command -v micromamba),$(PEERS_CONDA)/bin/llama-bench)
+bench: $(PEERS_VENV)/.installed $(if $(shell command -v micromamba),$(PEERS_CONDA)/.installed)
 	@tests/need build test
 	@$(MAKE) -s $(JOBS) all $(BUILD)/tests/bench/limits
 	@PEERS_CONDA=$(PEERS_CONDA) $(PEERS) tests/bench/bench.py $(ROWS)

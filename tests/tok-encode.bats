@@ -113,3 +113,10 @@ END
         tok-encode --tokenizer . --prompt-field p --json in
     ends 0 'joins the end of a prompt' tok-encode --tokenizer . --prompt-field p in
 }
+
+@test "every document before a bad one is written, on any number of threads" {
+    { jq -nc 'range(3000) | {text: ("x" * 200)}' && echo '{"text":'; } >in
+    for threads in 1 3 16; do
+        same "$({ tok-encode --tokenizer bytes --json --threads $threads in 2>/dev/null || true; } | wc -l)" 3000
+    done
+}

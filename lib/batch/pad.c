@@ -65,6 +65,7 @@ static void move_cells(const trp_layout *layout, trp_tensor *tensor, trp_arena *
     size_t cell = inner_count(tensor, 2) * trp_dtype_size(tensor->dtype);
     tensor->shape[0] = layout->packed ? 1 : (int64_t)layout->count;
     tensor->shape[1] = layout->packed ? trp_layout_cells(layout) : trp_layout_longest(layout);
+    /* seq_idx is numbered anew even then. */
     if (cells_stay(layout) && !trp_same(tensor->name, "seq_idx"))
         return;
     char *to = trp_tensor_alloc(tensor, arena);

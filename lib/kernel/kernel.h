@@ -44,7 +44,7 @@ typedef struct {
     /* For UTF-8 text that begins with a word of GPT-2's pattern (digits 0), or of Llama 3's with
      * numbers of at most 1 or 3 digits: stores where its first words end, and returns their count.
      * It stops at any word that words.h finds hard, or when fewer than TRP_WORD_BLOCK bytes or
-     * places in ends are left. room is at most 1024. */
+     * places in ends are left. room is at most 1024. The plain form finds none. */
     size_t (*word_ends)(const char *text, size_t size, int digits, uint16_t *ends, size_t room);
 
     /* Lists in chosen each i < n with trp_token_draw(key, first + i) < threshold <= 2^31. chosen

@@ -4,7 +4,6 @@
 
 #include "base/util.h"
 #include "kernel/kernel.h"
-#include "kernel/words.h"
 
 enum { STAGE = 512 };
 
@@ -25,34 +24,11 @@ static size_t scan_ints(const char **text, const char *end, int32_t *out, size_t
     return count;
 }
 
-static trp_byte_classes classify(const char *p)
-{
-    trp_byte_classes c = {0};
-    for (int i = 0; i < TRP_WORD_BLOCK; i++) {
-        unsigned byte = (uint8_t)p[i];
-        c.letter |= (uint64_t)((byte | 0x20) - 'a' < 26) << i;
-        c.digit |= (uint64_t)(byte - '0' < 10) << i;
-        c.space |= (uint64_t)(byte - '\t' < 5 || byte == ' ') << i;
-        c.blank |= (uint64_t)(byte == ' ') << i;
-        c.line_end |= (uint64_t)(byte == '\n' || byte == '\r') << i;
-        c.apostrophe |= (uint64_t)(byte == '\'') << i;
-        c.not_ascii |= (uint64_t)(byte >= 0x80) << i;
-    }
-    return c;
-}
-
+/* Without vectors, the caller's own way through the characters is the faster. */
 static size_t word_ends(const char *text, size_t size, int digits, uint16_t *ends, size_t room)
 {
-    size_t count = 0;
-    for (size_t at = 0; size - at >= TRP_WORD_BLOCK && room - count >= TRP_WORD_BLOCK;
-         at = ends[count - 1]) {
-        uint64_t starts = trp_word_starts(classify(text + at), digits);
-        if (!starts)
-            break;
-        for (; starts; starts &= starts - 1)
-            ends[count++] = (uint16_t)(at + (size_t)__builtin_ctzll(starts));
-    }
-    return count;
+    (void)text, (void)size, (void)digits, (void)ends, (void)room;
+    return 0;
 }
 
 static size_t choose(uint64_t key, uint32_t first, size_t n, uint32_t threshold, uint32_t *chosen)

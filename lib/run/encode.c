@@ -6,7 +6,7 @@
 #include "run/outputs.h"
 
 /* Short tasks wait more for their turns to write; long ones leave threads idle. */
-enum { LEAST_TASK = 32 << 10, MOST_TASK = 256 << 10 };
+enum { LEAST_TASK = 32 << 10, MOST_TASK = 256 << 10, TASKS_A_THREAD = 8 };
 
 /* One thread's documents, on their way to the writer. */
 typedef struct {
@@ -27,12 +27,6 @@ typedef struct {
     desk *desks;
     trp_error *err;
 } encoder;
-
-static trp_tensor ids_of(const desk *d)
-{
-    return (trp_tensor){
-        "input_ids", TRP_I32, 1, {(int64_t)TRP_LENGTH(d->ids, int32_t)}, d->ids.data};
-}
 
 /* As in TRL, the completion starts at the first id that the prompt alone does not give. */
 static int mask_prompt(const encoder *e, desk *d, size_t prompt_size, int seat)
@@ -76,33 +70,33 @@ static void encode_entries(void *context, size_t task, int seat)
             d->failed = trp_text_blame(&e->file, &e->entries[i], &d->error) < 0;
             return;
         }
-        trp_buf_add(&d->offsets, &(int64_t){ids_of(d).shape[0]}, sizeof(int64_t));
+        trp_buf_add(&d->offsets, &(int64_t){(int64_t)TRP_LENGTH(d->ids, int32_t)}, sizeof(int64_t));
         trp_buf_add(&d->bytes, &(int64_t){(int64_t)d->text.size}, sizeof(int64_t));
     }
 }
 
+/* The documents before a bad one are written too, or the division into tasks would show. */
 static int write_entries(void *context, size_t task, int seat)
 {
     (void)task;
     encoder *e = context;
     desk *d = &e->desks[seat];
-    if (d->failed) {
-        *e->err = d->error;
+    trp_index index = {TRP_LENGTH(d->bytes, int64_t), TRP_ITEMS(d->offsets, int64_t),
+                       TRP_ITEMS(d->bytes, int64_t)};
+    int64_t tokens = index.offsets[index.count];
+    trp_tensor fields[] = {{"input_ids", TRP_I32, 1, {tokens}, d->ids.data},
+                           {"completion_mask", TRP_BOOL, 1, {tokens}, d->completion_mask.data}};
+    trp_record docs = {fields, e->job->prompt_field ? 2 : 1, e->meta, index};
+    if (trp_writer_put(e->writer, &docs, e->err) < 0)
         return -1;
-    }
-    trp_tensor fields[] = {
-        ids_of(d), {"completion_mask", TRP_BOOL, 1, {ids_of(d).shape[0]}, d->completion_mask.data}};
-    trp_record docs = {fields,
-                       e->job->prompt_field ? 2 : 1,
-                       e->meta,
-                       {TRP_LENGTH(d->bytes, int64_t), TRP_ITEMS(d->offsets, int64_t),
-                        TRP_ITEMS(d->bytes, int64_t)}};
-    return trp_writer_put(e->writer, &docs, e->err);
+    if (d->failed)
+        *e->err = d->error;
+    return d->failed ? -1 : 0;
 }
 
 static void divide(encoder *e, size_t count)
 {
-    size_t share = e->entries[count - 1].stop / (8 * (size_t)trp_pool_threads());
+    size_t share = e->entries[count - 1].stop / (TASKS_A_THREAD * (size_t)trp_pool_threads());
     size_t bytes = TRP_MIN(TRP_MAX(share, LEAST_TASK), MOST_TASK);
     e->starts.size = 0;
     for (size_t i = 0, first = 0; i <= count; i++) {
@@ -140,7 +134,6 @@ static int encode_file(encoder *e, const char *path)
     while (rc >= 0 && (rc = trp_text_next(&e->file, &e->entries, &count, e->err)) > 0) {
         divide(e, count);
         rc = trp_pool_ordered(TRP_LENGTH(e->starts, size_t) - 1, encode_entries, write_entries, e);
-        trp_tokenizer_tidy(e->tokenizer);
     }
     trp_text_close(&e->file);
     return rc;

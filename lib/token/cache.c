@@ -1,21 +1,23 @@
 /* Entries lie in the order of their arrival, so the common words, which come early, share a few
- * pages. An entry never changes once the index names it, so readers need no lock. */
+ * pages. An entry never changes once the index names it, and the lock serves only to
+ * empty the cache when it is full. */
 #include "token/cache.h"
 
+#include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 enum {
     INDEX_BITS = 19,
-    ENTRIES = 10 << 15, /* of 32 bytes */
+    ENTRIES = (10 << 15) - 64, /* so that all fits in six huge pages */
     PROBES = 16,
     SHORT = 16,    /* a word of up to this many bytes is its own key */
     LONGEST = 256, /* a longer word is not remembered */
     FEW = 3,
 };
 
-/* A short word's bytes, filled up with 0xff; or a hash, 0xfe and the size. UTF-8 has neither byte.
- */
+/* A short word's bytes, filled up with 0xff; or a hash, and then 0xfe and the size. UTF-8 has
+ * neither byte, so no two short words have one key, nor a short and a long one. */
 typedef struct {
     uint64_t low, high;
 } key;
@@ -32,6 +34,7 @@ struct trp_word_cache {
     entry entries[ENTRIES]; /* the first is no word's */
     _Atomic uint32_t index[(1 << INDEX_BITS) + PROBES];
     _Alignas(64) atomic_size_t used;
+    _Alignas(64) pthread_rwlock_t lock;
     trp_arena arena;
 };
 
@@ -47,20 +50,39 @@ trp_word_cache *trp_word_cache_new(void)
     trp_arena arena = {0};
     trp_word_cache *cache = trp_arena_alloc(&arena, 1, sizeof *cache);
     cache->arena = arena;
+    cache->lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
     empty(cache);
     return cache;
 }
 
 void trp_word_cache_free(trp_word_cache *cache)
 {
-    trp_arena arena = cache->arena;
+    trp_arena arena = cache ? cache->arena : (trp_arena){0};
     trp_arena_free(&arena);
 }
 
-void trp_word_cache_tidy(trp_word_cache *cache)
+void trp_word_cache_enter(trp_word_cache *cache)
 {
-    if (cache->used >= ENTRIES)
-        empty(cache);
+    pthread_rwlock_rdlock(&cache->lock);
+}
+
+void trp_word_cache_leave(trp_word_cache *cache)
+{
+    pthread_rwlock_unlock(&cache->lock);
+}
+
+/* Every thread comes here within a batch of words, or leaves; the last one gets the lock. */
+static void empty_when_all_are_out(trp_word_cache *cache)
+{
+    trp_word_cache_leave(cache);
+    for (; cache->used >= ENTRIES; sched_yield()) {
+        if (pthread_rwlock_trywrlock(&cache->lock) != 0)
+            continue;
+        if (cache->used >= ENTRIES)
+            empty(cache);
+        pthread_rwlock_unlock(&cache->lock);
+    }
+    trp_word_cache_enter(cache);
 }
 
 __attribute__((noinline)) static key careful_key(trp_span word)
@@ -107,7 +129,7 @@ static void remember(trp_word_cache *cache, uint32_t slot, key k, trp_span word,
 {
     size_t text = word.size > SHORT ? word.size : 0, count = ids.size / sizeof(int32_t);
     size_t room = (offsetof(entry, ids) + ids.size + text - 1) / sizeof(entry) + 1;
-    size_t at = cache->used < ENTRIES ? atomic_fetch_add(&cache->used, room) : ENTRIES;
+    size_t at = count <= UINT16_MAX ? atomic_fetch_add(&cache->used, room) : ENTRIES;
     if (at + room > ENTRIES)
         return;
     cache->entries[at] = (entry){k, (uint16_t)count, text || count > FEW ? 0 : (uint16_t)count};
@@ -134,6 +156,8 @@ __attribute__((noinline)) static void look_further(const trp_word_user *user, ui
 void trp_word_cache_encode(const trp_word_user *user, const trp_span *words, size_t count,
                            const char *limit, trp_buf *ids)
 {
+    if (user->cache->used >= ENTRIES)
+        empty_when_all_are_out(user->cache);
     /* Each pass asks for the memory of the next, so that the waits for it overlap. */
     const trp_word_cache *cache = user->cache;
     key keys[TRP_WORD_BATCH];
@@ -146,6 +170,7 @@ void trp_word_cache_encode(const trp_word_user *user, const trp_span *words, siz
     }
     for (size_t i = 0; i < count; i++)
         __builtin_prefetch(found[i] = entry_at(cache, homes[i]));
+    /* A run of quick words, then one other, and again. */
     for (size_t i = 0; i < count; i++) {
         char *out = trp_buf_room(ids, count * sizeof found[i]->ids);
         for (; i < count && same_key(found[i]->key, keys[i]) && found[i]->quick; i++) {

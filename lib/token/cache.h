@@ -1,5 +1,5 @@
 /* The ids of the words seen so far, which is where most of the speed comes from. All threads share
- * one cache, of at most 13 MB however much text goes by. */
+ * one cache, of at most 12 MiB however much text goes by. */
 #pragma once
 
 #include "token/scan.h"
@@ -19,10 +19,11 @@ typedef struct {
     void *context;
 } trp_word_user;
 
+/* A thread encodes only between these two, and does not wait for another in between. */
+void trp_word_cache_enter(trp_word_cache *cache);
+void trp_word_cache_leave(trp_word_cache *cache);
+
 /* Appends the ids of up to TRP_WORD_BATCH words of UTF-8, none of them empty. Memory is readable up
  * to limit. */
 void trp_word_cache_encode(const trp_word_user *user, const trp_span *words, size_t count,
                            const char *limit, trp_buf *ids);
-
-/* Empties the cache if it is full. No other thread may be using it. */
-void trp_word_cache_tidy(trp_word_cache *cache);

@@ -128,7 +128,7 @@ static inline uint64_t pop(word *w)
 static inline int32_t next_merge(word *w)
 {
     if (w->n <= SHORT) {
-        uint64_t best = UINT64_MAX;
+        uint64_t best = UINT64_MAX; /* rank 0, for no merge, wraps to the last place */
         for (int32_t at = 0; at < w->n; at++)
             best = TRP_MIN(best, (uint64_t)(w->symbols[at].rank - 1) << 32 | (uint32_t)at);
         return best >> 32 == UINT32_MAX ? -1 : (int32_t)(uint32_t)best;

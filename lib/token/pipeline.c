@@ -88,7 +88,9 @@ static int64_t encode(const trp_tokenizer *tokenizer, const char *text, size_t s
     }
     s->ids = ids;
     s->model.dropped = 0;
+    trp_word_cache_enter(s->pipeline->cache);
     around_tokens(s, &s->pipeline->raw_tokens, (trp_span){text, size}, true, normalize);
+    trp_word_cache_leave(s->pipeline->cache);
     return check_seat(s, err) < 0 ? -1 : (int64_t)s->model.dropped;
 }
 
@@ -136,12 +138,6 @@ void trp_pipeline_free(trp_pipeline *p)
     trp_buf_free(&p->special_ids);
     trp_arena_free(&p->arena);
     free(p);
-}
-
-void trp_tokenizer_tidy(const trp_tokenizer *tokenizer)
-{
-    if (tokenizer->pipeline)
-        trp_word_cache_tidy(tokenizer->pipeline->cache);
 }
 
 int32_t trp_pipeline_id(const trp_pipeline *p, trp_span token)

@@ -117,7 +117,7 @@ INLINE size_t scan_pattern(const char **from, const char *end, trp_span *words, 
         p += bounds[found];
         if (count > TRP_WORD_BATCH - TRP_WORD_BLOCK)
             break;
-        /* A block holds fewer words than bytes, so some text is left. */
+        /* Each end that was found is the start of another word, so some text is left. */
         start = p;
         p = digits ? llama3_word_end(p, end, digits) : gpt2_word_end(p, end);
         words[count++] = trp_span_between(start, p);

@@ -42,6 +42,3 @@ typedef struct {
 TRP_CHECKED int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials,
                              const char *text, size_t size, int seat, trp_buf *ids,
                              trp_token_losses *losses, trp_error *err);
-
-/* Keeps the tokenizer fast over a long input. Call it now and then, while no thread encodes. */
-void trp_tokenizer_tidy(const trp_tokenizer *tokenizer);

@@ -14,6 +14,7 @@ environment:
 import argparse
 import functools
 import math
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,36 +34,32 @@ UNITS = {"tok/s": 1, "Mtok/s": 1e6, "MB/s": 1e6, "GB/s": 1e9}
 
 @dataclass(frozen=True)
 class Row:
-    """`first` and `target` are goals for our rate over the first peer's."""
-
     name: str
     prepare: Callable[[], Job]
     unit: str
-    first: float
-    target: float
 
 
 ROWS = [
-    Row("pack", packing.pack, "Mtok/s", 12, 30),
-    Row("best-fit", packing.best_fit, "Mtok/s", 5, 12),
-    Row("mask", packing.mask, "Mtok/s", 100, 300),
+    Row("pack", packing.pack, "Mtok/s"),
+    Row("best-fit", packing.best_fit, "Mtok/s"),
+    Row("mask", packing.mask, "Mtok/s"),
     *(
-        Row(f"feed/{case}/{strategy}", functools.partial(job, strategy), "Mtok/s", 3, 3)
+        Row(f"feed/{case}/{strategy}", functools.partial(job, strategy), "Mtok/s")
         for case, job in [("rank", feeds.rank), ("skip", feeds.skip)]
         for strategy in ["greedy", "fill", "best-fit"]
     ),
     *(
-        Row(f"megatron/{dtype}", functools.partial(feeds.megatron, dtype), "Mtok/s", 1, 1)
+        Row(f"megatron/{dtype}", functools.partial(feeds.megatron, dtype), "Mtok/s")
         for dtype in ["uint16", "int32"]
     ),
-    Row("filters/seqlen-sched", filters.schedule, "GB/s", 0.4, 0.8),
-    Row("filters/cp-shard", filters.shard, "GB/s", 0.4, 0.8),
-    Row("model/f32", model.in_f32, "tok/s", 1.3, 2),
-    Row("model/bf16", model.in_bf16, "tok/s", 1.3, 2),
-    Row("tev", metrics.tev, "GB/s", 15, 35),
-    Row("score", metrics.score, "GB/s", 3, 8),
-    Row("tokenize", tokenizing.tokenize, "MB/s", 10, 60),
-    Row("tokenize/once", tokenizing.once, "MB/s", 0, 0),
+    Row("filters/seqlen-sched", filters.schedule, "GB/s"),
+    Row("filters/cp-shard", filters.shard, "GB/s"),
+    Row("model/f32", model.in_f32, "tok/s"),
+    Row("model/bf16", model.in_bf16, "tok/s"),
+    Row("tev", metrics.tev, "GB/s"),
+    Row("score", metrics.score, "GB/s"),
+    Row("tokenize", tokenizing.tokenize, "MB/s"),
+    Row("tokenize/once", tokenizing.once, "MB/s"),
 ]
 
 COLUMNS = {
@@ -72,7 +69,7 @@ COLUMNS = {
     "RSS": ">7",
     "anon": ">7",
     "10x: time": ">9",
-    "anon ": ">7",
+    "10x: anon": ">9",
     "peer": "<42",
     "peer's rate": ">12",
     "ratio": ">6",
@@ -80,7 +77,7 @@ COLUMNS = {
     "meets": "",
 }
 LEGEND = """\
-limit: our share of the rate of a program that does only what no tool can avoid; see limits.c.
+limit: our share of the rate of a program that only reads and checksums, or multiplies; see limits.c.
 RSS: the tool's peak resident memory, which counts the page cache of files that it maps.
 anon: the peak of the part that it allocated, sampled during a run.
 10x: on ten times the input, how many times as long the run takes, and its anon."""
@@ -101,7 +98,7 @@ def megabytes(size: int) -> str:
 def run_row(row: Row, job: Job) -> list[str]:
     """Shows the row, and returns its notes."""
     *lower, top = measure.levels()
-    lower = lower if job.limit else []
+    lower = [] if job.cpu_time else lower
     rivals = [processes(top, job.amount, *job.pipeline, cpu_time=job.cpu_time), *job.peers]
     rivals += [processes("limit", job.amount, *job.limit)] if job.limit else []
     rates = measure.rates(rivals + [measure.at_level(job, level) for level in lower])
@@ -110,18 +107,19 @@ def run_row(row: Row, job: Job) -> list[str]:
     def rate(name: str) -> str:
         return f"{figure(rates[name] / UNITS[row.unit])} {row.unit}"
 
-    peak, _ = measure.memory(job.pipeline)
+    peak = measure.memory(job.pipeline)
     cells = [row.name, rate(top), f"{ours / rates['limit']:.0%}" if job.limit else ""]
     cells += [megabytes(peak.resident), megabytes(peak.anonymous), "", ""]
     if job.tenfold:
-        peak, times = measure.growth(job, job.tenfold, job.amount / ours)
+        times, peak = measure.growth(job.pipeline, job.tenfold)
         cells[-2:] = f"{times:.1f}x", megabytes(peak.anonymous)
-    ratio = ours / rates[job.peers[0].name]
-    meets = "target" if ratio >= row.target else "first" if ratio >= row.first else "NEITHER"
-    goal = [f"{row.target:g}x", meets] if row.target else []
-    for name in (peer.name for peer in job.peers):
-        show(*cells, name, rate(name), f"{figure(ours / rates[name])}x", *goal)
-        cells, goal = [""] * len(cells), []
+    for peer in job.peers:
+        ratio = ours / rates[peer.name]
+        goal = (
+            [f"{peer.target:.3g}x", "yes" if ratio >= peer.target else "NO"] if peer.target else []
+        )
+        show(*cells, peer.name, rate(peer.name), f"{figure(ratio)}x", *goal)
+        cells = [""] * len(cells)
     by_level = "by level: " + ", ".join(f"{level} {rate(level)}" for level in [top, *lower[::-1]])
     return job.notes + [by_level] * bool(lower)
 
@@ -146,6 +144,7 @@ def chosen_rows() -> list[Row]:
 
 def main() -> int:
     rows = chosen_rows()
+    os.environ.pop("TRAINPIPE_ISA", None)
     print(
         f"{CPUS} CPUs at {measure.levels()[-1]}; PyTorch uses {torch.get_num_threads()} threads\n"
     )

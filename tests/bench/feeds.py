@@ -24,7 +24,7 @@ def against(full: Command, flags: list[str], batches: int) -> Job:
     tally = stats(part)
     agree(tally["batches"] == batches, f"{tally['batches']} batches, not {batches}")
     tokens = tally["tokens_in"]
-    peer = processes("the full run", tokens, full, cpu_time=True)
+    peer = processes("the full run, in CPU time", tokens, full, target=3, cpu_time=True)
     return Job(tokens, [part], [peer], cpu_time=True)
 
 
@@ -52,5 +52,7 @@ def megatron(dtype: str) -> Job:
         run([*from_stream, *one_rank], output=b)
         agree(filecmp.cmp(a, b, shallow=False), "the batches differ")
     tokens = stats(command)["tokens_in"]
-    peer = processes("the same from a tensor stream", tokens, from_stream, cpu_time=True)
+    peer = processes(
+        "the same from a stream, in CPU time", tokens, from_stream, target=1, cpu_time=True
+    )
     return Job(tokens, [command], [peer], cpu_time=True)

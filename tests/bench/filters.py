@@ -17,7 +17,7 @@ def through_pipes(command: Command, note: str) -> Job:
     return Job(
         size,
         [source, command, cat],
-        [processes("cat in its place", size, source, cat, cat)],
+        [processes("cat in its place", size, source, cat, cat, target=0.8)],
         [note],
         limit=[source, limit("relay"), cat],
         tenfold=[cat + [str(path)] * 10, command, cat],

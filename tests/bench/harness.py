@@ -36,17 +36,18 @@ class Rival:
     name: str
     amount: float
     seconds: Callable[[], float]
+    target: float = 0  # for our rate over its rate; 0 for none
 
 
 @dataclass(frozen=True)
 class Job:
-    """What one row times, once it has checked the results. The goals apply to the first peer."""
+    """What one row times, once it has checked the results."""
 
     amount: float
     pipeline: list[Command]  # holds one tool of ours
     peers: list[Rival]
     notes: list[str] = field(default_factory=list)
-    limit: list[Command] | None = None  # does only what no tool can avoid
+    limit: list[Command] | None = None  # see limits.c
     tenfold: list[Command] | None = None  # the pipeline on ten times the input
     cpu_time: bool = False
 
@@ -124,27 +125,24 @@ def records(command: Command) -> Iterator[dict[str, Any]]:
         raise subprocess.CalledProcessError(process.returncode, command)
 
 
-def call(name: str, amount: float, work: Callable[[], object]) -> Rival:
-    """A peer in this process. Freeing its result is not counted."""
-
-    def seconds() -> float:
-        start = time.perf_counter()
-        _result = work()
-        return time.perf_counter() - start
-
-    return Rival(name, amount, seconds)
+def stopwatch(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    """Freeing the result is not counted."""
+    start = clock()
+    _result = work()
+    return clock() - start
 
 
-def processes(name: str, amount: float, *pipeline: Command, cpu_time: bool = False) -> Rival:
+def call(name: str, amount: float, work: Callable[[], object], target: float = 0) -> Rival:
+    """A peer in this process."""
+    return Rival(name, amount, lambda: stopwatch(work), target)
+
+
+def processes(
+    name: str, amount: float, *pipeline: Command, target: float = 0, cpu_time: bool = False
+) -> Rival:
     """Whole processes, start-up included, that write to /dev/null."""
-
-    def seconds() -> float:
-        clock = children_time if cpu_time else time.perf_counter
-        start = clock()
-        run(*pipeline)
-        return clock() - start
-
-    return Rival(name, amount, seconds)
+    clock = children_time if cpu_time else time.perf_counter
+    return Rival(name, amount, lambda: stopwatch(lambda: run(*pipeline), clock), target)
 
 
 def children_time() -> float:

@@ -1,5 +1,5 @@
-/* The least that this machine needs for the work that no tool can avoid. The benchmark compiles
- * this for the CPU at hand.
+/* The least that this machine needs to read an input and checksum our streams, or for a model's
+ * arithmetic. The benchmark compiles this for the CPU at hand.
  *
  *   limits scan FILE BYTES   reads FILE through a fresh mapping and checksums BYTES in the cache
  *   limits multiply FLOPS    does that many float32 operations, as multiply-adds in registers
@@ -18,7 +18,15 @@
 
 enum { STEP = 256 << 10, FILE_STEP = 4 << 20, SUMS = 12 };
 
-typedef float floats __attribute__((vector_size(__BIGGEST_ALIGNMENT__)));
+#if defined __AVX512F__
+enum { LANES = 16 };
+#elif defined __AVX__
+enum { LANES = 8 };
+#else
+enum { LANES = 4 };
+#endif
+
+typedef float floats __attribute__((vector_size(LANES * sizeof(float))));
 
 static char *file;
 static size_t file_size, amount;
@@ -43,15 +51,19 @@ static void *scan(void *unused)
 static void *multiply(void *unused)
 {
     floats sums[SUMS], factor = 0.5f - (floats){0};
+    for (int i = 0; i < LANES; i++)
+        factor[i] /= (float)(i + 1);
     for (int k = 0; k < SUMS; k++)
         sums[k] = factor * (float)k;
-    size_t flops = (size_t)2 * SUMS * STEP * (sizeof factor / sizeof(float));
+    size_t flops = (size_t)2 * SUMS * STEP * LANES;
     while (atomic_fetch_add(&amount_taken, flops) < amount)
         for (int i = 0; i < STEP; i++)
             for (int k = 0; k < SUMS; k++)
                 sums[k] = sums[k] * factor + factor;
-    for (int k = 0; k < SUMS; k++)
-        result += (size_t)sums[k][0];
+    for (int k = 1; k < SUMS; k++)
+        sums[0] += sums[k];
+    for (int i = 0; i < LANES; i++)
+        result += (size_t)sums[0][i];
     return unused;
 }
 

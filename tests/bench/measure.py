@@ -1,6 +1,7 @@
 """Times a row's job beside its peers and its limit, and watches its memory."""
 
 import re
+import statistics
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from harness import BIN, Command, Job, Rival, processes, started
 
 ROUNDS = 9
-ENOUGH_SECONDS = 40.0
+ENOUGH_SECONDS = 30.0
 # What a level needs beyond the one before, as /proc/cpuinfo names it.
 LEVELS = {"avx2": "avx2", "avx512": "avx512bw", "neon": "asimd"}
 
@@ -24,12 +25,12 @@ class Memory:
 def rates(rivals: list[Rival]) -> dict[str, float]:
     """The best rate of each. They take turns, so that a slow spell of the machine hits all alike.
 
-    One that has used up its time drops out, but not before its second turn.
+    One that has used up its time drops out.
     """
     times: dict[str, list[float]] = {rival.name: [] for rival in rivals}
-    for turn in range(ROUNDS):
+    for _ in range(ROUNDS):
         for rival in rivals:
-            if turn < 2 or sum(times[rival.name]) < ENOUGH_SECONDS:
+            if sum(times[rival.name]) < ENOUGH_SECONDS:
                 times[rival.name].append(rival.seconds())
     return {rival.name: rival.amount / min(times[rival.name]) for rival in rivals}
 
@@ -51,8 +52,8 @@ def at_level(job: Job, level: str) -> Rival:
     return processes(level, job.amount, *pipeline)
 
 
-def memory(pipeline: list[Command]) -> tuple[Memory, float]:
-    """Watches our tool through /proc, some hundred times a second; also gives the run's seconds.
+def memory(pipeline: list[Command]) -> Memory:
+    """Watches our tool through /proc: at first some thousand times a second, then ever less often.
 
     The ru_maxrss of wait4 would not do: a child inherits that of this large process.
     """
@@ -64,13 +65,21 @@ def memory(pipeline: list[Command]) -> tuple[Memory, float]:
         while kib := dict(re.findall(r"(VmHWM|RssAnon):\s*(\d+)", status.read_text())):
             resident = max(resident, int(kib["VmHWM"]))
             anonymous = max(anonymous, int(kib["RssAnon"]))
-            time.sleep(0.002)
-    return Memory(resident * 1024, anonymous * 1024), time.perf_counter() - start
+            time.sleep(0.0002 + (time.perf_counter() - start) / 200)
+    return Memory(resident * 1024, anonymous * 1024)
 
 
-def growth(job: Job, tenfold: list[Command], seconds: float) -> tuple[Memory, float]:
-    """The memory at ten times the input, and how many times as long that takes."""
-    peak, watched = memory(tenfold)
-    again = processes("tenfold", 10 * job.amount, *tenfold)
-    runs = min(int(ENOUGH_SECONDS / 2 / watched), 3)
-    return peak, min([watched, *(again.seconds() for _ in range(runs))]) / seconds
+def growth(pipeline: list[Command], tenfold: list[Command]) -> tuple[float, Memory]:
+    """How many times as long ten times the input takes, and its memory. That is the median of up to
+    five long runs, each against the short ones just before and after it."""
+    short = processes("short", 1, *pipeline).seconds
+    ratios: list[float] = []
+    start, before = time.perf_counter(), short()
+    while True:
+        long = time.perf_counter()
+        peak = memory(tenfold)
+        long, after = time.perf_counter() - long, short()
+        ratios.append(2 * long / (before + after))
+        before = after
+        if len(ratios) == 5 or time.perf_counter() - start > ENOUGH_SECONDS / 2:
+            return statistics.median(ratios), peak

@@ -38,8 +38,11 @@ def tev() -> Job:
     return Job(
         size,
         [command],
-        [call("torch.std", size, deviations), processes("cat", size, ["cat", str(path)])],
-        ["torch.std does the columns alone; we do the rows too. The target beside cat is 0.67x"],
+        [
+            call("torch.std", size, deviations, 35),
+            processes("cat", size, ["cat", str(path)], target=1 / 1.5),
+        ],
+        ["torch.std does the columns alone; we do the rows too"],
         scan_limit(path),
         [tool("tev-stat", "--tp-size", 10, *[path] * 10)],
     )
@@ -70,7 +73,7 @@ def score() -> Job:
         size,
         [command],
         [
-            call("cross_entropy + argmax", size, with_argmax),
+            call("cross_entropy + argmax", size, with_argmax, 8),
             call("cross_entropy + max().indices", size, lambda: peer(lambda: logits.max(-1)[1])),
         ],
         ["the peer stays in bf16, which spares it a float32 copy; we agree with float64 to 1e-5"],

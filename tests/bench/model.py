@@ -27,7 +27,7 @@ def bare_products(model: Any, tokens: int) -> Rival:
         for layer in layers:
             layer(inputs[layer.in_features])
 
-    return call("its linear layers alone", tokens, multiply)
+    return call("its linear layers alone", tokens, multiply, 0.8)
 
 
 def operations(model: Any, sequences: int, length: int) -> int:
@@ -63,12 +63,12 @@ def write_gguf(model: Any, path: Path) -> None:
 
 
 def llama_cpp(model: Any, precision: str, sequences: int, length: int) -> Rival:
-    """With flash attention, its faster way. It times itself, loaded and warm."""
+    """With flash attention, its faster way. It times itself, and gives no result to check."""
     path = workloads.kept(f"llama-{precision}.gguf")(lambda path: write_gguf(model, path))()
     flags = f"-p {length} -n 0 -r {sequences} -t {CPUS} -fa 1 -o jsonl".split()
     command = [str(CONDA / "bin/llama-bench"), "-m", str(path), *flags]
     name = "llama.cpp, logits of the last token only"
-    return Rival(name, length, lambda: float(report(command)["avg_ns"]) / 1e9)
+    return Rival(name, sequences * length, lambda: sum(report(command)["samples_ns"]) / 1e9)
 
 
 def evaluate(precision: str, dtype: torch.dtype, tolerance: float) -> Job:
@@ -84,8 +84,11 @@ def evaluate(precision: str, dtype: torch.dtype, tolerance: float) -> Job:
     ours, theirs = report(command)["loss"], loss()
     agree(math.isclose(ours, theirs, rel_tol=tolerance), f"the loss is {ours}, not {theirs}")
     tokens, flops = ids.numel(), operations(model, *ids.shape)
-    peers = [call("transformers", tokens, loss), bare_products(model, tokens)]
+    peers = [call("transformers", tokens, loss, 2), bare_products(model, tokens)]
     notes = [f"the limit is {flops / 1e12:.2f} TFLOP in float32; bf16 instructions can pass it"]
+    notes.append("at the scalar level, oneDNN's products still use vectors")
+    if dtype == torch.bfloat16 and "bf16" not in Path("/proc/cpuinfo").read_text():
+        notes.append("this CPU has no bf16, so the ratios show only how slowly PyTorch emulates it")
     if (CONDA / "bin/llama-bench").exists():
         peers.append(llama_cpp(model, precision, *ids.shape))
     else:

@@ -74,7 +74,7 @@ def pack() -> Job:
         tokens,
         [command],
         [
-            call("orjson + DataCollatorWithFlattening", tokens, lambda: discard(collated())),
+            call("orjson + DataCollatorWithFlattening", tokens, lambda: discard(collated()), 30),
             call("simdjson, parsing alone, one core", tokens, parse_alone),
         ],
         ["every batch equals the collator's"],
@@ -115,7 +115,7 @@ def best_fit() -> Job:
     their_tokens = sum(map(sum, theirs["seq_lengths"]))
     agree(ours["tokens_out"] == their_tokens, f"{ours['tokens_out']} tokens, not {their_tokens}")
     peers, counts, notes = (
-        [call("pyarrow + TRL pack_dataset", tokens, trl)],
+        [call("pyarrow + TRL pack_dataset", tokens, trl, 12)],
         {"TRL": len(theirs)},
         [],
     )
@@ -167,7 +167,9 @@ def mask() -> Job:
         ours["tokens_in"],
         [command],
         [
-            call("orjson + DataCollatorForLanguageModeling", tokens, lambda: discard(collated())),
+            call(
+                "orjson + DataCollatorForLanguageModeling", tokens, lambda: discard(collated()), 300
+            ),
             call("the same, given bare lists", tokens, from_lists),
         ],
         [

@@ -8,7 +8,7 @@ from typing import Any
 import gigatoken
 import numpy as np
 import tiktoken
-from harness import CPUS, Job, Rival, agree, call, records, sample, scan_limit, tool
+from harness import CPUS, Job, Rival, agree, call, records, sample, scan_limit, stopwatch, tool
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from workloads import kept, tenfold
@@ -52,7 +52,7 @@ def job(lines: Path, repeats: int) -> Job:
 
     def with_new_gigatoken() -> float:
         loaded = gigatoken.Tokenizer(path)
-        return call("", 0, lambda: loaded.encode_files(source)).seconds()
+        return stopwatch(lambda: loaded.encode_files(source))
 
     ids = [encoding.ids for encoding in library.encode_batch_fast(texts)]
     agree(with_tiktoken() == ids, "tiktoken differs from tokenizers")
@@ -65,9 +65,14 @@ def job(lines: Path, repeats: int) -> Job:
         total,
         [command],
         [
-            call("tokenizers", size, lambda: library.encode_batch_fast(texts)),
+            call(
+                "tokenizers",
+                size,
+                lambda: library.encode_batch_fast(texts),
+                60 if repeats > 1 else 0,
+            ),
             call("tiktoken", size, with_tiktoken),
-            Rival("gigatoken on the file", total, with_new_gigatoken),
+            Rival("gigatoken on the file", total, with_new_gigatoken, 1),
             call("the same, with all words cached", total, lambda: used.encode_files(source)),
             call("the same, and the texts in memory", total, lambda: used.encode_batch(all_texts)),
         ],

@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "base/util.h"
 #include "kernel/kernel.h"
+#include "kernel/words.h"
 
 #define CHECK(condition)                                                                           \
     if (!(condition))                                                                              \
@@ -73,6 +74,37 @@ static bool scans_ints(const trp_kernels *level)
     return true;
 }
 
+static trp_byte_classes classify(const char *p)
+{
+    trp_byte_classes c = {0};
+    for (int i = 0; i < TRP_WORD_BLOCK; i++) {
+        unsigned byte = (uint8_t)p[i];
+        c.letter |= (uint64_t)((byte | 0x20) - 'a' < 26) << i;
+        c.digit |= (uint64_t)(byte - '0' < 10) << i;
+        c.space |= (uint64_t)(byte - '\t' < 5 || byte == ' ') << i;
+        c.blank |= (uint64_t)(byte == ' ') << i;
+        c.line_end |= (uint64_t)(byte == '\n' || byte == '\r') << i;
+        c.apostrophe |= (uint64_t)(byte == '\'') << i;
+        c.not_ascii |= (uint64_t)(byte >= 0x80) << i;
+    }
+    return c;
+}
+
+static size_t plain_word_ends(const char *text, size_t size, int digits, uint16_t *ends,
+                              size_t room)
+{
+    size_t count = 0;
+    for (size_t at = 0; size - at >= TRP_WORD_BLOCK && room - count >= TRP_WORD_BLOCK;
+         at = ends[count - 1]) {
+        uint64_t starts = trp_word_starts(classify(text + at), digits);
+        if (!starts)
+            break;
+        for (; starts; starts &= starts - 1)
+            ends[count++] = (uint16_t)(at + (size_t)__builtin_ctzll(starts));
+    }
+    return count;
+}
+
 /* The patterns themselves are checked against PCRE2, in words_test.c. */
 static bool ends_words(const trp_kernels *level)
 {
@@ -84,7 +116,8 @@ static bool ends_words(const trp_kernels *level)
         for (size_t i = 0; i < size; i++)
             text[i] = (char)(below(rarity) ? (uint32_t) "az AZ.09bcd"[below(11)] : below(256));
         uint16_t want[400], *got = before_guard(1, room * sizeof *got);
-        size_t count = plain->word_ends(text, size, digits[round % 3], want, room);
+        size_t count =
+            level == plain ? 0 : plain_word_ends(text, size, digits[round % 3], want, room);
         CHECK(level->word_ends(text, size, digits[round % 3], got, room) == count);
         CHECK(!memcmp(got, want, count * sizeof *got));
     }

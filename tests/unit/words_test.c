@@ -103,8 +103,10 @@ static void encode_batch(void *context, size_t task, int seat)
         spell(&(size_t){0}, words[i], &want);
     }
     t->calls[task] = 0;
+    trp_word_cache_enter(t->cache);
     trp_word_cache_encode(&(trp_word_user){t->cache, spell, &t->calls[task]}, words, TRP_WORD_BATCH,
                           p, &got);
+    trp_word_cache_leave(t->cache);
     t->same[task] = trp_span_equal(trp_span_of(&got), trp_span_of(&want));
     trp_buf_free(&got);
     trp_buf_free(&want);
@@ -128,10 +130,8 @@ static void the_cache_changes_no_id_and_recovers_when_full(void **state)
     (void)state;
     trp_pool_set_threads(4);
     trial t = {trp_word_cache_new()};
-    for (uint64_t seed = 0; seed < 4; seed++)
-        run_round(&t, seed, 1u << 31);
-    assert_true(run_round(&t, 4, 500) > 0.9);
-    trp_word_cache_tidy(t.cache);
+    for (uint64_t seed = 0; seed < 5; seed++)
+        assert_true(run_round(&t, seed, 1u << 31) > 0.9);
     assert_true(run_round(&t, 5, 500) < 0.05);
     trp_word_cache_free(t.cache);
 }
