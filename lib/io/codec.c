@@ -9,13 +9,13 @@
 #include "base/util.h"
 
 struct trp_codec {
-    bool encoding, gzip, ready, at_end;
+    bool encoding, gzip, ready, at_end, padded;
     z_stream z;
     ZSTD_CCtx *compress;
     ZSTD_DCtx *decompress;
 };
 
-enum { GZIP_WINDOW = 15 + 16, ZSTD_LONG_WINDOW = 31 };
+enum { GZIP_WINDOW = 15 + 16, GZIP_FIRST_BYTE = 0x1f, ZSTD_LONG_WINDOW = 31 };
 
 static trp_codec *codec_new(bool encoding, bool gzip)
 {
@@ -57,9 +57,23 @@ trp_codec *trp_encoder_for(const char *path)
     return *ending ? codec_new(true, trp_same(ending, ".gz")) : NULL;
 }
 
+/* Between members. gzip itself passes over the zeros that fill a last block; but zeros with more
+ * after them are a hole, where members may have been. Returns 1 if that was all the input. */
+static int pass_padding(trp_codec *c, trp_codec_io *io, trp_error *err)
+{
+    for (; io->in < io->in_end && !*io->in; io->in++)
+        c->padded = true;
+    if (io->in < io->in_end && (c->padded || *io->in != GZIP_FIRST_BYTE))
+        return trp_fail(err, "bad gzip data: other bytes follow its end");
+    return io->in == io->in_end;
+}
+
 static int gzip_step(trp_codec *c, trp_codec_io *io, trp_codec_goal goal, trp_error *err)
 {
     static const int flushes[] = {Z_NO_FLUSH, Z_SYNC_FLUSH, Z_FINISH};
+    int rc = c->at_end ? pass_padding(c, io, err) : 0;
+    if (rc)
+        return rc;
     /* zlib counts in 32 bits. */
     c->z.next_in = (const Bytef *)io->in;
     c->z.avail_in = (uInt)TRP_MIN(io->in_end - io->in, 1 << 30);
@@ -67,7 +81,7 @@ static int gzip_step(trp_codec *c, trp_codec_io *io, trp_codec_goal goal, trp_er
     c->z.avail_out = (uInt)TRP_MIN(io->out_end - io->out, 1 << 30);
     if (c->at_end)
         inflateReset(&c->z);
-    int rc = c->encoding ? deflate(&c->z, flushes[goal]) : inflate(&c->z, Z_NO_FLUSH);
+    rc = c->encoding ? deflate(&c->z, flushes[goal]) : inflate(&c->z, Z_NO_FLUSH);
     io->in = (const char *)c->z.next_in;
     io->out = (char *)c->z.next_out;
     if (rc != Z_OK && rc != Z_STREAM_END && rc != Z_BUF_ERROR)

@@ -28,7 +28,8 @@ trp_codec *trp_encoder_for(const char *path);
 size_t trp_codec_stem(const char *path);
 
 /* Returns 1 once an encoder has reached a goal other than TRP_MORE, or while a decoder stands at
- * the end of a member; else 0. Members may follow each other. */
+ * the end of a member; else 0. Members may follow each other, and zeros may follow the last of
+ * gzip's. */
 TRP_CHECKED int trp_codec_step(trp_codec *codec, trp_codec_io *io, trp_codec_goal goal,
                                trp_error *err);
 void trp_codec_free(trp_codec *codec);
