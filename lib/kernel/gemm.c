@@ -2,6 +2,7 @@
 
 #include <dnnl.h>
 #include <dnnl_debug.h>
+#include <sched.h>
 
 #include "kernel/kernel.h"
 
@@ -13,6 +14,23 @@ static void stay_on_this_thread(void)
 {
     if (omp_set_num_threads)
         omp_set_num_threads(1);
+}
+
+/* Under OMP_PROC_BIND or OMP_PLACES, libgomp ties the process to one place as it loads, which would
+ * leave our pool one core. So the CPUs are noted before any library starts, and taken back after.
+ */
+static cpu_set_t given_cpus[8];
+
+static void note_cpus(void)
+{
+    sched_getaffinity(0, sizeof given_cpus, given_cpus);
+}
+
+__attribute__((used, section(".preinit_array"))) static void (*const first)(void) = note_cpus;
+
+__attribute__((constructor)) static void take_cpus_back(void)
+{
+    sched_setaffinity(0, sizeof given_cpus, given_cpus);
 }
 
 enum { A, B, C, SCRATCH, OPERANDS };
@@ -74,6 +92,8 @@ static void compile(trp_gemm *gemm, compiled *c)
     TRY(make_layout(&layouts[C], 2, (dnnl_dims_t){s.m, s.n}, dnnl_f32, (dnnl_dims_t){s.n, 1}));
     TRY(dnnl_primitive_attr_create(&attr));
     TRY(dnnl_primitive_attr_set_scratchpad_mode(attr, dnnl_scratchpad_mode_user));
+    /* ONEDNN_DEFAULT_FPMATH_MODE would otherwise let float32 be rounded to bfloat16. */
+    TRY(dnnl_primitive_attr_set_fpmath_mode(attr, dnnl_fpmath_mode_strict));
     if (s.add) {
         TRY(dnnl_post_ops_create(&ops));
         TRY(append_sum(ops));
