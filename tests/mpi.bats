@@ -145,6 +145,18 @@ with_logits() {
     ends 2 'output of its own' ranks 2 cp-shard --mpi --cp-size 2 docs -o out
 }
 
+@test "ranks must agree on the options that shape a report, and on no others" {
+    needs_mpi
+    texts 9 >docs
+    local job=(val-eval --mpi --model "$MODELS/llama")
+    local others=(--stride 7 --precision bf16 --field ids --per-token --raw-dtype uint32 --eos-id 3 --device cuda --input b=docs)
+    ends 2 "same options.*rank 1 .*$(printf '%s.*' "${others[@]}")" \
+        ranks 1 "${job[@]}" docs : -n 1 "${job[@]}" "${others[@]}"
+    val-eval --model "$MODELS/llama" docs >want
+    ranks 1 "${job[@]}" docs -o got : -n 1 "${job[@]}" --precision=f32 --threads 1 --quiet --device cpu docs
+    alike want got
+}
+
 @test "ranks may share a device as their output, but no file below /dev" {
     needs_mpi
     documents 9 | pack-collate --max-tokens 256 --pad-sequences-to 4 >in

@@ -1,5 +1,7 @@
 #include "cli/mpi.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "base/notice.h"
@@ -29,6 +31,42 @@ const trp_option *trp_mpi_options(const trp_command *command)
     return command->tp_size || command->cp_size ? options : &options[TRP_COUNT(options) - 1];
 }
 
+/* Leaves out what is unset. No tool of a job has options of the other kinds. */
+static void spell_option(trp_buf *text, const trp_option *option)
+{
+    const void *value = option->target;
+    if (option->kind == TRP_OPT_FLAG && *(const bool *)value)
+        trp_buf_printf(text, " --%s", option->name);
+    else if (option->kind == TRP_OPT_INT && *(const int64_t *)value != TRP_UNSET)
+        trp_buf_printf(text, " --%s %" PRId64, option->name, *(const int64_t *)value);
+    else if (option->kind == TRP_OPT_TEXT && *(const char *const *)value)
+        trp_buf_printf(text, " --%s %s", option->name, *(const char *const *)value);
+    else if (option->kind == TRP_OPT_CHOICE && *(const int *)value != TRP_UNSET)
+        trp_buf_printf(text, " --%s %s", option->name, option->choices[*(const int *)value]);
+}
+
+/* Sums that ranks made in different ways would merge without a sign. Threads, outputs and the
+ * number of a card are a rank's own affair, and cp-shard's groups merge nothing. */
+static int check_options(const trp_command *command, const trp_io *io, trp_error *err)
+{
+    trp_buf text = {0};
+    trp_buf_puts(&text, command->name);
+    for (const trp_option *option = command->options; command->tp_size && option->name; option++)
+        spell_option(&text, option);
+    if (io->raw.dtype != TRP_UNSET)
+        trp_buf_printf(&text, " --raw-dtype uint%d", 16 << io->raw.dtype);
+    if (io->raw.eos_id != TRP_UNSET)
+        trp_buf_printf(&text, " --eos-id %" PRId64, io->raw.eos_id);
+    if (io->device.kind == TRP_DEVICE_CUDA)
+        trp_buf_puts(&text, " --device cuda");
+    for (size_t i = 0; i < io->files.count; i++)
+        if (io->names[i])
+            trp_buf_printf(&text, " --input %s=%s", io->names[i], io->files.at[i]);
+    int rc = trp_cluster_compare(&io->cluster, trp_buf_text(&text), true, err);
+    trp_buf_free(&text);
+    return rc < 0 ? trp_fail_at(err, "all ranks need the same options") : 0;
+}
+
 int trp_mpi_start(const trp_command *command, trp_io *io, int64_t *threads, trp_error *err)
 {
     io->cluster = trp_cluster_alone();
@@ -41,7 +79,9 @@ int trp_mpi_start(const trp_command *command, trp_io *io, int64_t *threads, trp_
             trp_cli_misuse("--mpi reads named files, not standard input");
     grid.tp_size = command->tp_size ? *command->tp_size : grid.tp_size;
     grid.cp_size = command->cp_size ? TRP_MAX(*command->cp_size, 1) : grid.cp_size;
-    if (trp_cluster_join(&io->cluster, &grid, err) < 0)
+    /* NCCL prints its log to stdout. Our own output goes to the descriptor, so it stays apart. */
+    stdout = stderr;
+    if (trp_cluster_join(&io->cluster, &grid, err) < 0 || check_options(command, io, err) < 0)
         return -1;
     /* Ranks that all read one input would all warn of it. */
     if (io->cluster.place.rank && command->tp_size)
