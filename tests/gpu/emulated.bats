@@ -80,9 +80,10 @@ END
     on 3 tev-stat --device cuda "$MODELS/gpt2"
 }
 
-@test "emulated: NCCL's log stays out of the report" {
-    EMULATED_CARDS=2 NCCL_DEBUG=INFO ranks 2 tev-stat --mpi --device cuda "$MODELS/gpt2" >got 2>said
-    grep 'NCCL INFO' said
+@test "emulated: NCCL's settings neither stop a job nor put its log into the report" {
+    EMULATED_CARDS=2 NCCL_DEBUG=VERSION NCCL_COMM_BLOCKING=0 \
+        ranks 2 tev-stat --mpi --device cuda "$MODELS/gpt2" >got 2>said
+    grep 'NCCL version' said
     jq -e . got
 }
 

@@ -15,7 +15,7 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof(trp_carrier_id), "NCCL's id has an
 static ncclComm_t communicator;
 static cudaStream_t stream;
 static void *stage;
-static char fault[512]; /* the first; nothing is called after it */
+static char fault[512]; /* the first; after it the link is only given up */
 
 static bool cuda_ok(cudaError_t status)
 {
@@ -40,16 +40,17 @@ static const char *result(void)
     return *fault ? fault : NULL;
 }
 
-/* Left alone, NCCL writes what NCCL_DEBUG asks for to standard output, among the reports. */
-static void divert_log(void)
+/* A 0 here, in the environment or in nccl.conf, would make calls return before they have queued
+ * their work, whatever the communicator was asked to do. */
+static void insist_on_blocking(void)
 {
-    setenv("NCCL_DEBUG_FILE", "/dev/stderr", false);
+    setenv("NCCL_COMM_BLOCKING", "1", true);
 }
 
 static const char *make_id(trp_carrier_id *id)
 {
     ncclUniqueId own;
-    divert_log();
+    insist_on_blocking();
     if (NCCL(ncclGetUniqueId(&own)))
         memcpy(id, &own, sizeof own);
     return result();
@@ -59,7 +60,7 @@ static const char *start(const trp_carrier_id *id, const trp_place *place, int c
 {
     ncclUniqueId own;
     memcpy(&own, id, sizeof own);
-    divert_log();
+    insist_on_blocking();
     (void)(CUDA(cudaSetDevice(card)) &&
            CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking)) &&
            CUDA(cudaMalloc(&stage, STAGE_BYTES)) &&
@@ -81,6 +82,14 @@ static bool wait_for_stream(void)
     return false;
 }
 
+/* An operation on a broken link never ends by itself, and closing the card would wait for it. */
+static void give_up(void)
+{
+    if (communicator && ncclCommAbort(communicator) == ncclSuccess)
+        cudaStreamSynchronize(stream); /* a copy may still want the caller's memory */
+    communicator = NULL;
+}
+
 /* Both sides move the same pieces, wherever their own bytes lie. */
 static const char *move(bool sending, int peer, char *data, size_t size, bool on_card)
 {
@@ -95,6 +104,8 @@ static const char *move(bool sending, int peer, char *data, size_t size, bool on
             (void)(CUDA(cudaMemcpyAsync(data + at, stage, n, cudaMemcpyDeviceToHost, stream)) &&
                    wait_for_stream());
     }
+    if (*fault)
+        give_up();
     return result();
 }
 

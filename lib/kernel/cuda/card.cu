@@ -62,11 +62,12 @@ void *trp_card_room(trp_device *d, buffer *b, size_t bytes, bool pinned)
     return d->error.status ? NULL : b->data;
 }
 
-/* A copy from pageable memory returns once that is no longer needed. */
+/* Callers reuse their memory at once, and CUDA does not promise to have read even pageable memory
+ * when an asynchronous copy returns. */
 void trp_card_upload(trp_device *d, void *to, const void *host, size_t bytes)
 {
-    if (bytes)
-        (void)TRY(d, cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, d->stream));
+    if (bytes && TRY(d, cudaMemcpyAsync(to, host, bytes, cudaMemcpyHostToDevice, d->stream)))
+        (void)TRY(d, cudaStreamSynchronize(d->stream));
 }
 
 int trp_card_download(trp_device *d, void *host, const void *from, size_t bytes, trp_error *err)
@@ -148,9 +149,9 @@ static void *copy_up(trp_device *d, const trp_weight *w)
     (void)TRY(d, cudaMalloc(&data, bytes));
     if (runs == 1 || step == run)
         trp_card_upload(d, data, w->data, bytes);
-    else
-        (void)TRY(d, cudaMemcpy2DAsync(data, run, w->data, step, run, runs, cudaMemcpyHostToDevice,
-                                       d->stream));
+    else if (TRY(d, cudaMemcpy2DAsync(data, run, w->data, step, run, runs, cudaMemcpyHostToDevice,
+                                      d->stream)))
+        (void)TRY(d, cudaStreamSynchronize(d->stream));
     return data;
 }
 

@@ -41,8 +41,8 @@ namespace emulated
 /* Whether these bytes lie within one allocation on the card. */
 bool on_card(const void *data, size_t bytes);
 void queue(cudaStream_t stream, std::function<void()> work);
-/* Keeps the stream from ever finishing. */
-void stall(cudaStream_t stream);
+/* Keeps the stream from finishing, or lets it go on. */
+void stall(cudaStream_t stream, bool stalled);
 int card();
 
 void run_grid(unsigned blocks, unsigned threads, const std::function<void()> &kernel);

@@ -11,14 +11,17 @@ struct emulated_communicator {
     MPI_Comm ranks;
     int rank, size;
     ncclResult_t state;
+    cudaStream_t stalled;
 };
 
 static const char *last_error = "";
+/* Taken as the library loads. At NCCL_DEBUG=VERSION, NCCL_DEBUG_FILE does not change it. */
+static FILE *const log_file = stdout;
 
 const char *ncclGetErrorString(ncclResult_t status)
 {
     static const char *const texts[] = {"no error", "invalid argument", "invalid usage",
-                                        "remote error"};
+                                        "remote error", "in progress"};
     return texts[status];
 }
 
@@ -42,7 +45,7 @@ ncclResult_t ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int ra
         int rank, card;
     } own = {id, rank, emulated::card()};
     if (getenv("NCCL_DEBUG"))
-        dprintf(getenv("NCCL_DEBUG_FILE") ? STDERR_FILENO : STDOUT_FILENO, "NCCL INFO emulated\n");
+        fputs("NCCL version emulated\n", log_file);
     std::vector<member> all((size_t)size);
     MPI_Allgather(&own, sizeof own, MPI_BYTE, all.data(), sizeof own, MPI_BYTE, MPI_COMM_WORLD);
     for (const member &other : all) {
@@ -51,9 +54,10 @@ ncclResult_t ncclCommInitRank(ncclComm_t *out, int size, ncclUniqueId id, int ra
         if (other.rank != rank && other.card == own.card)
             return last_error = "two ranks have one card", ncclInvalidUsage;
     }
-    *out = new emulated_communicator{MPI_COMM_NULL, rank, size, ncclSuccess};
+    *out = new emulated_communicator{MPI_COMM_NULL, rank, size, ncclSuccess, NULL};
     MPI_Comm_dup(MPI_COMM_WORLD, &(*out)->ranks);
-    return ncclSuccess;
+    const char *blocking = getenv("NCCL_COMM_BLOCKING");
+    return blocking && *blocking == '0' ? ncclInProgress : ncclSuccess;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t c, ncclResult_t *status)
@@ -68,17 +72,25 @@ ncclResult_t ncclCommDestroy(ncclComm_t c)
     return ncclSuccess;
 }
 
+ncclResult_t ncclCommAbort(ncclComm_t c)
+{
+    if (c->stalled)
+        emulated::stall(c->stalled, false);
+    return ncclCommDestroy(c);
+}
+
 static ncclResult_t start(const void *data, size_t count, int peer, ncclComm_t c,
                           cudaStream_t stream, std::function<void()> move)
 {
     const char *broken = getenv("EMULATED_BROKEN_RANK");
     if (peer < 0 || peer >= c->size || peer == c->rank || !emulated::on_card(data, count))
         return ncclInvalidArgument;
-    emulated::queue(stream, move);
     if (broken && atoi(broken) == c->rank) {
         c->state = ncclRemoteError;
         last_error = "the link is down";
-        emulated::stall(stream);
+        emulated::stall(c->stalled = stream, true);
+    } else {
+        emulated::queue(stream, move);
     }
     return ncclSuccess;
 }

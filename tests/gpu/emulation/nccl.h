@@ -8,7 +8,13 @@
 extern "C" {
 #endif
 
-typedef enum { ncclSuccess, ncclInvalidArgument, ncclInvalidUsage, ncclRemoteError } ncclResult_t;
+typedef enum {
+    ncclSuccess,
+    ncclInvalidArgument,
+    ncclInvalidUsage,
+    ncclRemoteError,
+    ncclInProgress
+} ncclResult_t;
 typedef enum { ncclUint8 } ncclDataType_t;
 typedef struct emulated_communicator *ncclComm_t;
 typedef struct {
@@ -21,6 +27,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRank(ncclComm_t *communicator, int size, ncclUniqueId id, int rank);
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t *status);
 ncclResult_t ncclCommDestroy(ncclComm_t communicator);
+ncclResult_t ncclCommAbort(ncclComm_t communicator);
 ncclResult_t ncclSend(const void *data, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t communicator, cudaStream_t stream);
 ncclResult_t ncclRecv(void *data, size_t count, ncclDataType_t type, int peer,

@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 #include <stdlib.h>
-#include <vector>
 
 #include "cuda_runtime.h"
 
@@ -57,9 +56,9 @@ void emulated::queue(cudaStream_t stream, std::function<void()> work)
     stream->waiting.push_back(work);
 }
 
-void emulated::stall(cudaStream_t stream)
+void emulated::stall(cudaStream_t stream, bool stalled)
 {
-    stream->stalled = true;
+    stream->stalled = stalled;
 }
 
 int emulated::card()
@@ -105,7 +104,7 @@ cudaError_t cudaSetDevice(int card)
 cudaError_t cudaDeviceSynchronize(void)
 {
     for (cudaStream_t stream : streams)
-        stream->run_until(stream->queued());
+        cudaStreamSynchronize(stream);
     return cudaSuccess;
 }
 
@@ -150,19 +149,14 @@ cudaError_t cudaFreeHost(void *data)
     return release(pinned_memory, data);
 }
 
-/* Pageable memory is read before the call returns; nothing else happens before it must. */
+/* Nothing happens before it must, not even the reading of pageable memory. */
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream)
 {
     if (emulated::on_card(to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
         emulated::on_card(from, bytes) != (kind != cudaMemcpyHostToDevice))
         return cudaErrorInvalidValue;
-    if (kind == cudaMemcpyHostToDevice && !within(pinned_memory, from, bytes)) {
-        std::vector<char> copy((const char *)from, (const char *)from + bytes);
-        emulated::queue(stream, [=] { memcpy(to, copy.data(), bytes); });
-    } else {
-        emulated::queue(stream, [=] { memcpy(to, from, bytes); });
-    }
+    emulated::queue(stream, [=] { memcpy(to, from, bytes); });
     return cudaSuccess;
 }
 
