@@ -33,6 +33,10 @@ load helpers
     check stream bad_frames
 }
 
+@test "a header that readers would take in different ways is refused; a vast empty tensor is passed over" {
+    check stream odd_headers
+}
+
 @test "floats, NaN and infinities read back the same" {
     check stream floats
 }

@@ -207,3 +207,23 @@ variant() {
     gives .tokens 2 val-eval --merge plain <(val-eval --model "$MODELS/llama/" <<<'[1,2]')
     ends 1 'vocab_size differs' val-eval --merge plain <(val-eval --model "$MODELS/llama" --vocab-size 9 <<<'[1,2]')
 }
+
+@test "oneDNN's settings neither round float32 nor put its log into the report" {
+    ONEDNN_VERBOSE=1 ONEDNN_DEFAULT_FPMATH_MODE=BF16 val-eval --device cpu --model "$MODELS/llama" <<<'[1,2]' >got 2>log
+    gives .tokens 1 cat got
+    grep -q ',matmul,' log
+    if grep ',matmul,.*fpmath' log; then false; fi
+}
+
+@test "OMP_PROC_BIND does not tie the threads to one core" {
+    (($(nproc) > 1)) || skip "there is one CPU"
+    mkfifo feed
+    OMP_PROC_BIND=true val-eval --model "$MODELS/llama" feed >got 3>&- &
+    exec {feed}>feed # returns once the tool reads
+    local allowed
+    allowed=$(grep Cpus_allowed: /proc/$!/status)
+    echo '[1,2]' >&$feed
+    exec {feed}>&-
+    wait $!
+    same "$allowed" "$(grep Cpus_allowed: /proc/self/status)"
+}

@@ -257,6 +257,8 @@ trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
         trp_completion_print(command, tables, (trp_shell)shell);
         exit_after_printing();
     }
+    /* oneDNN and NCCL print their logs to stdout. Our output goes to the descriptor itself. */
+    stdout = stderr;
     if (!io.files.count)
         add_file(NULL, "-");
     read_device();

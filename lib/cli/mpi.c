@@ -1,7 +1,6 @@
 #include "cli/mpi.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
 
 #include "base/notice.h"
@@ -79,8 +78,6 @@ int trp_mpi_start(const trp_command *command, trp_io *io, int64_t *threads, trp_
             trp_cli_misuse("--mpi reads named files, not standard input");
     grid.tp_size = command->tp_size ? *command->tp_size : grid.tp_size;
     grid.cp_size = command->cp_size ? TRP_MAX(*command->cp_size, 1) : grid.cp_size;
-    /* NCCL prints its log to stdout. Our own output goes to the descriptor, so it stays apart. */
-    stdout = stderr;
     if (trp_cluster_join(&io->cluster, &grid, err) < 0 || check_options(command, io, err) < 0)
         return -1;
     /* Ranks that all read one input would all warn of it. */

@@ -30,36 +30,59 @@ static int sizes_of(const cJSON *array, int64_t *sizes, int most)
     return n;
 }
 
+/* cJSON gives the first of two members with one name, where other readers take the last or fail. */
+static int member_of(const cJSON *object, const char *key, const cJSON **member, trp_error *err)
+{
+    *member = cJSON_GetObjectItemCaseSensitive(object, key);
+    for (const cJSON *other = *member; other && (other = other->next);)
+        if (trp_same(other->string, key))
+            return trp_fail(err, "\"%s\" appears twice", key);
+    return 0;
+}
+
 static int read_entry(const cJSON *entry, trp_tensor *tensor, extent *where, trp_error *err)
 {
-    const char *dtype = cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(entry, "dtype"));
+    const cJSON *dtype, *shape, *span;
     int64_t offsets[2];
-    if (!dtype ||
-        sizes_of(cJSON_GetObjectItemCaseSensitive(entry, "data_offsets"), offsets, 2) != 2 ||
-        offsets[0] > offsets[1])
+    if (member_of(entry, "dtype", &dtype, err) < 0 || member_of(entry, "shape", &shape, err) < 0 ||
+        member_of(entry, "data_offsets", &span, err) < 0)
+        return -1;
+    if (!cJSON_IsString(dtype) || sizes_of(span, offsets, 2) != 2 || offsets[0] > offsets[1])
         return trp_fail(err, "it lacks a dtype or two rising data_offsets");
-    tensor->dtype = trp_dtype_named(dtype);
-    tensor->ndim =
-        sizes_of(cJSON_GetObjectItemCaseSensitive(entry, "shape"), tensor->shape, TRP_MAX_DIMS);
+    tensor->dtype = trp_dtype_named(dtype->valuestring);
+    tensor->ndim = sizes_of(shape, tensor->shape, TRP_MAX_DIMS);
     if (tensor->ndim < 0)
         return trp_fail(err, "its shape is not a list of at most %d sizes", TRP_MAX_DIMS);
-    /* A dimension of 0 would let the others be vast at no cost in bytes. */
     double cells = 1;
     for (int i = 0; i < tensor->ndim; i++)
         cells *= (double)TRP_MAX(tensor->shape[i], 1);
-    bool sized = cells < (offsets[0] == offsets[1] ? 0x1p24 : LARGEST) &&
-                 trp_tensor_bytes(tensor) == (size_t)(offsets[1] - offsets[0]);
-    if (!sized && !(tensor->dtype == TRP_OPAQUE && cells < LARGEST))
+    size_t bytes = (size_t)(offsets[1] - offsets[0]);
+    if (cells >= LARGEST || (tensor->dtype != TRP_OPAQUE && trp_tensor_bytes(tensor) != bytes))
         return trp_fail(err, "its shape and data_offsets disagree");
+    /* A dimension of 0 lets the others be vast at no cost in bytes. Such a tensor cannot be used,
+     * but the rest of its file can. */
+    if (!bytes && cells >= 0x1p24)
+        tensor->dtype = TRP_OPAQUE;
     where->begin = (uint64_t)offsets[0];
     where->end = (uint64_t)offsets[1];
     return 0;
 }
 
-static const char *key_of(const cJSON *metadata, const char *key, trp_arena *arena)
+static int read_keys(const cJSON *header, trp_frame_keys *keys, trp_arena *arena, trp_error *err)
 {
-    return trp_arena_text(arena,
-                          cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(metadata, key)));
+    static const char *const names[] = {"trainpipe", "crc32", "frame", "kind", "meta"};
+    const char **texts[] = {&keys->trainpipe, &keys->crc32, &keys->frame, &keys->kind, &keys->meta};
+    const cJSON *metadata, *value;
+    if (member_of(header, "__metadata__", &metadata, err) < 0)
+        return -1;
+    for (size_t i = 0; i < TRP_COUNT(names); i++) {
+        if (member_of(metadata, names[i], &value, err) < 0)
+            return -1;
+        if (value && !cJSON_IsString(value) && !cJSON_IsNull(value))
+            return trp_fail(err, "\"%s\" in __metadata__ is not a string", names[i]);
+        *texts[i] = trp_arena_text(arena, cJSON_GetStringValue(value));
+    }
+    return 0;
 }
 
 static int by_place(const void *a, const void *b)
@@ -72,13 +95,11 @@ static int by_place(const void *a, const void *b)
 static int read_header(const cJSON *header, trp_record *record, trp_frame_keys *keys,
                        extent *extents, trp_arena *arena, trp_error *err)
 {
+    if (read_keys(header, keys, arena, err) < 0)
+        return trp_fail_at(err, "damaged header");
     for (const cJSON *entry = header->child; entry; entry = entry->next) {
-        if (trp_same(entry->string, "__metadata__")) {
-            *keys = (trp_frame_keys){key_of(entry, "trainpipe", arena),
-                                     key_of(entry, "crc32", arena), key_of(entry, "frame", arena),
-                                     key_of(entry, "kind", arena), key_of(entry, "meta", arena)};
+        if (trp_same(entry->string, "__metadata__"))
             continue;
-        }
         trp_tensor tensor = {.name = trp_arena_text(arena, entry->string)};
         extents[record->count].tensor = record->count;
         if (read_entry(entry, &tensor, &extents[record->count], err) < 0)

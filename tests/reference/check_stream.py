@@ -145,6 +145,25 @@ def bad_frames() -> None:
         refuses("tensor-cat --check", data, message)
 
 
+def odd_headers() -> None:
+    def plain(*members: str) -> bytes:
+        header = ("{" + ",".join(members) + "}").encode()
+        return len(header).to_bytes(8, "little") + header + b"\xff"
+
+    x = '"x":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}'
+    for data, message in [
+        (plain(x.replace("}", ',"dtype":"I8"}')), '"dtype" appears twice'),
+        (plain(x.replace("}", ',"shape":[]}')), '"shape" appears twice'),
+        (plain(x, '"__metadata__":{}', '"__metadata__":{}'), '"__metadata__" appears twice'),
+        (plain(x, '"__metadata__":{"meta":"{}","meta":"{}"}'), '"meta" appears twice'),
+        (plain(x, '"__metadata__":{"meta":{"pad_id":3}}'), "not a string"),
+    ]:
+        refuses("tensor-cat", data, message)
+    vast = plain(x, '"none":{"dtype":"BF16","shape":[4096,14336,0],"data_offsets":[0,0]}')
+    same(from_lines(run("tensor-cat --json --select x", vast)), [{"x": [255]}], "beside a vast one")
+    refuses("tensor-cat --json", vast, "none")
+
+
 def promise(size: str, message: str) -> None:
     """A header that announces `size` bytes of data, and three of them."""
     entry = {"dtype": "U8", "shape": [int(size)], "data_offsets": [0, int(size)]}
