@@ -18,9 +18,8 @@ CUDA_COMPILE = $(NVCC) -std=c++17 -Ilib -Xcompiler -fPIC,-Wall -Xptxas -warn-spi
                $(if $(filter -Werror,$(CFLAGS)),-Werror all-warnings)
 CUDA_LINK = $(NVCC) -Wno-deprecated-gpu-targets -Xlinker -rpath,$(CUDA_HOME)/lib64
 
-MODULES := $(strip $(if $(MPICC_FOUND),$(MODULE)/mpi.so) $(if $(NVCC_FOUND),$(MODULE)/cuda.so) \
-                   $(if $(NCCL_FOUND),$(MODULE)/nccl.so))
-all: $(MODULES)
+all: $(if $(MPICC_FOUND),$(MODULE)/mpi.so) $(if $(NVCC_FOUND),$(MODULE)/cuda.so) \
+     $(if $(NCCL_FOUND),$(MODULE)/nccl.so)
 
 $(MODULE)/mpi.so: lib/cluster/mpi/mpi.c lib/cluster/transport.h
 	@mkdir -p $(@D)

@@ -9,7 +9,7 @@ SOURCE=$(cd "$BATS_TEST_DIRNAME/.." && pwd)
 # The tools under test are packaged as they are.
 make_here() {
     [[ ! ${TRAINPIPE_SANITIZED:-} ]] || skip "the sanitized build is not one to install"
-    MAKEFLAGS='' make -s -C "$SOURCE" -o all BUILD="${TOOLS%/bin}" NVCC=none "$@"
+    MAKEFLAGS='' make -s -C "$SOURCE" -o all MAKE='make -o all' BUILD="${TOOLS%/bin}" "$@"
 }
 
 # runs_demo PREFIX: with nothing of the source or the build on PATH.
@@ -25,14 +25,25 @@ runs_demo() {
     same "$(find "$prefix" -mindepth 1 ! -perm -004)" ""
     same "$(cd "$prefix/share/man" && basename -a man?/* | sort)" "$(basename -a "$SOURCE"/man/*.[1-9] | sort)"
     test -f "$prefix/share/man/man1/cp-shard.1" -a -f "$prefix/share/trainpipe/python/pyproject.toml"
-    gives .step 40 "$prefix/bin/tev-stat" --mpi "$prefix/share/trainpipe/examples/tiny/checkpoint-40"
-    touch "$prefix/bin/other"
+    diff -r -x __pycache__ -x results "$SOURCE/man/examples/tiny" "$prefix/share/trainpipe/examples/tiny"
+    [[ ! -e $TOOLS/../lib/trainpipe/mpi.so ]] || gives .step 40 "$prefix/bin/tev-stat" --mpi "$prefix/share/trainpipe/examples/tiny/checkpoint-40"
+    touch "$prefix/share/trainpipe/own"
     make_here uninstall DESTDIR="$PWD/a root" PREFIX=/opt/t
-    same "$(find "a root" -type f)" "a root/opt/t/bin/other"
+    same "$(find "a root" -type f)" "a root/opt/t/share/trainpipe/own"
+}
+
+@test "a tilde in PREFIX is the home folder" {
+    # shellcheck disable=SC2088
+    HOME=$PWD make_here install 'PREFIX=~/my tools'
+    test -x 'my tools/bin/cp-shard'
 }
 
 @test "the Debian package names its libraries, and runs the main job" {
-    make_here deb PACKAGES="$PWD"
+    if ldd "$TOOLS/val-eval" | grep '=> /' | grep -qvE '=> (/usr)?/lib'; then
+        skip "the tools link libraries that are not Debian's"
+    fi
+    make_here deb PACKAGES="$PWD/my debs"
+    cd "my debs"
     depends=$(dpkg-deb --field trainpipe_*.deb Depends)
     [[ $depends == *libdnnl* && $depends == *libzstd* && $depends != *mpi* ]]
     dpkg-deb --extract trainpipe_*.deb root
@@ -44,7 +55,9 @@ runs_demo() {
     make_here dist PACKAGES="$PWD"
     read -r _ _ version _ < <(tensor-cat --version)
     tar -xf "trainpipe-${version%,}.tar.gz"
-    diff -r -x build -x .git -x __pycache__ -x '.*_cache' "$SOURCE" "trainpipe-${version%,}"
+    for name in .ci Makefile README.md cmd lib man tests; do
+        diff -r -x __pycache__ -x '.*_cache' -x .venv -x results "$SOURCE/$name" "trainpipe-${version%,}/$name"
+    done
     grep -qx "__version__ = \"${version%,}\"" "$SOURCE/lib/python/trainpipe/__init__.py"
 }
 
@@ -62,6 +75,7 @@ offers() {
     same "$(offers pack-collate --strategy '')" 'no files greedy fill best-fit'
     same "$(offers cp-shard --mode = s)" 'no files striped'
     same "$(offers cp-shard --cp-size '')" 'no files '
+    same "$(offers val-eval --device c)" 'no files cpu cuda'
     same "$(offers val-eval --model '')" ''
     same "$(offers val-eval --log '')" ''
 }

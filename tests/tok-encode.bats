@@ -102,6 +102,7 @@ END
         '[[[0,97,98,99,0]],[[-100,-100,-100,99,0]]] [[[0,100,101,0]],[[-100,100,101,0]]] [[[0,102,0]],[[-100,-100,0]]]' \
         pack-collate --batch-size 1 --json docs.tps
     ends 1 'line 1: .*"p".*--prompt-field' tok-encode --tokenizer bytes --prompt-field p in
+    gives .completion_mask '[false,false,true]' tok-encode --tokenizer esm2 --prompt-field q --json <(tail -n 1 in)
     ends 2 'one key' tok-encode --tokenizer bytes --prompt-field q --field q in
     ends 2 'JSON lines' tok-encode --tokenizer bytes --prompt-field q --lines in
 }

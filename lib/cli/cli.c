@@ -22,6 +22,7 @@ static const char *device = "auto";
 static int shell = TRP_UNSET;
 static bool quiet, wants_help, wants_version;
 
+static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const trp_option none[] = {{0}};
 static const trp_option token_options[] = {
     CHOICE("raw-dtype", &io.raw.dtype, ONE_OF("uint16", "uint32"),
@@ -33,7 +34,8 @@ static const trp_option json_options[] = {
 static const trp_option stats_options[] = {
     TEXT("stats", "FILE", &io.stats, "write counts that account for every token"), {0}};
 static const trp_option metric_options[] = {
-    TEXT("device", "auto|cpu|cuda[:N]", &device, "where the arithmetic runs"),
+    {"device", "auto|cpu|cuda[:N]", "where the arithmetic runs", TRP_OPT_TEXT, &device,
+     .choices = devices},
     TEXT("tensorboard", "DIR", &io.tensorboard, "also write the metrics as TensorBoard events"),
     TEXT("plot", "FILE", &io.plot, "also draw them, as SVG"),
     {0}};
@@ -204,7 +206,7 @@ static void read_environment(void)
 static void read_device(void)
 {
     bool numbered = !strncmp(device, "cuda:", 5);
-    int kind = trp_choice(ONE_OF("auto", "cpu", "cuda"), numbered ? "cuda" : device);
+    int kind = trp_choice(devices, numbered ? "cuda" : device);
     if (kind < 0)
         trp_cli_misuse("--device takes auto, cpu, cuda or cuda:N, not '%s'", device);
     io.device.kind = (trp_device_kind)kind;

@@ -20,7 +20,7 @@ static const char *with_default(const trp_option *option, trp_arena *arena)
         return trp_arena_printf(arena, "%s (%" PRId64 ")", option->help, *(const int64_t *)value);
     if (option->kind == TRP_OPT_SHARE)
         return trp_arena_printf(arena, "%s (%g)", option->help, *(const double *)value);
-    if (option->choices && *(const int *)value != TRP_UNSET)
+    if (option->kind == TRP_OPT_CHOICE && *(const int *)value != TRP_UNSET)
         return trp_arena_printf(arena, "%s (%s)", option->help,
                                 option->choices[*(const int *)value]);
     return option->help;
@@ -28,7 +28,8 @@ static const char *with_default(const trp_option *option, trp_arena *arena)
 
 static void print_option(const trp_option *option, trp_arena *arena)
 {
-    const char *value = option->choices ? trp_help_choices(option->choices, arena) : option->value;
+    const char *value =
+        option->kind == TRP_OPT_CHOICE ? trp_help_choices(option->choices, arena) : option->value;
     int at = printf("  %s--%s%s%s", trp_same(option->name, "output") ? "-o, " : "", option->name,
                     value ? " " : "", value ? value : "");
     if (at > COLUMN - 2)

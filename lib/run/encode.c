@@ -39,11 +39,12 @@ static int mask_prompt(const encoder *e, desk *d, size_t prompt_size, int seat)
         return -1;
     const int32_t *ids = TRP_ITEMS(d->ids, int32_t) + d->completion_mask.size;
     size_t count = TRP_LENGTH(d->ids, int32_t) - d->completion_mask.size, shared = 0;
-    size_t prompt = TRP_LENGTH(d->prompt_ids, int32_t);
+    size_t closing = specials.no_template ? 0 : e->tokenizer->after.count;
+    size_t prompt = TRP_LENGTH(d->prompt_ids, int32_t) - closing;
     while (shared < TRP_MIN(count, prompt) &&
            ids[shared] == TRP_ITEMS(d->prompt_ids, int32_t)[shared])
         shared++;
-    if (shared + (specials.no_template ? 0 : e->tokenizer->after.count) < prompt)
+    if (shared < prompt)
         trp_notice_once("a token joins the end of a prompt to its completion, and takes loss; "
                         "let the space between them begin the completion");
     char *mask = trp_buf_push(&d->completion_mask, count);

@@ -4,8 +4,8 @@
 #include "token/cache.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
+#include <unistd.h>
 
 enum {
     INDEX_BITS = 19,
@@ -75,9 +75,11 @@ void trp_word_cache_leave(trp_word_cache *cache)
 static void empty_when_all_are_out(trp_word_cache *cache)
 {
     trp_word_cache_leave(cache);
-    for (; cache->used >= ENTRIES; sched_yield()) {
-        if (pthread_rwlock_trywrlock(&cache->lock) != 0)
+    while (cache->used >= ENTRIES) {
+        if (pthread_rwlock_trywrlock(&cache->lock) != 0) {
+            usleep(100);
             continue;
+        }
         if (cache->used >= ENTRIES)
             empty(cache);
         pthread_rwlock_unlock(&cache->lock);

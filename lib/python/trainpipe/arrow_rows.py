@@ -66,6 +66,9 @@ class Text:
         types = {name: type_of(schema, name) for name in (self.field, *self.keep)}
         if not is_text(types[self.field]):
             raise ValueError(f"{self.field} holds {types[self.field]}, not text; see --field")
+        for name in self.keep:
+            if pa.types.is_binary(types[name]) or pa.types.is_large_binary(types[name]):
+                raise ValueError(f"{name} holds bytes, which JSON has no form for")
         return list(types)
 
     def write(self, batch: pa.RecordBatch) -> None:
