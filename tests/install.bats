@@ -91,9 +91,9 @@ offers() {
     timeout 60 zsh -fc 'zmodload zsh/zpty; zpty shell zsh -fi
         zpty -w shell "fpath+=($PWD/functions); autoload compinit; compinit -u -D"
         zpty -w shell "val-eval() { print -r -- \$@ >typed; exit }"
-        zpty -w shell "val-eval --per-d	--prot	lm	bat	"
+        zpty -w shell "val-eval --per-d	--prot	lm	--inp	a=bat	bat	"
         zpty -r shell >/dev/null; true'
-    same "$(<typed)" '--per-document --protocol=lm-eval batches.tps'
+    same "$(<typed)" '--per-document --protocol=lm-eval --input=a=batches.tps batches.tps'
 }
 
 @test "the layering check names each kind of breach" {

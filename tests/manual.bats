@@ -123,7 +123,7 @@ check_examples() {
 }
 
 @test "every option of ours that the tour names exists" {
-    for tool in $(tools); do options_in_help "$tool"; done | sort -u >listed
+    { for tool in $(tools); do options_in_help "$tool"; done && options_in_pages "$man/arrow-cat.1"; } | sort -u >listed
     grep -oE '(\\-\\-|Fl \\-| --)[a-z][a-z-]*' "$man/trainpipe.7" | sed -E 's/^(Fl)?[-\\ ]*//' | sort -u >named
     [ -s named ]
     comm -13 listed named | diff /dev/null -

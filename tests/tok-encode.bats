@@ -81,6 +81,7 @@ END
         ends 1 "^tok-encode: in: $message" tok-encode --tokenizer bytes in
     done <<'END'
 {"text":"a"}\n{"body":"b"}|line 2: .*--field
+{"messages":[]}|line 1: .*chat
 {"text":"a"}\n{"text":null}|line 2: .*not a string
 {"text":"a"}\n{"text":"b|line 2: .*JSON
 @a\nAC\n+\nII\n@b\nAC\n+\nI\n|line 8: .*2 bases but 1

@@ -53,6 +53,13 @@ static void print_zsh_text(const char *text)
     }
 }
 
+static const char *zsh_action(const trp_option *option)
+{
+    if (option->kind == TRP_OPT_INPUT)
+        return "{compset -P \"*=\"; _files}";
+    return option->choices ? "(" : takes_path(option) ? "_files" : " ";
+}
+
 static void print_zsh(const char *name, const trp_option *const *tables)
 {
     printf("#compdef %s\n_arguments -S '-o+[the same as --output]:FILE:_files' \\\n", name);
@@ -63,10 +70,7 @@ static void print_zsh(const char *name, const trp_option *const *tables)
             print_zsh_text(option->help);
             printf("]");
             if (!flag)
-                printf(":%s:%s", option->name,
-                       option->choices      ? "("
-                       : takes_path(option) ? "_files"
-                                            : " ");
+                printf(":%s:%s", option->name, zsh_action(option));
             print_words(option);
             printf("%s' \\\n", option->choices ? ")" : "");
         }

@@ -4,8 +4,8 @@
 
 #include "io/foreign.h"
 
-static const char ADVICE[] =
-    "pip install './lib/python[arrow]' in trainpipe's source installs it; see trainpipe-python(3)";
+static const char ADVICE[] = "pip install './lib/python[arrow]' in trainpipe's source installs it; "
+                             "trainpipe-python(3) has the other ways";
 
 bool trp_arrow_recognises(const trp_source *source, const char *path)
 {

@@ -259,12 +259,13 @@ static int extract_json(trp_json json, const char *field, const char *flag, trp_
                         trp_buf *key, trp_error *err)
 {
     const char *p = json.p;
-    bool found = false, good = true;
+    bool found = false, good = true, chat = false;
     for (size_t i = 0; good && trp_json_member(&json, i, key); i++) {
         bool wanted = trp_same(key->data, field);
         if (wanted && (found || trp_json_peek(&json) != '"'))
             return trp_fail(err, "\"%s\" %s", field, found ? "appears twice" : "is not a string");
         found |= wanted;
+        chat |= trp_same(key->data, "messages");
         good = wanted ? trp_json_string(&json, text) : trp_json_skip(&json, 1);
     }
     if (!trp_json_finish(&json))
@@ -272,6 +273,11 @@ static int extract_json(trp_json json, const char *field, const char *flag, trp_
                         "bad JSON at column %td: %s (each record needs a line of its own; "
                         "--format text reads plain text)",
                         json.p - p + 1, json.fault);
+    if (!found && chat)
+        return trp_fail(err,
+                        "there is no \"%s\", and this looks like a chat; apply its template first, "
+                        "as trainpipe(7) shows",
+                        field);
     return found ? 0 : trp_fail(err, "there is no \"%s\"; %s names another key", field, flag);
 }
 

@@ -12,6 +12,9 @@ RUN := $(HERE)tiny
 SETS := $(HERE)tiny/held-out.txt
 TOKENIZER := bytes
 OUT := results
+ifneq ($(abspath $(RUN)),$(abspath $(HERE)tiny))
+$(foreach name,SETS TOKENIZER,$(if $(filter file,$(origin $(name))),$(warning $(name) is still that of the tiny model)))
+endif
 
 # A folder counts if its name has a number, the step, once it has weights or the index that follows
 # the last of their shards.
@@ -50,7 +53,7 @@ define encode
 $(OUT)/$1.tps: $2
 	@mkdir -p $$(@D)
 	$(if $(filter %.tps %.bin %.npy,$2),tensor-cat,tok-encode --tokenizer $(TOKENIZER) --bos) \
-	    $(if $(filter %.txt,$2),--lines) -o $$@ $$<
+	    $(if $(filter %.txt %.txt.gz %.txt.zst,$2),--lines) -o $$@ $$<
 endef
 
 # A checkpoint.

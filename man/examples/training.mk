@@ -25,7 +25,7 @@ logits: $(OUT)/logits.jsonl
 # With more STEPS, both commands go on from where they were.
 train: | $(OUT)
 	$(PYTHON) $(HERE)trainer.py $(MODEL)/config.json $(TEXT) $(OUT)/run $(STEPS)
-	$(MAKE) -f $(HERE)checkpoints.mk RUN=$(OUT)/run SETS=$(TEXT) OUT=$(OUT)/scores
+	$(MAKE) -f $(HERE)checkpoints.mk RUN=$(OUT)/run SETS=$(TEXT) TOKENIZER=bytes OUT=$(OUT)/scores
 
 $(OUT)/live-tev.jsonl: | $(OUT)
 	$(BATCHES) | $(PYTHON) $(HERE)live_tev.py $(MODEL) $(OUT)/live-logs >$@
