@@ -1,5 +1,8 @@
 #include "batch/collate.h"
 
+#include <inttypes.h>
+
+#include "base/notice.h"
 #include "base/random.h"
 #include "batch/labels.h"
 
@@ -95,12 +98,29 @@ static void put_as_ints(builder *b, trp_tensor tensor)
     trp_record_append(&b->batch, tensor, b->arena);
 }
 
+/* Here, and not as documents come, so that a rank reads no tokens but its own. No id is negative,
+ * so those of 64 bits can be taken as pairs of words, which every vector unit subtracts. */
+static void check_ids(const builder *b, const trp_tensor *ids)
+{
+    int64_t size = b->plan->pieces[0].from->vocab.size;
+    if (size == TRP_UNSET || b->options->vocab.size != TRP_UNSET || b->options->silent)
+        return;
+    uint32_t signs = 0, word;
+    for (size_t at = 0, end = trp_tensor_bytes(ids); at < end; at += sizeof word) {
+        memcpy(&word, (const char *)ids->data + at, sizeof word);
+        signs |= (uint32_t)(size - 1) - word;
+    }
+    if (signs >> 31)
+        trp_notice_once("some input_ids are not below meta.vocab_size, %" PRId64, size);
+}
+
 /* Returns the number of labels that take a loss. */
 static int64_t put_ids_and_labels(builder *b, trp_torch_rng *rng)
 {
     const trp_plan *plan = b->plan;
     bool causal = b->options->objective == TRP_CAUSAL;
     trp_tensor ids = gather(b, "input_ids", TRP_INPUT_IDS, causal ? b->ints : TRP_I32);
+    check_ids(b, &ids);
     trp_tensor labels = trp_layout_tensor(&b->layout, "labels", TRP_I32, b->arena);
     int32_t *label = (int32_t *)labels.data;
     if (!causal)
