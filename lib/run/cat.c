@@ -21,8 +21,7 @@ static bool selected(trp_strings names, const char *name)
     return !names.count;
 }
 
-/* Documents cannot do without their ids, and meta always stays. */
-static int keep_selected(trp_record *record, trp_strings names, trp_error *err)
+static int check_selected(const trp_record *record, trp_strings names, trp_error *err)
 {
     bool documents = trp_record_holds_documents(record);
     for (size_t i = 0; i < names.count; i++) {
@@ -32,14 +31,19 @@ static int keep_selected(trp_record *record, trp_strings names, trp_error *err)
         if (!listed && !trp_record_find(record, name))
             return trp_fail(err, "--select %s: the record has no such tensor", name);
     }
-    size_t kept = documents;
+    return 0;
+}
+
+/* Documents cannot do without their ids, and meta always stays. */
+static void keep_selected(trp_record *record, trp_strings names)
+{
+    size_t kept = trp_record_holds_documents(record);
     for (size_t i = kept; i < record->count; i++)
         if (selected(names, record->tensors[i].name))
             record->tensors[kept++] = record->tensors[i];
     record->count = kept;
     if (!selected(names, "bytes"))
         record->docs.bytes = NULL;
-    return 0;
 }
 
 /* Narrows the record to what --skip and --take leave of it, and says whether that is anything. */
@@ -79,9 +83,10 @@ static int put(copier *c, trp_reader *reader, trp_record *record, trp_error *err
         return culprit == SIZE_MAX ? -1 : trp_reader_blame(reader, c->first + culprit, err);
     if (c->export)
         return 0;
-    if (c->writer ? keep_selected(record, c->job->select, err) < 0
-                  : trp_summary_add(&c->summary, record, &c->arena, err) < 0)
+    if (check_selected(record, c->job->select, err) < 0 ||
+        (!c->writer && trp_summary_add(&c->summary, record, &c->arena, err) < 0))
         return trp_reader_blame(reader, 0, err);
+    keep_selected(record, c->job->select);
     return c->writer ? trp_writer_put(c->writer, record, err) : 0;
 }
 
