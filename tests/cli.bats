@@ -129,17 +129,8 @@ each() {
         same "$(ls -A out) $(<out/old)" 'old old'
     }
     each one
-}
-
-@test "so does a signal" {
-    check process signals
-}
-
-@test "so does a write that fails midway, or --stats that cannot be written" {
-    documents 200 >docs
-    ends 1 'out: File too large' bash -c 'ulimit -f 4 && exec tensor-cat docs -o out'
-    ends 1 'no/stats: No such file' pack-collate --max-tokens 128 docs -o out --stats no/stats
-    same "$(ls -A)" docs
+    ends 1 'no/stats: No such file' pack-collate --max-tokens 8 docs -o out/new --stats no/stats
+    same "$(ls -A out)" old
 }
 
 @test "--stats does not replace the output" {

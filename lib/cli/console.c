@@ -1,9 +1,11 @@
 #include "cli/console.h"
 
+#include <cjson/cJSON.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -113,6 +115,11 @@ static void on_progress(int64_t done, int64_t total, const char *unit)
 
 static _Noreturn void die(const char *why)
 {
+    /* Threads tend to meet the same fault at once. */
+    static atomic_bool said;
+    if (atomic_exchange(&said, true))
+        for (;;)
+            pause();
     trp_sink_abandon_all();
     trp_console_say(why);
     _exit(TRP_BAD_DATA);
@@ -125,10 +132,29 @@ static void on_out_of_memory(size_t bytes)
     die(text);
 }
 
+/* cJSON would fail as it does on bad text. */
+static void *allocate(size_t bytes)
+{
+    void *memory = malloc(bytes);
+    if (!memory)
+        on_out_of_memory(bytes);
+    return memory;
+}
+
+/* std::set_new_handler, in a tool that loads oneDNN, whose std::bad_alloc nothing here can catch.
+ */
+extern void *set_new_handler(void (*)(void)) __asm__("_ZSt15set_new_handlerPFvvE")
+    __attribute__((weak));
+
+static void on_failed_new(void)
+{
+    die("out of memory");
+}
+
 static void on_signal(int number)
 {
     if (number == SIGBUS)
-        die("an input file shrank, or its disk failed, while it was being read");
+        die("an input file shrank or changed, or its disk failed, while it was being read");
     trp_sink_abandon_all();
     trp_console_clear();
     signal(number, SIG_DFL);
@@ -154,6 +180,9 @@ void trp_console_start(const char *tool, const bool *quiet)
     started = seconds();
     trp_hooks = (trp_callbacks){on_notice, on_log, isatty(STDERR_FILENO) ? on_progress : NULL,
                                 on_out_of_memory};
+    cJSON_InitHooks(&(cJSON_Hooks){allocate, free});
+    if (set_new_handler)
+        set_new_handler(on_failed_new);
     /* What nohup ignores stays ignored; a closed pipe ends a filter whatever its parent did. */
     for (size_t i = 0; i < TRP_COUNT(endings); i++)
         if (signal(endings[i], on_signal) == SIG_IGN && endings[i] != SIGPIPE)

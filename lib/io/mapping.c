@@ -1,8 +1,29 @@
 #include "io/mapping.h"
 
+#include <libdeflate.h>
+#include <signal.h>
 #include <sys/mman.h>
 
-enum { RELEASE_STEP = 4 << 20 };
+enum { RELEASE_STEP = 4 << 20, WATCHED = 4096 };
+
+static uint32_t crc_of_end(const trp_mapping *map)
+{
+    return libdeflate_crc32(0, map->data + map->size - map->watched, map->watched);
+}
+
+trp_mapping trp_mapping_watch(char *data, size_t size)
+{
+    trp_mapping map = {data, size, .watched = TRP_MIN(size, WATCHED)};
+    map.crc = crc_of_end(&map);
+    return map;
+}
+
+void trp_mapping_close(const trp_mapping *map)
+{
+    if (crc_of_end(map) != map->crc)
+        raise(SIGBUS);
+    munmap(map->data, map->size);
+}
 
 void trp_mapping_release(trp_mapping *map, const void *upto)
 {
@@ -20,7 +41,7 @@ void trp_mappings_release(trp_buf *maps, const void *upto)
     trp_mapping *all = TRP_ITEMS(*maps, trp_mapping);
     size_t done = 0;
     for (; !trp_mapping_holds(&all[done], upto); done++)
-        munmap(all[done].data, all[done].size);
+        trp_mapping_close(&all[done]);
     trp_mapping_release(&all[done], upto);
     trp_buf_shift(maps, done * sizeof *all);
 }
@@ -29,6 +50,6 @@ void trp_mappings_free(trp_buf *maps)
 {
     const trp_mapping *all = TRP_ITEMS(*maps, trp_mapping);
     for (size_t i = 0; i < TRP_LENGTH(*maps, trp_mapping); i++)
-        munmap(all[i].data, all[i].size);
+        trp_mapping_close(&all[i]);
     trp_buf_free(maps);
 }

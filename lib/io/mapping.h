@@ -9,7 +9,16 @@ typedef struct {
     char *data;
     size_t size;
     size_t released; /* bytes from the start */
+    size_t watched;  /* bytes at the end, which had this checksum */
+    uint32_t crc;
 } trp_mapping;
+
+/* A file that shrinks raises SIGBUS only on the pages that it has lost: the rest of its last page
+ * reads as zeros, and a file that is written anew raises nothing. So the end of an input is
+ * watched, and closing raises SIGBUS if that has changed. Close inputs before finishing any output.
+ */
+trp_mapping trp_mapping_watch(char *data, size_t size);
+void trp_mapping_close(const trp_mapping *map);
 
 static inline bool trp_mapping_holds(const trp_mapping *map, const void *data)
 {

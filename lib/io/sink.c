@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,12 +24,14 @@ typedef struct draft {
 } draft;
 
 static draft *_Atomic drafts;
+static atomic_int naming; /* threads that are giving files names */
+static atomic_bool dying;
 
 struct trp_sink {
     const char *name;
     int fd;
     bool terminal, finished;
-    char *target; /* where the draft goes; NULL when writing in place */
+    const char *target, *folder; /* where the draft goes; NULL when writing in place */
     draft *draft;
     trp_codec *codec;
     trp_arena arena;
@@ -35,9 +39,30 @@ struct trp_sink {
 
 void trp_sink_abandon_all(void)
 {
+    for (dying = true; naming;)
+        sched_yield();
     for (draft *d = drafts; d; d = d->next)
         if (d->exists)
             unlink(d->path);
+}
+
+/* Between these two, a signal waits, whichever thread it reaches. Allocate nothing there. */
+static sigset_t begin_naming(void)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    naming++;
+    if (dying)
+        for (naming--;;)
+            pause();
+    return before;
+}
+
+static void end_naming(const sigset_t *before)
+{
+    naming--;
+    pthread_sigmask(SIG_SETMASK, before, NULL);
 }
 
 static int failed(const trp_sink *sink, trp_error *err)
@@ -77,7 +102,7 @@ static const char *key_of(const char *path, const char *folder)
 static int open_draft(trp_sink *sink, const char *path, trp_error *err)
 {
     sink->target = follow_links(path, &sink->arena);
-    const char *folder = folder_of(sink->target, &sink->arena);
+    const char *folder = sink->folder = folder_of(sink->target, &sink->arena);
     uint64_t unique = (uint64_t)getpid();
     if (getentropy(&unique, sizeof unique) < 0)
         unique ^= (uintptr_t)sink;
@@ -94,8 +119,10 @@ static int open_draft(trp_sink *sink, const char *path, trp_error *err)
     if (access("/proc/self/fd", F_OK) == 0)
         sink->fd = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
     if (sink->fd < 0) {
-        d->exists = true;
+        sigset_t signals = begin_naming();
         sink->fd = open(d->path, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+        d->exists = sink->fd >= 0;
+        end_naming(&signals);
     }
     return 0;
 }
@@ -187,37 +214,89 @@ int trp_sink_write(trp_sink *sink, const trp_buf *bytes, trp_error *err)
     return trp_sink_writev(sink, &(struct iovec){bytes->data, bytes->size}, 1, err);
 }
 
+/* NFS may report a full disk only here. */
+static int close_file(trp_sink *sink, trp_error *err)
+{
+    int fd = sink->fd;
+    sink->fd = -1;
+    return close(fd) < 0 ? failed(sink, err) : 0;
+}
+
 int trp_sink_finish(trp_sink *sink, trp_error *err)
 {
     if (sink->finished)
         return 0;
     if (sink->codec && compress(sink, "", 0, TRP_FINISH, err) < 0)
         return -1;
-    if (sink->draft && !sink->draft->exists) {
-        sink->draft->exists = true;
-        const char *self = trp_arena_printf(&sink->arena, "/proc/self/fd/%d", sink->fd);
-        if (linkat(AT_FDCWD, self, AT_FDCWD, sink->draft->path, AT_SYMLINK_FOLLOW) < 0)
-            return failed(sink, err);
-    }
-    /* NFS reports a full disk here. */
-    int fd = sink->fd;
-    sink->fd = -1;
-    if (close(fd) < 0)
+    /* The bytes reach the disk before the name does. Not every file system can say when. */
+    if (sink->draft && fdatasync(sink->fd) < 0 && errno != EINVAL && errno != ENOSYS)
         return failed(sink, err);
     sink->finished = true;
+    return sink->draft && !sink->draft->exists ? 0 : close_file(sink, err);
+}
+
+/* Makes a change of names last, where the folder allows that. */
+static void sync_folder(const trp_sink *sink)
+{
+    int fd = open(sink->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+}
+
+static int link_draft(trp_sink *sink, trp_error *err)
+{
+    char self[32];
+    snprintf(self, sizeof self, "/proc/self/fd/%d", sink->fd);
+    if (linkat(AT_FDCWD, self, AT_FDCWD, sink->draft->path, AT_SYMLINK_FOLLOW) < 0)
+        return failed(sink, err);
+    sink->draft->exists = true;
+    return close_file(sink, err);
+}
+
+/* Files are renamed one at a time, so the old ones go first, but for the one that the first rename
+ * replaces. Whenever this is cut off, no old file stands beside a new one. */
+static int name_files(trp_sink *const *files, size_t count, trp_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!files[i]->draft->exists && link_draft(files[i], err) < 0)
+            return -1;
+    for (size_t i = 1; i < count; i++) {
+        if (unlink(files[i]->target) == 0)
+            sync_folder(files[i]);
+        else if (errno != ENOENT)
+            return failed(files[i], err);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (rename(files[i]->draft->path, files[i]->target) < 0)
+            return failed(files[i], err);
+        files[i]->draft->exists = false;
+        sync_folder(files[i]);
+    }
     return 0;
+}
+
+int trp_sinks_commit(trp_sink *const *sinks, size_t count, trp_error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (sinks[i] && trp_sink_finish(sinks[i], err) < 0)
+            return -1;
+    trp_sink **files = trp_alloc(count, sizeof(trp_sink *));
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++)
+        if (sinks[i] && sinks[i]->draft)
+            files[found++] = sinks[i];
+    sigset_t signals = begin_naming();
+    int rc = name_files(files, found, err);
+    end_naming(&signals);
+    free(files);
+    return rc;
 }
 
 int trp_sink_commit(trp_sink *sink, trp_error *err)
 {
-    if (trp_sink_finish(sink, err) < 0)
-        return -1;
-    if (!sink->draft)
-        return 0;
-    if (rename(sink->draft->path, sink->target) < 0)
-        return failed(sink, err);
-    sink->draft->exists = false;
-    return 0;
+    return trp_sinks_commit(&sink, 1, err);
 }
 
 void trp_sink_free(trp_sink *sink)

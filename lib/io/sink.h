@@ -18,10 +18,12 @@ bool trp_sink_is_terminal(const trp_sink *sink);
 TRP_CHECKED int trp_sink_writev(trp_sink *sink, struct iovec *parts, size_t count, trp_error *err);
 TRP_CHECKED int trp_sink_write(trp_sink *sink, const trp_buf *bytes, trp_error *err);
 
-/* Ends the output; after this only the commit can fail. Finish all outputs before committing any.
- */
+/* Ends the output, and waits until a file is on its disk. */
 TRP_CHECKED int trp_sink_finish(trp_sink *sink, trp_error *err);
-/* Finishes, if that is still to do, and gives the file its name. */
+/* Finishes all, if that is still to do, and gives the files their names. A signal leaves all old or
+ * all new; SIGKILL or a crash may leave some missing, but never some of each. NULL is passed over.
+ */
+TRP_CHECKED int trp_sinks_commit(trp_sink *const *sinks, size_t count, trp_error *err);
 TRP_CHECKED int trp_sink_commit(trp_sink *sink, trp_error *err);
 /* Discards a file that was not committed. */
 void trp_sink_free(trp_sink *sink);

@@ -91,6 +91,12 @@ int trp_source_line(trp_source *source, size_t from, bool wait, size_t *stop, tr
                             trp_max.line);
         if (newline || source->ended || !wait)
             return newline || (source->ended && end > from);
+        /* The lines before this one are still held, and blank ones count towards no other limit. */
+        if (from / 2 > trp_max.line)
+            return trp_fail(err,
+                            "a document and the lines before it are over twice the limit of %zu "
+                            "bytes, which TRAINPIPE_MAX_RECORD raises",
+                            trp_max.line);
         searched = end;
         if (fill(source, MEBIBYTE, err) < 0)
             return -1;
@@ -146,7 +152,7 @@ static void try_to_map(trp_source *source, size_t size)
     if (map == MAP_FAILED)
         return;
     lseek(source->fd, 0, SEEK_END);
-    source->map = (trp_mapping){map, size};
+    source->map = trp_mapping_watch(map, size);
     source->data = map + start;
     source->size = size - (size_t)start;
     source->ended = source->mapped = true;
@@ -229,7 +235,7 @@ void trp_source_close(trp_source *source)
     trp_codec_free(source->codec);
     trp_buf_free(&source->buffer);
     if (source->mapped && !source->pinned)
-        munmap(source->map.data, source->map.size);
+        trp_mapping_close(&source->map);
     if (source->name && source->fd >= 0)
         close(source->fd);
     *source = (trp_source){0};

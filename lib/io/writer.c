@@ -180,12 +180,15 @@ int trp_writers_finish(trp_writer *const *writers, size_t count, trp_error *err)
     return 0;
 }
 
-int trp_writers_commit(trp_writer *const *writers, size_t count, trp_error *err)
+int trp_writers_commit(trp_writer *const *writers, size_t count, trp_sink *also, trp_error *err)
 {
+    trp_sink **sinks = trp_alloc(count + 1, sizeof(trp_sink *));
     for (size_t i = 0; i < count; i++)
-        if (trp_sink_commit(writers[i]->sink, err) < 0)
-            return -1;
-    return 0;
+        sinks[i] = writers[i]->sink;
+    sinks[count] = also;
+    int rc = trp_sinks_commit(sinks, count + 1, err);
+    free(sinks);
+    return rc;
 }
 
 void trp_writer_free(trp_writer *writer)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "report/events.h"
+#include "run/outputs.h"
 
 static int make_folders(char *path, trp_error *err)
 {
@@ -101,7 +102,8 @@ int trp_dashboard_add(trp_dashboard *board, const char *line, int64_t step, cons
     return board->folder ? write_events(board, err) : 0;
 }
 
-int trp_dashboard_close(trp_dashboard *board, int rc, trp_error *err)
+int trp_dashboard_close(trp_dashboard *board, trp_sink *reports, const trp_io *io, int rc,
+                        trp_error *err)
 {
     if (board->events >= 0 && close(board->events) < 0 && rc >= 0)
         rc = trp_fail(err, "%s: %s", board->folder, strerror(errno));
@@ -110,13 +112,10 @@ int trp_dashboard_close(trp_dashboard *board, int rc, trp_error *err)
             board->chart.points = trp_arena_alloc(&board->arena, 1, sizeof(trp_point));
         if (!board->picture.size)
             trp_plot_lines(&board->picture, &board->chart);
-        rc = trp_sink_write(board->plot, &board->picture, err) < 0
-                 ? -1
-                 : trp_sink_commit(board->plot, err);
+        rc = trp_sink_write(board->plot, &board->picture, err);
     }
-    trp_sink_free(board->plot);
     trp_buf_free(&board->pending);
     trp_buf_free(&board->picture);
     trp_arena_free(&board->arena);
-    return TRP_MIN(rc, 0);
+    return trp_reports_close_with(reports, board->plot, io, rc, err);
 }

@@ -25,5 +25,6 @@ TRP_CHECKED int trp_dashboard_open(trp_dashboard *board, const trp_io *io, trp_s
 TRP_CHECKED int trp_dashboard_add(trp_dashboard *board, const char *line, int64_t step,
                                   const double *values, const char *const *tags, trp_error *err);
 
-/* If rc is not negative, the plot appears. Returns the result of the whole job. */
-TRP_CHECKED int trp_dashboard_close(trp_dashboard *board, int rc, trp_error *err);
+/* Also closes the reports, as trp_reports_close does: they and the plot appear together. */
+TRP_CHECKED int trp_dashboard_close(trp_dashboard *board, trp_sink *reports, const trp_io *io,
+                                    int rc, trp_error *err);

@@ -81,9 +81,9 @@ int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err)
                                 err);
     if (rc == 0)
         rc = trp_ledger_finish(&ledger, err);
-    rc = trp_reports_close(ledger.sink, io, rc, err);
     for (size_t i = 0; rc == 0 && i < ledger.datasets.count; i++)
         rc = show(&board, ledger.datasets.at[i], err);
+    rc = trp_dashboard_close(&board, ledger.sink, io, rc, err);
     trp_ledger_free(&ledger);
-    return trp_dashboard_close(&board, rc, err);
+    return rc;
 }

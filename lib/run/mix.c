@@ -165,9 +165,8 @@ static int mix(mixing *m, const trp_io *io, const trp_mix_job *job, trp_error *e
         if ((rc = write_all(m, outputs.writers[0], err)) == 0)
             give_notice(m);
     }
-    rc = trp_outputs_close(&outputs, rc, NULL, err);
     trp_loader_free(loader);
-    return rc;
+    return trp_outputs_close(&outputs, rc, NULL, err);
 }
 
 int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err)

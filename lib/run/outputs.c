@@ -81,8 +81,7 @@ int trp_outputs_close(trp_outputs *outputs, int rc, const trp_tally *tally, trp_
     if (rc >= 0 && (trp_cluster_barrier(outputs->cluster, err) < 0 ||
                     trp_writers_finish(outputs->writers, outputs->count, err) < 0 ||
                     trp_cluster_barrier(outputs->cluster, err) < 0 ||
-                    trp_writers_commit(outputs->writers, outputs->count, err) < 0 ||
-                    (outputs->stats && trp_sink_commit(outputs->stats, err) < 0)))
+                    trp_writers_commit(outputs->writers, outputs->count, outputs->stats, err) < 0))
         rc = -1;
     trp_sink_free(outputs->stats);
     for (size_t i = 0; i < outputs->count; i++)
@@ -101,11 +100,17 @@ int trp_reports_open(trp_sink **sink, const trp_io *io, trp_error *err)
     return io->cluster.place.rank ? 0 : trp_sink_open(sink, io->output, err);
 }
 
-int trp_reports_close(trp_sink *sink, const trp_io *io, int rc, trp_error *err)
+int trp_reports_close_with(trp_sink *sink, trp_sink *plot, const trp_io *io, int rc, trp_error *err)
 {
     if (rc >= 0 && (rc = trp_cluster_barrier(&io->cluster, err)) == 0 &&
-        (rc = trp_cluster_stop_carrying(err)) == 0 && sink)
-        rc = trp_sink_commit(sink, err);
+        (rc = trp_cluster_stop_carrying(err)) == 0)
+        rc = trp_sinks_commit((trp_sink *[]){sink, plot}, 2, err);
     trp_sink_free(sink);
+    trp_sink_free(plot);
     return TRP_MIN(rc, 0);
+}
+
+int trp_reports_close(trp_sink *sink, const trp_io *io, int rc, trp_error *err)
+{
+    return trp_reports_close_with(sink, NULL, io, rc, err);
 }

@@ -29,3 +29,6 @@ TRP_CHECKED int trp_outputs_close(trp_outputs *outputs, int rc, const trp_tally 
 /* The same pair for a tool that writes reports. Only rank 0 gets a sink. */
 TRP_CHECKED int trp_reports_open(trp_sink **sink, const trp_io *io, trp_error *err);
 TRP_CHECKED int trp_reports_close(trp_sink *sink, const trp_io *io, int rc, trp_error *err);
+/* The two appear together. */
+TRP_CHECKED int trp_reports_close_with(trp_sink *sink, trp_sink *plot, const trp_io *io, int rc,
+                                       trp_error *err);

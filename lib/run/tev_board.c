@@ -83,5 +83,5 @@ int trp_tev_board_merge(trp_tev_board *out, const char *path, trp_error *err)
 int trp_tev_board_close(trp_tev_board *out, const trp_io *io, int rc, trp_error *err)
 {
     trp_buf_free(&out->line);
-    return trp_dashboard_close(&out->board, trp_reports_close(out->sink, io, rc, err), err);
+    return trp_dashboard_close(&out->board, out->sink, io, rc, err);
 }

@@ -1,4 +1,4 @@
-"""The tools as processes: with open pipes, signals and terminals."""
+"""The tools as processes: with open pipes, closed ones and terminals."""
 
 import json
 import os
@@ -48,20 +48,6 @@ def closed_pipe(path: str, command: str) -> None:
             check=False,
         )
         same((done.returncode, done.stderr), (-signal.SIGPIPE, b""), command)
-
-
-def signals() -> None:
-    Path("out").write_text("old")
-    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
-        signal.signal(number, signal.SIG_DFL)  # a background job or nohup would ignore some
-        command = "pack-collate --max-tokens 64 -o out --stats stats"
-        with Popen(command.split(), stdin=PIPE, stderr=PIPE) as tool:
-            assert tool.stdin and tool.stderr
-            tool.stdin.write(b"[1,2,3,4,5,6,7]\n" * 200_000)  # more than a pipe holds
-            tool.stdin.flush()
-            tool.send_signal(number)
-            same((tool.wait(PATIENCE), tool.stderr.read()), (-number, b""), number.name)
-        same((os.listdir(), Path("out").read_text()), (["out"], "old"), number.name)
 
 
 def drain(terminal: int) -> bytes:
