@@ -235,13 +235,17 @@ int trp_sink_finish(trp_sink *sink, trp_error *err)
     return sink->draft && !sink->draft->exists ? 0 : close_file(sink, err);
 }
 
-/* Makes a change of names last, where the folder allows that. */
-static void sync_folder(const trp_sink *sink)
+/* Makes changes of names last, where the folders allow that. */
+static void sync_folders(trp_sink *const *files, size_t count)
 {
-    int fd = open(sink->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0) {
-        fsync(fd);
-        close(fd);
+    for (size_t i = 0; i < count; i++) {
+        if (i && trp_same(files[i]->folder, files[i - 1]->folder))
+            continue;
+        int fd = open(files[i]->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd >= 0) {
+            fsync(fd);
+            close(fd);
+        }
     }
 }
 
@@ -262,18 +266,17 @@ static int name_files(trp_sink *const *files, size_t count, trp_error *err)
     for (size_t i = 0; i < count; i++)
         if (!files[i]->draft->exists && link_draft(files[i], err) < 0)
             return -1;
-    for (size_t i = 1; i < count; i++) {
-        if (unlink(files[i]->target) == 0)
-            sync_folder(files[i]);
-        else if (errno != ENOENT)
+    for (size_t i = 1; i < count; i++)
+        if (unlink(files[i]->target) < 0 && errno != ENOENT)
             return failed(files[i], err);
-    }
+    if (count > 1)
+        sync_folders(files + 1, count - 1);
     for (size_t i = 0; i < count; i++) {
         if (rename(files[i]->draft->path, files[i]->target) < 0)
             return failed(files[i], err);
         files[i]->draft->exists = false;
-        sync_folder(files[i]);
     }
+    sync_folders(files, count);
     return 0;
 }
 
