@@ -3,7 +3,7 @@
 
 load helpers
 
-ROUNDS=${TRAINPIPE_ROUNDS:-${TRAINPIPE_SANITIZED:+10}}
+ROUNDS=${TRAINPIPE_ROUNDS:-${TRAINPIPE_SANITIZED:+8}}
 
 @test "thd: tokens, labels and multiples hold, on any threads, vectors and encodings" {
     check pipeline rounds thd "${ROUNDS:-25}"

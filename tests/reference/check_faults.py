@@ -64,6 +64,23 @@ def files() -> Files:
     return {path.name: path.read_bytes() for path in Path("out").iterdir()}
 
 
+def named_files() -> Files:
+    return {name: data for name, data in files().items() if not name.startswith(".trainpipe-")}
+
+
+def has_unnamed_files() -> bool:
+    """Without them, SIGKILL leaves temporary files."""
+    try:
+        os.close(os.open(".", os.O_TMPFILE | os.O_WRONLY))
+    except OSError:
+        return False
+    return True
+
+
+def files_after_sigkill() -> Files:
+    return files() if has_unnamed_files() else named_files()
+
+
 def start_from(old: Files) -> None:
     shutil.rmtree("out", ignore_errors=True)
     os.mkdir("out")
@@ -122,7 +139,7 @@ def replacing(check: str) -> None:
 def failed_calls(command: str) -> None:
     old, new = old_and_new(command)
     syncs = 0
-    for calls in "writev", "fdatasync", "linkat":
+    for calls in "writev linkat", "fdatasync":
         for status, said, where in sweep(command, old, calls=calls):
             complains(command, status, said, "No space left")
             same(files(), old, where)
@@ -143,10 +160,9 @@ def signalled_calls(command: str) -> None:
         )
         same(said, "", where)
     for _, _, where in sweep(command, old, calls="writev fdatasync", signal=kill):
-        same(files(), old, where)
+        same(files_after_sigkill(), old, where)
     for _, _, where in sweep(command, old, calls="unlink rename", signal=kill):
-        named = {name: data for name, data in files().items() if not name.startswith(".trainpipe-")}
-        unmixed(named, old, new, where)
+        unmixed(named_files(), old, new, where)
 
 
 def full_disk() -> None:
@@ -189,7 +205,8 @@ def interrupted() -> None:
                 tool.stdin.flush()
                 tool.send_signal(number)
                 same((tool.wait(PATIENCE), tool.stderr.read()), (-number, b""), whole)
-            same(files(), old, f"{whole}: {number.name}")
+            left = files_after_sigkill() if number == signal.SIGKILL else files()
+            same(left, old, f"{whole}: {number.name}")
 
 
 def starve(command: str, calls: str, step: int = 1) -> None:

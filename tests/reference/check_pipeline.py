@@ -154,9 +154,9 @@ def check_mixed(frames: list[Frame], docs: list[list[int]], mix: Record) -> list
 
 def check_packed(mixed: bytes, docs: list[list[int]], o: Record) -> list[bytes]:
     """Returns the stream of each rank."""
-    longest, want = o["max_length"], Counter[int]()
+    longest, want = int(o["max_length"]), Counter[int]()
     for doc in docs:
-        stride: int = o.get("stride", o["max_length"])
+        stride = o.get("stride", longest)
         if o["overlong"] == "split":
             for at in range(0, max(len(doc) - longest, 0) + stride, stride):
                 want.update(doc[at : at + longest])

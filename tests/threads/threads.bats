@@ -51,12 +51,9 @@ many() {
     alike pack-collate --max-tokens 4096 --strategy best-fit --objective mlm --mask-id 4 \
         --vocab-size 1000 --stats stats mixed
     alike pack-collate --batch-size 64 --layout padded --json docs
+    mv out batches
+    alike seqlen-sched --min-length 32 --max-length 128 batches
     ends 1 'No space' pack-collate --max-tokens 999 --threads 4 -o /dev/full mixed
-}
-
-@test "the checksums of large frames" {
-    many 1 | doc-mix --quiet --epochs 20 | pack-collate --max-tokens 400000 >row
-    alike seqlen-sched --min-length 3125 row
 }
 
 @test "cp-shard's relays, to files and FIFOs, and when one fails" {
@@ -74,7 +71,7 @@ many() {
     ends 2 'two outputs' cp-shard --cp-size 3 batches -o 'out{rank}' --stats out1
 }
 
-@test "tev-stat, and val-eval on logits" {
+@test "tev-stat, val-eval on logits, and the checksums of large frames" {
     python3 -BS - "$BATS_TEST_DIRNAME/../reference" <<'END'
 import struct, sys
 sys.path.append(sys.argv[1])
@@ -91,6 +88,8 @@ END
     close .tev_mean tev-stat weights
     close .loss val-eval logits
     close .tev_mean tev-stat quantized.gguf
+    tensor-cat weights >frame
+    tensor-cat --check --threads 4 frame{,}{,}{,}{,}
 }
 
 @test "val-eval --model" {
