@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/notice.h"
 #include "corpus/megatron.h"
@@ -180,14 +179,9 @@ int trp_export_commit(trp_export *out, trp_error *err)
         trp_notice("documents that hold the end token %" PRId64
                    " before their end, and will be read as several: %" PRId64,
                    out->options.raw.eos_id, out->divided);
-    if (out->index && (write_index(out, err) < 0 || trp_sink_finish(out->index, err) < 0))
+    if (out->index && write_index(out, err) < 0)
         return -1;
-    if (trp_sink_commit(out->ids, err) < 0)
-        return -1;
-    if (!out->index || trp_sink_commit(out->index, err) == 0)
-        return 0;
-    unlink(trp_megatron_name(out->options.path, ".bin", &out->arena));
-    return -1;
+    return trp_sinks_commit((trp_sink *[]){out->ids, out->index}, 2, err);
 }
 
 void trp_export_free(trp_export *out)

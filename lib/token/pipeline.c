@@ -65,8 +65,9 @@ static void normalize(seat *s, trp_span text, bool opening)
 
 static int check_seat(seat *s, trp_error *err)
 {
-    const char *fault =
-        s->matcher.failed ? "the tokenizer's pattern takes too much backtracking" : s->model.fault;
+    const char *fault = s->matcher.failed
+                            ? "the tokenizer's pattern takes too much backtracking or memory"
+                            : s->model.fault;
     s->matcher.failed = false;
     s->model.fault = NULL;
     return fault ? trp_fail(err, "%s", fault) : 0;

@@ -21,7 +21,7 @@ TESTS = Path(__file__).resolve().parent.parent
 MODEL = TESTS / "conformance/cases/models/llama"
 FILE_CALLS = "writev fdatasync linkat unlink rename"
 ALLOCATORS = "malloc calloc realloc aligned_alloc mmap pthread_create"
-MEMORY_WORDS = "memory", "cannot start a thread", "backtracking"
+MEMORY_WORDS = "memory", "cannot start a thread"
 Files = dict[str, bytes]
 
 # Every kind of output. The last word is the input.
@@ -41,6 +41,7 @@ ALLOCATING = [
     "pack-collate --max-tokens 512 --strategy best-fit -o out/a --stats out/stats docs",
     "seqlen-sched --min-length 4 --max-length 128 -o out/a batches",
     "cp-shard --cp-size 2 -o out/a{rank} batches",
+    WRITERS["megatron"],
     WRITERS["validation"],
     f"tev-stat -o out/a {MODEL}",
     "rank-map --world-size 4 --tp-size 2 -o out/a",
@@ -131,9 +132,8 @@ def unmixed(got: Files, old: Files, new: Files, where: str) -> None:
 
 def replacing(check: str) -> None:
     write_inputs()
-    for kind, command in WRITERS.items():
-        if kind != "megatron":
-            globals()[check](command)
+    for command in WRITERS.values():
+        globals()[check](command)
 
 
 def failed_calls(command: str) -> None:
