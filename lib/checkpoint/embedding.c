@@ -110,6 +110,8 @@ int trp_embedding_find(const trp_record *weights, const char *name, const trp_te
                        trp_error *err)
 {
     static bool (*const rules[])(const char *) = {is_known, says_embed, is_head, is_any};
+    if (!weights->count)
+        return trp_fail(err, "it holds no tensors");
     if (name) {
         if ((*embedding = trp_record_find(weights, name)) && (*embedding)->ndim == 2)
             return 0;

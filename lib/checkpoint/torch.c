@@ -165,7 +165,7 @@ typedef struct {
     const trp_torch *torch;
     trp_buf *list, name;
     const trp_py *within[TRP_MAX_NESTING];
-    size_t visits; /* left; shared values can make a small pickle a vast tree */
+    size_t visits, tensors; /* left; shared values can make a small pickle a vast tree */
 } walk;
 
 static void add_key(trp_buf *name, const trp_py *key, size_t index)
@@ -184,7 +184,7 @@ static int add_tensor(walk *w, const trp_py *value, trp_error *err)
     int rc = trp_torch_tensor(w->torch, value, &stored, err);
     if (rc <= 0)
         return rc < 0 ? trp_fail_at(err, "tensor \"%.200s\"", trp_buf_text(&w->name)) : 0;
-    if (w->name.size >= TRP_LONGEST_NAME || TRP_LENGTH(*w->list, trp_stored) >= MOST_TENSORS)
+    if (w->name.size >= TRP_LONGEST_NAME || !w->tensors--)
         return trp_fail(err, "it has too many tensors, or one with too long a name");
     stored.tensor.name = trp_arena_text(w->torch->arena, trp_buf_text(&w->name));
     trp_buf_add(w->list, &stored, sizeof stored);
@@ -214,7 +214,8 @@ static int visit(walk *w, const trp_py *value, int depth, trp_error *err)
 
 int trp_torch_list(const trp_torch *torch, trp_buf *list, trp_error *err)
 {
-    walk w = {torch, list, .visits = torch->pickle_size + (1 << 20)};
+    walk w = {torch, list, .visits = torch->pickle_size + (1 << 20),
+              .tensors = TRP_MIN(torch->pickle_size, MOST_TENSORS)};
     int rc = visit(&w, torch->root, 0, err);
     trp_buf_free(&w.name);
     return rc;

@@ -13,6 +13,8 @@ typedef struct {
 /* cJSON holds numbers as doubles, which are exact up to here. */
 static const double LARGEST = 0x1p53;
 
+enum { MOST_EMPTY_ROWS = 1 << 20 };
+
 /* Reads up to most sizes and returns their count, or -1. */
 static int sizes_of(const cJSON *array, int64_t *sizes, int most)
 {
@@ -56,6 +58,16 @@ static int read_entry(const cJSON *entry, trp_tensor *tensor, extent *where, trp
     return 0;
 }
 
+/* The rows of a tensor such as [1000, 0] cost the file nothing, but its users time and memory. */
+static int64_t empty_rows(const trp_tensor *tensor)
+{
+    int64_t rows = 1;
+    for (int i = 0; i < tensor->ndim; rows *= tensor->shape[i++])
+        if (!tensor->shape[i])
+            return i ? rows : 0;
+    return 0;
+}
+
 static const char *key_of(const cJSON *metadata, const char *key, trp_arena *arena)
 {
     return trp_arena_text(arena,
@@ -72,6 +84,7 @@ static int by_place(const void *a, const void *b)
 static int read_header(const cJSON *header, trp_record *record, trp_frame_keys *keys,
                        extent *extents, trp_arena *arena, trp_error *err)
 {
+    int64_t empty = 0;
     for (const cJSON *entry = header->child; entry; entry = entry->next) {
         if (trp_same(entry->string, "__metadata__")) {
             *keys = (trp_frame_keys){key_of(entry, "trainpipe", arena),
@@ -83,6 +96,9 @@ static int read_header(const cJSON *header, trp_record *record, trp_frame_keys *
         extents[record->count].tensor = record->count;
         if (read_entry(entry, &tensor, &extents[record->count], err) < 0)
             return trp_fail_at(err, "damaged header: tensor \"%s\"", tensor.name);
+        if ((empty += empty_rows(&tensor)) > MOST_EMPTY_ROWS)
+            return trp_fail(err, "its tensors have more empty rows than the limit of %d",
+                            MOST_EMPTY_ROWS);
         trp_record_append(record, tensor, arena);
     }
     qsort(extents, record->count, sizeof *extents, by_place);
