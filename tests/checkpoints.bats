@@ -130,3 +130,14 @@ END
     cp "$BATS_TEST_DIRNAME/data/checkpoints/lightning.ckpt" step5.ckpt
     ends 0 'checkpoint says 70' tev-stat step5.ckpt
 }
+
+@test "a folder's index or part is not measured alone, and its . has its step" {
+    copy columns
+    cp "$BATS_TEST_DIRNAME/conformance/cases/models/llama/model.safetensors.index.json" .
+    for part in columns/.metadata columns/__0_0.distcp model.safetensors.index.json; do
+        ends 1 "$part: .*name the folder" tev-stat $part
+    done
+    cp -R "$DATA/tied" checkpoint-500
+    cd checkpoint-500
+    gives .step 500 tev-stat .
+}

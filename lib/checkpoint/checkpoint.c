@@ -1,6 +1,7 @@
 #include "checkpoint/checkpoint.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -120,6 +121,9 @@ void trp_checkpoint_close(trp_checkpoint *checkpoint)
 int64_t trp_step_in_path(const char *path)
 {
     static const char *const words[] = {"checkpoint", "iter", "step"};
+    char full[PATH_MAX];
+    if (!path[strspn(path, "./")] && realpath(path, full))
+        path = full;
     int64_t step = TRP_UNSET;
     for (const char *p = path; *p; p++) {
         for (size_t i = 0; i < TRP_COUNT(words); i++) {

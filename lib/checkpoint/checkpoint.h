@@ -25,7 +25,8 @@ struct trp_checkpoint {
 };
 
 bool trp_is_folder(const char *path);
-/* A folder, or a regular file that begins as a PyTorch or GGUF file does. */
+/* A folder, a regular file that begins as a PyTorch or GGUF file does, or a folder's index or part.
+ */
 bool trp_is_checkpoint(const char *path);
 
 /* Reads only names and shapes. A tensor has data if it lies row-major in one place; matrix.h reads
@@ -37,5 +38,5 @@ TRP_CHECKED int trp_checkpoint_open(trp_checkpoint *checkpoint, const char *path
 void trp_checkpoint_close(trp_checkpoint *checkpoint);
 
 /* The last number in a path after checkpoint, iter or step, as in checkpoint-500, iter_0000500,
- * step500 or step_500; else TRP_UNSET. */
+ * step500 or step_500; else TRP_UNSET. "." and ".." stand for their full paths. */
 int64_t trp_step_in_path(const char *path);

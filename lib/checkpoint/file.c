@@ -91,6 +91,19 @@ static const struct {
     {LEGACY_MAGIC, 11, refuse_legacy}, /* within a frame of pickle protocol 4 */
 };
 
+static int refuse_part(trp_checkpoint *checkpoint, const char *path, trp_error *err)
+{
+    (void)checkpoint, (void)path;
+    return trp_fail(err, "this is only a part of a checkpoint; name the folder that it is in");
+}
+
+/* These look like other things: JSON, a pickle, and PyTorch files one after another. */
+static bool is_part(const char *path)
+{
+    return trp_ends_with(path, ".index.json") || trp_ends_with(path, ".metadata") ||
+           trp_ends_with(path, ".distcp");
+}
+
 /* NULL for any other file. A pipe is not opened, since what is read from it would be lost. */
 static trp_format_reader *reader_for(const char *path)
 {
@@ -98,6 +111,8 @@ static trp_format_reader *reader_for(const char *path)
     char start[32];
     if (trp_same(path, "-") || stat(path, &status) < 0 || !S_ISREG(status.st_mode))
         return NULL;
+    if (is_part(path))
+        return refuse_part;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return NULL;
