@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 /* Sizes stay far enough below 2^31 that their products fit. */
-enum { LARGEST = 1 << 24, MOST_LAYERS = 4096 };
+enum { LARGEST = 1 << 24, MOST_LAYERS = 4096, WIDEST_HEAD = 4096 };
 
 /* Of two equal keys the later counts, so joining the objects overrides. */
 static trp_meta joined(const char *first, const trp_meta *second, const char *third,
@@ -71,7 +71,7 @@ static int read_sizes(trp_config *c, const trp_meta *keys, trp_error *err)
         {"max_position_embeddings", &c->positions, INT32_MAX - 1},
         {"intermediate_size", &c->intermediate, LARGEST},
         {"num_key_value_heads", &c->kv_heads, 4096},
-        {"head_dim", &c->head_dim, 4096},
+        {"head_dim", &c->head_dim, WIDEST_HEAD},
         {"type_vocab_size", &c->types, LARGEST},
     };
     for (size_t i = 0; i < TRP_COUNT(sizes); i++) {
@@ -91,6 +91,9 @@ static int read_sizes(trp_config *c, const trp_meta *keys, trp_error *err)
                         " do not divide",
                         c->heads, c->kv_heads, c->hidden);
     c->head_dim = c->head_dim ? c->head_dim : c->hidden / c->heads;
+    if (c->head_dim > WIDEST_HEAD)
+        return trp_fail(err, "heads of %" PRId64 " are over the limit of %d", c->head_dim,
+                        WIDEST_HEAD);
     return 0;
 }
 
@@ -213,6 +216,9 @@ static int read_positions(trp_config *c, const trp_meta *keys, trp_arena *arena,
         return trp_fail(err, "there is no \"%s\"",
                         c->pad_id < 0 ? "pad_token_id" : "mask_token_id");
     c->reach = c->context = c->positions - (c->positions_after_pad ? c->pad_id + 1 : 0);
+    if (c->context < 1)
+        return trp_fail(err,
+                        "\"max_position_embeddings\" leaves no position after \"pad_token_id\"");
     return rotary ? trp_rotary_read(c, keys, arena, err) : 0;
 }
 
