@@ -99,16 +99,28 @@ static void note_lost(trp_schema *schema, const char *key)
         trp_strings_add(&schema->lost, trp_arena_text(&schema->arena, key), &schema->arena);
 }
 
-/* keys may be the shared meta itself, which shrinks; hence backwards. */
-static void drop_differences(trp_schema *schema, const trp_meta *meta, const trp_meta *keys)
+static bool agree(const trp_meta *a, const trp_meta *b, const char *key)
 {
-    for (size_t i = keys->count; i-- > 0;) {
-        const char *key = keys->members[i].key;
-        if (trp_same(trp_meta_get(&schema->shared, key), trp_meta_get(meta, key)))
-            continue;
-        note_lost(schema, key);
-        trp_meta_set(&schema->shared, key, NULL, &schema->arena);
+    return trp_same(trp_meta_get(a, key), trp_meta_get(b, key));
+}
+
+static void note_differences(trp_schema *schema, const trp_meta *keys, const trp_meta *other)
+{
+    for (size_t i = keys->count; i-- > 0;)
+        if (!agree(keys, other, keys->members[i].key))
+            note_lost(schema, keys->members[i].key);
+}
+
+/* In one pass, as removing each key by itself would take quadratic time. */
+static void drop_differences(trp_meta *shared, const trp_meta *meta)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < shared->count; i++) {
+        struct trp_member member = shared->members[i];
+        if (agree(&(trp_meta){&member, 1}, meta, member.key))
+            shared->members[kept++] = member;
     }
+    shared->count = kept;
 }
 
 int trp_schema_add(trp_schema *schema, const trp_record *docs, trp_error *err)
@@ -119,8 +131,9 @@ int trp_schema_add(trp_schema *schema, const trp_record *docs, trp_error *err)
     if (first || !trp_meta_equal(&schema->shared, &docs->meta)) {
         if (add_vocab(schema, &docs->meta, err) < 0)
             return -1;
-        drop_differences(schema, &docs->meta, &schema->shared);
-        drop_differences(schema, &docs->meta, &docs->meta);
+        note_differences(schema, &schema->shared, &docs->meta);
+        note_differences(schema, &docs->meta, &schema->shared);
+        drop_differences(&schema->shared, &docs->meta);
     }
     return add_fields(schema, docs, err);
 }
