@@ -157,6 +157,12 @@ gone() {
     ends 2 'is for --to megatron' tensor-cat --vocab-size 5
 }
 
+@test "a table whose lines end in CR alone is named as such" {
+    printf '\1\0\2\0' >a.npy
+    printf '0,1,x\r1,2,y\r' | gzip >a.csv.gz
+    ends 1 'a.csv.gz: line 1: .*CR alone' tensor-cat --raw-dtype uint16 a.npy
+}
+
 @test "Parquet, Arrow and folders go to arrow-cat, with no shell" {
     arrow_cat 'cat; echo [1,2] | tensor-cat'
     printf 'ARROW1\0\0' >'-a b;c'
@@ -175,6 +181,7 @@ gone() {
     arrow_cat "echo '{\"body\":\"hi\"}'"
     gives .input_ids '[104,105]' tok-encode --json --tokenizer bytes --field body a.parquet
     same "$(<arguments)" '<--field><body><--text><--><a.parquet>'
+    ends 1 'a.parquet: .*leave out --lines' tok-encode --tokenizer bytes --lines a.parquet
 }
 
 @test "arrow-cat's failure is the tool's, even after output that looks whole" {

@@ -6,6 +6,7 @@
 
 #include "base/utf8.h"
 #include "corpus/tokens.h"
+#include "io/foreign.h"
 
 /* Reads a CSV field that is a place, and the comma after it. */
 static bool read_place(trp_json *row, int64_t *place)
@@ -47,6 +48,8 @@ static int read_row(trp_token_file *file, trp_error *err)
     int rc = next_row(file, &row, err);
     if (rc <= 0)
         return rc;
+    if (trp_check_line_ends(row.p, row.end, err) < 0)
+        return -1;
     if (!read_place(&row, &start) || !read_place(&row, &stop))
         return trp_fail(err, "expected a document's start and end, as in 0,512,...");
     if (start != file->start || stop < start)

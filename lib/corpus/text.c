@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "base/util.h"
 #include "corpus/arrow.h"
+#include "io/foreign.h"
 
 const char *const trp_text_format_names[] = {"jsonl", "fasta", "fastq", "text", NULL};
 
@@ -62,16 +63,6 @@ static int next_filled_line(walk *w, trp_error *err)
     return rc;
 }
 
-/* A file whose lines end in CR alone would pass for one long header, or one long line. */
-static int check_line_ends(const walk *w, trp_error *err)
-{
-    const char *end = w->source->data + w->stop;
-    const char *cr = memchr(w->source->data + w->start, '\r', w->stop - w->start);
-    if (cr && end[-1] != '\n' && trp_json_peek(&(trp_json){cr, end, NULL}) >= 0)
-        return trp_fail(err, "lines end in CR alone; convert them with tr '\\r' '\\n'");
-    return 0;
-}
-
 static int check_size(const walk *w, const trp_text_entry *entry, trp_error *err)
 {
     if (w->stop - entry->start > trp_max.line)
@@ -89,7 +80,8 @@ static int find_line(walk *w, trp_text_entry *entry, trp_error *err)
 {
     int rc = next_filled_line(w, err);
     *entry = (trp_text_entry){w->start, w->stop, w->line};
-    return rc > 0 && check_line_ends(w, err) < 0 ? -1 : rc;
+    const char *data = w->source->data;
+    return rc > 0 && trp_check_line_ends(data + w->start, data + w->stop, err) < 0 ? -1 : rc;
 }
 
 static int find_plain(walk *w, trp_text_entry *entry, trp_error *err)
@@ -207,7 +199,12 @@ static int open_source(trp_text_file *file, const char *path, trp_error *err)
     trp_source *source = &file->source;
     if (trp_source_attach(source, path, err) < 0)
         return -1;
-    if (file->field && file->format <= TRP_JSONL && trp_arrow_recognises(source, path)) {
+    if (file->field && trp_arrow_recognises(source, path)) {
+        if (file->format > TRP_JSONL)
+            return trp_fail(err,
+                            "%s, in which each row is a document; leave out --lines and --format",
+                            source->mapped ? "this is a Parquet or Arrow file"
+                                           : "a folder is read as a saved dataset");
         file->format = TRP_JSONL;
         return trp_arrow_open(source, file->field, (trp_strings){0}, true, err);
     }

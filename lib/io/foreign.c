@@ -1,5 +1,7 @@
 #include "io/foreign.h"
 
+#include "base/json.h"
+
 static const struct {
     const char *magic, *what;
     size_t at;
@@ -40,6 +42,15 @@ int trp_foreign_refuse(const trp_source *source, size_t least, trp_error *err)
             return trp_fail(err, "this is %s", formats[i].what);
     if (holds(source, 257, "ustar") && memchr(source->data, 0, 257))
         return trp_fail(err, "this is a tar archive; unpack it, or pipe it through tar -xO");
+    return 0;
+}
+
+int trp_check_line_ends(const char *line, const char *end, trp_error *err)
+{
+    const char *cr =
+        line < end && end[-1] != '\n' ? memchr(line, '\r', (size_t)(end - line)) : NULL;
+    if (cr && trp_json_peek(&(trp_json){cr, end, NULL}) >= 0)
+        return trp_fail(err, "lines end in CR alone; convert them with tr '\\r' '\\n'");
     return 0;
 }
 

@@ -1,5 +1,6 @@
 /* Reads ESM's vocab.txt, a token a line. As in transformers' EsmTokenizer, each token is found
  * wherever it stands, and each word of what is left is <unk>. */
+#include "io/foreign.h"
 #include "token/pipeline.h"
 #include "token/unicode.h"
 
@@ -12,6 +13,8 @@ static int read_tokens(trp_pipeline *p, trp_span text, trp_error *err)
     for (int32_t id = 0; at < end; id++) {
         const char *newline = memchr(at, '\n', (size_t)(end - at));
         trp_span token = trp_trim(trp_span_between(at, newline ? newline : end), true, true);
+        if (trp_check_line_ends(token.at, trp_span_end(token), err) < 0)
+            return -1;
         at = newline ? newline + 1 : end;
         if (!token.size || trp_pipeline_id(p, token) != TRP_UNSET || id > TRP_MAX_TOKEN_ID)
             return trp_fail(err, "line %d: each line needs a token of its own", id + 1);
