@@ -126,6 +126,8 @@ roles() {
     roles '[0,2,1,6,[0,1,2,3,6]]' vocab.txt
     echo L >>vocab.txt
     ends 1 'vocab.txt: line 8: ' tok-encode --tokenizer . <<<L
+    printf '%s\r' '<cls>' '<eos>' '<unk>' >vocab.txt
+    ends 1 'vocab.txt: .*CR alone' tok-encode --tokenizer . <<<L
     printf '%s\n' '[UNK]' '[CLS]' >vocab.txt
     ends 1 "vocab.txt: .*not ESM's.*tokenizer.json" tok-encode --tokenizer . <<<L
 }
@@ -199,4 +201,20 @@ END
 END
     pack-collate --max-tokens 16 --pad-sequences-to 4 documents | cp-shard --cp-size 2 >shards
     ends 1 'cp-shard --merge' tok-encode --tokenizer bytes --decode shards
+}
+
+@test "half of a surrogate pair matters only in what is read" {
+    tokenizer
+    echo '{"label2id": {"\ud83d": 0}, "name": "\udc80", "eos_token_id": 3}' >config.json
+    roles '[7,3,null,null,[3,7,8]]'
+    sed -i 's/"<s>"/"\\ud83d"/' tokenizer.json
+    ends 1 'added_tokens: content: .*surrogate' tok-encode --tokenizer . <<<a
+}
+
+@test "steps that double a text again and again are stopped" {
+    double='[range(40) | {type: "Replace", pattern: {String: "a"}, content: "aa"}]'
+    tokenizer ".normalizer = {type: \"Sequence\", normalizers: $double}"
+    ends 1 'line 1: .*256 times' tok-encode --tokenizer . <<<a
+    tokenizer ".decoder = {type: \"Sequence\", decoders: $double}"
+    ends 1 'line 1: .*256 times' tok-encode --tokenizer . --decode <<<'[1]'
 }

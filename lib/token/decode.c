@@ -237,7 +237,10 @@ void trp_decoder_finish(const trp_decoder *decoder, trp_decoder_desk *desk, trp_
 {
     if (!decoder->present)
         run_step(&(mend){spaced}, desk, matcher);
-    for (size_t i = 0; i < decoder->count; i++)
+    const token_list *list = &desk->lists[0];
+    size_t given = list->text.size + TRP_LENGTH(list->ends, size_t);
+    for (size_t i = 0;
+         i < decoder->count && !trp_matcher_overgrown(matcher, given, list->text.size); i++)
         run_step(&decoder->steps[i], desk, matcher);
     trp_span_add(text, trp_span_of(&desk->lists[0].text));
     desk->lists[0].text.size = desk->lists[0].ends.size = 0;

@@ -43,8 +43,10 @@ void trp_lexicon_add(trp_lexicon *lexicon, trp_span token, int32_t id)
 
 void trp_lexicon_respell(trp_lexicon *lexicon, int32_t id, trp_span token)
 {
-    while (trp_lexicon_size(lexicon) <= (size_t)id)
-        trp_buf_add(&lexicon->tokens, &(trp_span){0}, sizeof token);
+    if (trp_lexicon_size(lexicon) <= (size_t)id) {
+        size_t more = ((size_t)id + 1 - trp_lexicon_size(lexicon)) * sizeof token;
+        memset(trp_buf_push(&lexicon->tokens, more), 0, more);
+    }
     TRP_ITEMS(lexicon->tokens, trp_span)[id] = token;
 }
 

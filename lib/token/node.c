@@ -18,8 +18,14 @@ static bool parse_children(trp_node *node, trp_json *json, trp_buf *text, int de
             (trp_node){node->tree, node, .key = object ? trp_arena_text(arena, text->data) : 0};
         *link = child;
         link = &child->next;
-        if (!parse(child, json, text, depth + 1))
+        trp_json again = *json;
+        if (parse(child, json, text, depth + 1))
+            continue;
+        /* Python writes such text into configs, under keys that nothing here reads. */
+        if (!trp_json_skip(&again, depth + 1))
             break;
+        *child = (trp_node){node->tree, node, .key = child->key, .kind = '?'};
+        *json = again;
     }
     return !json->fault;
 }
@@ -113,7 +119,9 @@ static const trp_node *member(const trp_node *object, const char *key, const cha
     const trp_node *node = trp_node_get(object, key);
     if (node && strchr(kinds, node->kind))
         return node;
-    if (node || needed)
+    if (node && node->kind == '?')
+        trp_node_fail(node, "it holds half of a surrogate pair, or a key with a NUL");
+    else if (node || needed)
         trp_node_fail(object, "\"%s\" must be %s", key, wanted);
     return NULL;
 }

@@ -13,7 +13,7 @@ typedef struct trp_node {
     struct trp_tree *tree;
     const struct trp_node *parent, *child, *next;
     const char *key; /* NULL in an array */
-    char kind;       /* the first character of its JSON, but '0' for any number */
+    char kind;       /* how its JSON begins; '0' for any number, '?' if its text cannot be held */
     trp_span text;   /* a string's, in the arena and before a NUL; else JSON, until the close */
 } trp_node;
 

@@ -143,11 +143,11 @@ static void apply(const rewrite *step, trp_span text, trp_buf *out, trp_buf *cod
 trp_span trp_normalize(const trp_normalizer *normalizer, trp_span text, trp_normalizer_desk *desk,
                        trp_matcher *matcher)
 {
-    for (size_t i = 0; i < normalizer->count && text.size; i++) {
+    for (size_t i = 0, given = text.size; i < normalizer->count && text.size; i++) {
         trp_buf *out = &desk->texts[i % 2];
         out->size = 0;
         apply(&normalizer->steps[i], text, out, &desk->codes, matcher);
-        text = trp_span_of(out);
+        text = trp_matcher_overgrown(matcher, given, out->size) ? TRP_SPAN("") : trp_span_of(out);
     }
     return text;
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "io/config.h"
+#include "token/cache.h"
 #include "token/pipeline.h"
 
 static int read_folder(trp_pipeline *p, const char *folder, bool decoding, trp_error *err)
@@ -43,6 +44,7 @@ int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool d
         trp_pipeline_free(p);
         return -1;
     }
+    p->cache = trp_word_cache_new();
     *tokenizer = &p->tokenizer;
     return 0;
 }

@@ -65,12 +65,14 @@ static bool prepare(trp_matcher *m)
 static bool match_regex(trp_search *s, const char *from)
 {
     trp_matcher *m = s->matcher;
-    m->failed = m->failed || (!m->data && !prepare(m));
-    if (m->failed)
+    if (!m->data && !prepare(m))
+        m->fault = "out of memory for the tokenizer's pattern";
+    if (m->fault)
         return false;
     int rc = pcre2_match(s->pattern->regex, (PCRE2_SPTR)s->text.at, s->text.size,
                          (size_t)(from - s->text.at), PCRE2_NO_UTF_CHECK, m->data, m->context);
-    m->failed = rc < 0 && rc != PCRE2_ERROR_NOMATCH;
+    if (rc < 0 && rc != PCRE2_ERROR_NOMATCH)
+        m->fault = "the tokenizer's pattern takes too much backtracking";
     const size_t *bounds = pcre2_get_ovector_pointer(m->data);
     if (rc >= 0)
         s->match = (trp_span){s->text.at + bounds[0], bounds[1] - bounds[0]};

@@ -11,8 +11,18 @@ typedef struct {
 /* One thread's memory for matching. Start with zeros. */
 typedef struct {
     void *data, *context, *stack;
-    bool failed; /* PCRE2 gave up on some text, so matches are missing */
+    const char *fault; /* why some text came out incomplete, until the owner clears it */
 } trp_matcher;
+
+/* Steps that each double a text would soon fill any memory. This says whether they have made too
+ * many bytes of those given, and must stop; that is a fault. */
+static inline bool trp_matcher_overgrown(trp_matcher *matcher, size_t given, size_t made)
+{
+    if (made <= 256 * given + 4096)
+        return false;
+    matcher->fault = "the tokenizer's steps make the text over 256 times as long";
+    return true;
+}
 
 /* Set pattern, matcher and text; the rest starts as zeros. */
 typedef struct {

@@ -65,10 +65,8 @@ static void normalize(seat *s, trp_span text, bool opening)
 
 static int check_seat(seat *s, trp_error *err)
 {
-    const char *fault =
-        s->matcher.failed ? "the tokenizer's pattern takes too much backtracking" : s->model.fault;
-    s->matcher.failed = false;
-    s->model.fault = NULL;
+    const char *fault = s->matcher.fault ? s->matcher.fault : s->model.fault;
+    s->matcher.fault = s->model.fault = NULL;
     return fault ? trp_fail(err, "%s", fault) : 0;
 }
 
@@ -110,7 +108,6 @@ trp_pipeline *trp_pipeline_new(void)
     trp_pipeline *p = trp_alloc(1, sizeof *p);
     p->tokenizer = (trp_tokenizer){TRP_NO_VOCAB,     TRP_UNSET,        TRP_UNSET,    TRP_UNSET,
                                    .encode = encode, .decode = decode, .pipeline = p};
-    p->cache = trp_word_cache_new();
     p->seats = trp_arena_alloc(&p->arena, (size_t)trp_pool_threads(), sizeof(seat));
     for (seat *s = p->seats; s < p->seats + trp_pool_threads(); s++)
         *s = (seat){p, .splitter = {encode_words, s, &s->matcher}};
@@ -127,7 +124,8 @@ void trp_pipeline_free(trp_pipeline *p)
         trp_subwords_desk_free(&s->model);
         trp_decoder_desk_free(&s->decoder);
     }
-    trp_word_cache_free(p->cache);
+    if (p->cache)
+        trp_word_cache_free(p->cache);
     trp_normalizer_free(&p->normalizer);
     trp_splitter_free(&p->splitter);
     trp_decoder_free(&p->decoder);

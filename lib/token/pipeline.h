@@ -24,7 +24,7 @@ typedef struct trp_pipeline {
     trp_arena arena;
 } trp_pipeline;
 
-/* With no parts and no roles. */
+/* With no parts, no roles and no cache. */
 trp_pipeline *trp_pipeline_new(void);
 void trp_pipeline_free(trp_pipeline *pipeline);
 

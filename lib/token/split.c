@@ -119,6 +119,8 @@ static trp_span rewrite(pass *p, const trp_cut *step, trp_span text)
             trp_span_add(out, step->mark);
         trp_span_replace(out, text, TRP_SPAN(" "), step->mark);
     }
+    if (trp_matcher_overgrown(p->desk->matcher, p->desk->given, p->desk->made += out->size))
+        out->size = 0;
     p->limit = out->data + out->size;
     return trp_span_of(out);
 }
@@ -140,6 +142,8 @@ static void run_step(pass p, trp_span text)
 
 void trp_split(const trp_splitter *splitter, trp_span text, bool opening, trp_splitter_desk *desk)
 {
+    desk->given = text.size;
+    desk->made = 0;
     if (text.size && splitter->count)
         run_step((pass){splitter, desk, 0, opening, trp_span_end(text)}, text);
     else if (text.size)

@@ -23,6 +23,7 @@ typedef struct {
     void *context;
     trp_matcher *matcher;
     trp_buf texts[TRP_MAX_CUTS];
+    size_t given, made; /* bytes of the text at work, and of all that is rewritten from it */
 } trp_splitter_desk;
 
 /* node may be NULL. */

@@ -31,7 +31,9 @@ static void read_added_token(trp_pipeline *p, const trp_node *node, trp_normaliz
         token.text = (trp_span){trp_arena_copy(&p->arena, text.at, text.size), text.size};
         trp_lexicon_respell(&p->added, token.id, token.text);
     }
-    if (token.text.size)
+    if (matcher->fault)
+        trp_node_fail(node, "\"%.60s\": %s", content.at, matcher->fault);
+    else if (token.text.size)
         trp_added_put(normalized ? &p->normalized_tokens : &p->raw_tokens, token, &p->arena);
     else
         trp_node_fail(node, "the normalizer leaves nothing of \"%s\"", content.at);
@@ -44,7 +46,7 @@ static void read_added_tokens(trp_pipeline *p, const trp_node *first)
     trp_normalizer_desk desk = {0};
     trp_matcher matcher = {0};
     number_added_tokens(p, first);
-    for (const trp_node *node = first; node; node = node->next)
+    for (const trp_node *node = first; node && !node->tree->failed; node = node->next)
         read_added_token(p, node, &desk, &matcher);
     trp_added_seal(&p->raw_tokens);
     trp_added_seal(&p->normalized_tokens);
@@ -64,8 +66,15 @@ static void add_to_template(trp_pipeline *p, trp_ints *side, const trp_node *id,
 
 static void read_template(trp_pipeline *p, const trp_node *node)
 {
-    int texts = 0;
+    /* Each item may name the same long list of ids. */
+    enum { LONGEST = 1024 };
+    size_t texts = 0, items = 0;
     for (const trp_node *item = trp_node_list(node, "single"); item; item = item->next) {
+        if (TRP_MAX(items, p->tokenizer.before.count + p->tokenizer.after.count) > LONGEST) {
+            trp_node_fail(node, "a template of over %d tokens is not supported", LONGEST);
+            return;
+        }
+        items++;
         const trp_node *special = trp_node_get(item, "SpecialToken");
         if (!special) {
             trp_span which = trp_node_text(trp_node_get(item, "Sequence"), "id", "");
