@@ -64,6 +64,6 @@ demo:
 clean:
 	rm -rf $(BUILD)
 
-include lib/modules.mk tests/rules.mk tests/gpu/rules.mk
+include lib/modules.mk tests/rules.mk tests/gpu/rules.mk tests/fuzz/rules.mk
 
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

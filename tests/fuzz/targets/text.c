@@ -1,0 +1,57 @@
+/* What tok-encode reads: FASTA, FASTQ, JSON lines and plain text; and val-eval's saved reports. */
+#include "corpus/text.h"
+#include "../fuzz.h"
+#include "report/validation.h"
+#include "token/tokenizer.h"
+
+static int read_texts(const char *path, const void *format, trp_buf *out, trp_error *err)
+{
+    trp_text_file file = {*(const int *)format, "text"};
+    trp_buf text = {0}, scratch = {0}, ids = {0};
+    const trp_text_entry *entries;
+    size_t count;
+    int rc = trp_text_open(&file, path, err);
+    while (rc >= 0 && (rc = trp_text_next(&file, &entries, &count, err)) > 0) {
+        for (size_t i = 0; rc >= 0 && i < count; i++) {
+            if ((rc = trp_text_extract(&file, &entries[i], &text, &scratch, err)) == 0)
+                rc = trp_tokenize(trp_tokenizer_builtin("esm2"), (trp_specials){0}, text.data,
+                                  text.size, 0, &ids, &(trp_token_losses){0}, err);
+            trp_buf_add(out, text.data, text.size);
+            trp_buf_add(out, &entries[i].line, sizeof entries[i].line);
+        }
+    }
+    trp_buf_free(&text);
+    trp_buf_free(&scratch);
+    trp_buf_free(&ids);
+    trp_text_close(&file);
+    return rc;
+}
+
+static int add_report(void *all, const char *line, size_t size, trp_arena *arena, trp_error *err)
+{
+    trp_validation report;
+    if (trp_validation_parse(&report, line, size, arena, err) < 0)
+        return -1;
+    return trp_validations_add(all, &report, err);
+}
+
+static int merge_reports(const char *path, trp_error *err)
+{
+    trp_validations all = {0};
+    trp_buf out = {0};
+    int rc = trp_text_each_line(path, add_report, &all, err);
+    for (size_t i = 0; i < all.count; i++)
+        trp_validation_print(&out, all.at[i]);
+    trp_buf_free(&out);
+    trp_validations_free(&all);
+    return all.count ? rc : -1;
+}
+
+int fuzz_text(char *data, size_t size, trp_error *err)
+{
+    const char *path = fuzz_unpack(data, size, "in");
+    /* A wrong guess must not keep the input from a format's reader. */
+    fuzz_both_ways(read_texts, path, &(int){(int)(size % (TRP_LINES + 1))}, err);
+    return merge_reports(path, err) == 0 ? 0
+                                         : fuzz_both_ways(read_texts, path, &(int){TRP_UNSET}, err);
+}
