@@ -138,7 +138,7 @@ static void check_line(trp_line_parser *parser, const char *line, size_t size)
     REQUIRE(walked == valid || (valid && !shallow));
     cJSON *tree = valid && !matches(TRAP, line, size) ? cJSON_ParseWithLength(line, size) : NULL;
     for (int document = 0; document < 2; document++) {
-        bool plain = (cJSON_IsArray(tree) || cJSON_IsObject(tree)) && is_plain(tree);
+        bool plain = tree && (cJSON_IsArray(tree) || cJSON_IsObject(tree)) && is_plain(tree);
         size_t due = plain && shallow ? tensors_due(tree, document) : 0;
         trp_read_options options = {document ? TRP_DOCUMENTS : TRP_TENSORS};
         for (size_t level = 0; trp_kernel_level(level); level++) {
