@@ -6,7 +6,7 @@
 # These also install the Debian packages that they miss; see tests/need.
 # make deb         a Debian package, in build
 # make demo        the main job on a small sample
-# make test        all tests that need no network; make test-large adds those that take minutes
+# make test        all tests that need no network; make test-large runs those that take minutes
 # make lint        formatting, layering and static checks; make format mends the first
 # make fuzz        libFuzzer on every parser
 # make test-peers  comparisons with the Python originals
@@ -69,6 +69,6 @@ demo:
 clean:
 	rm -rf $(BUILD)
 
-include lib/modules.mk lib/install.mk tests/rules.mk tests/gpu/rules.mk
+include lib/modules.mk lib/install.mk tests/rules.mk tests/gpu/rules.mk tests/fuzz/rules.mk
 
 -include $(wildcard $(BUILD)/*/*.d $(BUILD)/*/*/*.d)

@@ -1,6 +1,6 @@
 # The targets for tests, lint and benchmarks. The Makefile includes this.
 
-.PHONY: test test-programs test-peers bench lint lint-c lint-rest format
+.PHONY: test test-programs test-large test-peers bench lint lint-c lint-rest format
 
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
@@ -34,9 +34,15 @@ test:
 	@tests/need build test deb mpi $(if $(FOREIGN_$(ARCH)),cross)
 	@$(MAKE) -s $(JOBS) test-programs $(FOREIGN_$(ARCH))
 	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' NVCC=none
+	@$(MAKE) -s $(JOBS) all BUILD=$(BUILD)/threads CFLAGS='-O1 -g -fsanitize=thread' NVCC=none MPICC=none
 	@$(MAKE) -s $(JOBS) emulated
 	@PIP_RETRIES=1 $(MAKE) -s $(TEST_VENV)/.installed || echo "Skipping the tests of lib/python" >&2
 	@tests/run $(BUILD) scalar $(LEVELS)
+
+test-large:
+	@tests/need build test
+	@$(MAKE) -s $(JOBS) all
+	TRAINPIPE_BIN=$(abspath $(BUILD))/bin bats tests/large
 
 # Python environments. Name one of your own with PEERS_VENV.
 PEERS_VENV ?= $(BUILD)/venv/peers
@@ -76,10 +82,11 @@ bench: $(PEERS_VENV)/.installed $(if $(shell command -v micromamba),$(PEERS_COND
 	@$(MAKE) -s $(JOBS) all $(BUILD)/tests/bench/limits
 	@PEERS_CONDA=$(PEERS_CONDA) $(PEERS) tests/bench/bench.py $(ROWS)
 
-C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/*/*.c tests/unit/*.[ch] tests/bench/*.c)
+C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/cluster/*/*.c tests/unit/*.[ch] tests/bench/*.c \
+                      tests/fuzz/*.[ch] tests/fuzz/targets/*.c tests/reference/*.c)
 CUDA_FILES := $(wildcard lib/kernel/cuda/* tests/gpu/*.cu tests/gpu/emulation/*)
 SHELL_FILES := tests/gpu/cases tests/gpu/check tests/gpu/emulated.bats .ci/run tests/need tests/run tests/layers man/examples/demo $(wildcard tests/*.bats tests/*.bash)
-SHELL_FILES += man/examples/slurm.sh man/examples/torchrun.sh
+SHELL_FILES += tests/fuzz/gather tests/threads/threads.bats tests/large/large.bats man/examples/slurm.sh man/examples/torchrun.sh
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py lib/python/*/*.py)
 TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py tests/python/%,$(PYTHON_FILES))
 MYPY := $(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary --cache-dir $(BUILD)/mypy
