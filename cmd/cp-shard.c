@@ -34,7 +34,7 @@ int main(int argc, char **argv)
         trp_cli_misuse("--mpi takes neither --merge nor --cp-rank");
     trp_error err;
     int rc = merge                  ? trp_run_shard_merge(&io, &sharding, &err)
-             : io.cluster.transport ? trp_run_scatter(&io, &sharding, &err)
+             : io.cluster.transport ? trp_run_shard_mpi(&io, &sharding, &err)
                                     : trp_run_shard(&io, &sharding, cp_rank, &err);
     return trp_cli_status(rc, &err);
 }

@@ -56,8 +56,7 @@ static double real_of(const char *text, size_t n)
     return value;
 }
 
-/* number may be NULL. */
-static bool read_number(trp_json *json, trp_number *number)
+bool trp_json_number(trp_json *json, trp_number *number)
 {
     trp_json_peek(json);
     const char *start = json->p;
@@ -87,11 +86,6 @@ static bool read_number(trp_json *json, trp_number *number)
         number->real = is_int ? (double)number->integer : real_of(start, (size_t)(json->p - start));
     }
     return true;
-}
-
-bool trp_json_number(trp_json *json, trp_number *number)
-{
-    return read_number(json, number);
 }
 
 bool trp_number_whole(trp_number *number)
@@ -215,7 +209,7 @@ bool trp_json_skip(trp_json *json, int depth)
         return trp_json_string(json, NULL);
     if (c != '[' && c != '{')
         return trp_json_word(json, "true") || trp_json_word(json, "false") ||
-               trp_json_word(json, "null") || read_number(json, NULL);
+               trp_json_word(json, "null") || trp_json_number(json, NULL);
     if (depth >= TRP_MAX_NESTING)
         return trp_json_fault(json, "nesting deeper than the limit of 64");
     for (size_t i = 0; c == '[' ? trp_json_element(json, i) : trp_json_member(json, i, NULL); i++)

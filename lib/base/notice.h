@@ -20,6 +20,11 @@ extern trp_callbacks trp_hooks;
 void trp_notice(const char *format, ...) TRP_PRINTF(1);
 void trp_progress(int64_t done, int64_t total, const char *unit);
 
+static inline void trp_progress_clear(void)
+{
+    trp_progress(0, 0, NULL);
+}
+
 /* A notice that this place in the code gives once in a process. */
 #define trp_notice_once(...)                                                                       \
     do {                                                                                           \

@@ -24,9 +24,15 @@ typedef struct {
     size_t count;
 } trp_ints;
 
+/* How many pieces of that size hold n. */
+static inline int64_t trp_divide_up(int64_t n, int64_t size)
+{
+    return (n + size - 1) / size;
+}
+
 static inline int64_t trp_round_up(int64_t n, int64_t multiple)
 {
-    return (n + multiple - 1) / multiple * multiple;
+    return trp_divide_up(n, multiple) * multiple;
 }
 
 /* Of two positive numbers whose product fits. */

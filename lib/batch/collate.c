@@ -8,7 +8,7 @@
 
 typedef struct {
     const trp_pack_options *options;
-    const trp_plan *plan;
+    const trp_batch_plan *plan;
     trp_layout layout;
     int64_t *cell; /* where each piece starts in the batch */
     int64_t tokens;
@@ -20,7 +20,7 @@ typedef struct {
 static void lay_out(builder *b)
 {
     const trp_pack_options *o = b->options;
-    const trp_plan *plan = b->plan;
+    const trp_batch_plan *plan = b->plan;
     trp_layout *layout = &b->layout;
     *layout = (trp_layout){.packed = o->layout == TRP_THD,
                            .pad_id = TRP_MAX(plan->pieces[0].from->vocab.pad_id, 0),
@@ -76,7 +76,7 @@ static void read_targets(const trp_piece *piece, int32_t *targets)
 
 static void mask(builder *b, int32_t *ids, int32_t *labels, trp_torch_rng *rng)
 {
-    const trp_plan *plan = b->plan;
+    const trp_batch_plan *plan = b->plan;
     trp_mask_row *rows = trp_arena_alloc(b->arena, plan->count, sizeof *rows);
     int32_t *targets = trp_arena_alloc(b->arena, (size_t)b->tokens, sizeof *targets);
     for (size_t i = 0; i < plan->count; targets += plan->pieces[i++].length) {
@@ -117,7 +117,7 @@ static void check_ids(const builder *b, const trp_tensor *ids)
 /* Returns the number of labels that take a loss. */
 static int64_t put_ids_and_labels(builder *b, trp_torch_rng *rng)
 {
-    const trp_plan *plan = b->plan;
+    const trp_batch_plan *plan = b->plan;
     bool causal = b->options->objective == TRP_CAUSAL;
     trp_tensor ids = gather(b, "input_ids", TRP_INPUT_IDS, causal ? b->ints : TRP_I32);
     check_ids(b, &ids);
@@ -241,7 +241,7 @@ static void put_meta(builder *b, int64_t loss_tokens)
     trp_meta_set(meta, "partly_scored", scored ? NULL : "true", b->arena);
 }
 
-trp_record trp_collate(const trp_pack_options *o, const trp_plan *plan, trp_torch_rng *rng,
+trp_record trp_collate(const trp_pack_options *o, const trp_batch_plan *plan, trp_torch_rng *rng,
                        trp_tally *tally, trp_arena *arena)
 {
     builder b = {o, plan, .ints = o->int32 ? TRP_I32 : TRP_I64, .arena = arena};

@@ -5,11 +5,6 @@
 
 enum { MOST_WAITING = 1024 };
 
-static int64_t whole_multiple(const trp_pack_options *o)
-{
-    return trp_lcm(o->pad_to_multiple_of, o->pad_sequences_to);
-}
-
 static int64_t most_rows(const trp_pack_options *o)
 {
     return o->batch_size == TRP_UNSET ? TRP_MAX_BATCH : o->batch_size;
@@ -19,7 +14,7 @@ int64_t trp_pack_budget(const trp_pack_options *o)
 {
     int64_t budget = o->max_tokens;
     if (budget == TRP_UNSET)
-        budget = TRP_MAX_BATCH - TRP_MAX_BATCH % whole_multiple(o);
+        budget = TRP_MAX_BATCH - TRP_MAX_BATCH % trp_pack_multiple(o);
     if (o->layout == TRP_FIXED)
         return TRP_MIN(budget / o->max_length, most_rows(o)) * o->max_length;
     return budget;
@@ -37,7 +32,7 @@ static int64_t room(const trp_grouper *g)
     if (o->layout == TRP_THD)
         return left;
     int64_t widest = g->budget / (g->rows + 1);
-    widest -= widest % whole_multiple(o);
+    widest -= widest % trp_pack_multiple(o);
     return widest >= g->width ? widest : 0;
 }
 

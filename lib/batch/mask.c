@@ -65,7 +65,7 @@ static int64_t torch_width(const trp_pack_options *o, int64_t longest)
 {
     int64_t width = longest;
     if (o->layout == TRP_PADDED)
-        width = trp_round_up(width, trp_lcm(o->pad_to_multiple_of, o->pad_sequences_to));
+        width = trp_round_up(width, trp_pack_multiple(o));
     return o->layout == TRP_FIXED ? o->max_length : trp_round_up(width, o->rng_pad);
 }
 
@@ -74,7 +74,7 @@ int64_t trp_mask_draws(const trp_pack_options *options, size_t rows, int64_t lon
     return (int64_t)rows * torch_width(options, longest) * (draws_random_ids(options) ? 4 : 2);
 }
 
-static void seek(trp_torch_rng *rng, const trp_plan *plan, uint64_t seed)
+static void seek(trp_torch_rng *rng, const trp_batch_plan *plan, uint64_t seed)
 {
     if (!rng->seeded) {
         trp_twister_seed(&rng->now, seed);
@@ -114,7 +114,7 @@ static void torch_pass(const trp_pack_options *o, const trp_mask_row *row, int p
     }
 }
 
-void trp_mask_torch(const trp_pack_options *o, trp_torch_rng *rng, const trp_plan *plan,
+void trp_mask_torch(const trp_pack_options *o, trp_torch_rng *rng, const trp_batch_plan *plan,
                     const trp_mask_row *rows, trp_arena *arena)
 {
     int64_t longest = 0, tokens = 0;

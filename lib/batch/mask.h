@@ -28,5 +28,5 @@ typedef struct {
 } trp_torch_rng;
 
 /* --rng torch, for all rows of a batch. Batches come in order, but for repeats within a step. */
-void trp_mask_torch(const trp_pack_options *options, trp_torch_rng *rng, const trp_plan *plan,
+void trp_mask_torch(const trp_pack_options *options, trp_torch_rng *rng, const trp_batch_plan *plan,
                     const trp_mask_row *rows, trp_arena *arena);

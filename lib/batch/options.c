@@ -45,14 +45,14 @@ static int settle_lengths(trp_pack_options *o, trp_error *err)
 {
     if (o->max_tokens == TRP_UNSET && o->batch_size == TRP_UNSET)
         return trp_misuse(err, "give --max-tokens or --batch-size");
-    int64_t multiple = trp_lcm(o->pad_to_multiple_of, o->pad_sequences_to);
+    int64_t multiple = trp_pack_multiple(o);
     int64_t given = o->max_tokens == TRP_UNSET ? TRP_MAX_BATCH : o->max_tokens;
     int64_t budget = given - given % multiple;
     if (!budget)
         return trp_misuse(err,
                           "--max-tokens %" PRId64 " is less than the padding multiple, %" PRId64,
                           given, multiple);
-    bool flows = o->strategy == TRP_FILL && o->layout != TRP_FIXED;
+    bool flows = trp_pack_flows(o);
     if (o->max_length > budget && !flows)
         return trp_misuse(err,
                           "--max-length %" PRId64 " is more than the %" PRId64 " tokens that "

@@ -16,6 +16,21 @@ struct trp_packer {
     trp_arena meta_arena, columns_arena;
 };
 
+void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dtype)
+{
+    const struct trp_column *column = &piece->from->columns[field];
+    const char *from = column->data;
+    size_t n = (size_t)piece->length, size = trp_dtype_size(column->dtype);
+    if (!from) {
+        trp_fill(to, dtype, 0, 0, n);
+        return;
+    }
+    trp_convert(to, dtype, from + (size_t)piece->at * size, column->dtype, n);
+    if (piece->truncated)
+        trp_convert((char *)to + (n - 1) * trp_dtype_size(dtype), dtype,
+                    from + (size_t)piece->last * size, column->dtype, 1);
+}
+
 trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_taker *take, void *context)
 {
     trp_packer *packer = trp_alloc(1, sizeof *packer);
@@ -92,7 +107,7 @@ static int add_document(trp_packer *packer, trp_piece piece, int64_t length, trp
 {
     const trp_pack_options *o = packer->options;
     trp_tally *tally = &packer->grouper.queue.tally;
-    bool flows = o->strategy == TRP_FILL && o->layout != TRP_FIXED;
+    bool flows = trp_pack_flows(o);
     int64_t limit = o->max_length != TRP_UNSET ? o->max_length
                     : flows                    ? INT32_MAX
                                                : packer->grouper.budget;
@@ -146,7 +161,7 @@ static int add_document(trp_packer *packer, trp_piece piece, int64_t length, trp
 static int add_record(trp_packer *packer, const trp_record *record, bool lent, size_t *culprit,
                       trp_error *err)
 {
-    const trp_index *docs = &record->docs;
+    const trp_doc_index *docs = &record->docs;
     const trp_columns *from;
     *culprit = 0;
     if (!docs->count)

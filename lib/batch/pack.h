@@ -28,6 +28,18 @@ typedef struct {
     trp_strings keep;
 } trp_pack_options;
 
+/* What the width of every batch is a multiple of. */
+static inline int64_t trp_pack_multiple(const trp_pack_options *o)
+{
+    return trp_lcm(o->pad_to_multiple_of, o->pad_sequences_to);
+}
+
+/* Whether a sequence may run on from batch to batch, and so be longer than the budget. */
+static inline bool trp_pack_flows(const trp_pack_options *o)
+{
+    return o->strategy == TRP_FILL && o->layout != TRP_FIXED;
+}
+
 trp_pack_options trp_pack_defaults(void);
 /* Checks the options and rounds the budget. The packer takes only settled options. */
 TRP_CHECKED int trp_pack_settle(trp_pack_options *options, trp_error *err);
@@ -81,10 +93,11 @@ typedef struct {
     int64_t step;
     bool repeated;
     int64_t draws, step_draws; /* --rng torch: numbers drawn before this batch, and its step */
-} trp_plan;
+} trp_batch_plan;
 
 /* Receives this rank's batches, in order; they last until it returns. */
-typedef int trp_plan_taker(void *context, const trp_plan *plans, size_t count, trp_error *err);
+typedef int trp_plan_taker(void *context, const trp_batch_plan *plans, size_t count,
+                           trp_error *err);
 
 typedef struct trp_packer trp_packer;
 

@@ -4,21 +4,6 @@
 
 #include "batch/mask.h"
 
-void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dtype)
-{
-    const struct trp_column *column = &piece->from->columns[field];
-    const char *from = column->data;
-    size_t n = (size_t)piece->length, size = trp_dtype_size(column->dtype);
-    if (!from) {
-        trp_fill(to, dtype, 0, 0, n);
-        return;
-    }
-    trp_convert(to, dtype, from + (size_t)piece->at * size, column->dtype, n);
-    if (piece->truncated)
-        trp_convert((char *)to + (n - 1) * trp_dtype_size(dtype), dtype,
-                    from + (size_t)piece->last * size, column->dtype, 1);
-}
-
 void trp_queue_group(trp_queue *queue, size_t count)
 {
     const trp_pack_options *o = queue->options;
@@ -58,12 +43,12 @@ static void deal(trp_queue *queue, size_t place, size_t which)
         queue->tally.tokens_skipped += place == which ? group->tokens : 0;
         return;
     }
-    trp_plan plan = {TRP_ITEMS(queue->pieces, trp_piece) + group->first,
-                     group->count,
-                     step,
-                     place != which,
-                     group->draws,
-                     groups[which - which % per_step(queue)].draws};
+    trp_batch_plan plan = {TRP_ITEMS(queue->pieces, trp_piece) + group->first,
+                           group->count,
+                           step,
+                           place != which,
+                           group->draws,
+                           groups[which - which % per_step(queue)].draws};
     trp_buf_add(&queue->plans, &plan, sizeof plan);
     queue->tally.tokens_repeated += plan.repeated ? group->tokens : 0;
     queue->tally.tokens_out += group->tokens;
@@ -72,9 +57,10 @@ static void deal(trp_queue *queue, size_t place, size_t which)
 
 static int hand_on(trp_queue *queue, trp_error *err)
 {
-    size_t count = TRP_LENGTH(queue->plans, trp_plan);
+    size_t count = TRP_LENGTH(queue->plans, trp_batch_plan);
     queue->plans.size = 0;
-    return count ? queue->take(queue->context, TRP_ITEMS(queue->plans, trp_plan), count, err) : 0;
+    return count ? queue->take(queue->context, TRP_ITEMS(queue->plans, trp_batch_plan), count, err)
+                 : 0;
 }
 
 int trp_queue_deal(trp_queue *queue, trp_error *err)

@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "checkpoint/format.h"
-#include "io/config.h"
 
 /* The first of these files that a folder has decides. */
 static const struct {
@@ -29,17 +29,6 @@ static const struct {
     {"mp_rank_00_000_000/model_optim_rng.pt", trp_read_mp_ranks},
     {"model_optim_rng.pt", trp_read_weights_file},
 };
-
-bool trp_is_folder(const char *path)
-{
-    struct stat status;
-    return !trp_same(path, "-") && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
-const char *trp_folder_of(const char *path, trp_arena *arena)
-{
-    return trp_arena_copy(arena, path, (size_t)(strrchr(path, '/') - path));
-}
 
 static int read_folder(trp_checkpoint *checkpoint, const char *folder, trp_error *err)
 {
@@ -62,7 +51,7 @@ static int by_name(const void *a, const void *b)
 int trp_checkpoint_list(trp_checkpoint *checkpoint, const char *path, trp_error *err)
 {
     *checkpoint = (trp_checkpoint){.step = TRP_UNSET};
-    bool folder = trp_is_folder(path);
+    bool folder = trp_path_is_folder(path);
     if ((folder ? read_folder : trp_read_weights_file)(checkpoint, path, err) < 0)
         return -1;
     trp_stored *stored = TRP_ITEMS(checkpoint->stored, trp_stored);

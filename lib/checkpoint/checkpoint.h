@@ -24,7 +24,6 @@ struct trp_checkpoint {
     trp_arena arena;
 };
 
-bool trp_is_folder(const char *path);
 /* A folder, a regular file that begins as a PyTorch or GGUF file does, or a folder's index or part.
  */
 bool trp_is_checkpoint(const char *path);

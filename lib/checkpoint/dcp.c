@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "checkpoint/format.h"
-#include "io/config.h"
 
 typedef struct {
     const char *folder;
@@ -156,7 +156,7 @@ int trp_read_dcp(trp_checkpoint *checkpoint, const char *path, trp_error *err)
         trp_pickle_read(file, &root, arena, err) < 0)
         return trp_fail_at(err, "%s", path);
     const trp_py *tensors = trp_py_get(root, "state_dict_metadata");
-    dcp d = {trp_folder_of(path, arena), trp_py_get(root, "storage_data")};
+    dcp d = {trp_path_folder(path, arena), trp_py_get(root, "storage_data")};
     if (!tensors || tensors->kind != TRP_PY_DICT || !d.places || d.places->kind != TRP_PY_DICT)
         return trp_fail(err, "%s: it lacks state_dict_metadata or storage_data", path);
     for (size_t i = 0; i < tensors->count; i += 2) {

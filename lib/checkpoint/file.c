@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "checkpoint/format.h"
 #include "io/safetensors.h"
 
@@ -130,7 +131,7 @@ static trp_format_reader *reader_for(const char *path)
 
 bool trp_is_checkpoint(const char *path)
 {
-    return trp_is_folder(path) || reader_for(path);
+    return trp_path_is_folder(path) || reader_for(path);
 }
 
 int trp_read_weights_file(trp_checkpoint *checkpoint, const char *path, trp_error *err)

@@ -23,6 +23,3 @@ TRP_CHECKED int trp_checkpoint_map(trp_checkpoint *checkpoint, const char *path,
 /* Appends the tensors of a PyTorch file to list. */
 TRP_CHECKED int trp_checkpoint_map_torch(trp_checkpoint *checkpoint, const char *path,
                                          trp_torch *torch, trp_buf *list, trp_error *err);
-
-/* All of path before its last slash, which it must have. */
-const char *trp_folder_of(const char *path, trp_arena *arena);

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "base/path.h"
 #include "checkpoint/format.h"
 
 static const char STEM[] = "mp_rank_";
@@ -76,7 +77,7 @@ int trp_read_mp_ranks(trp_checkpoint *checkpoint, const char *path, trp_error *e
     trp_torch torch;
     if (trp_checkpoint_map_torch(checkpoint, path, &torch, &checkpoint->stored, err) < 0)
         return trp_fail_at(err, "%s", path);
-    ranks r = {trp_folder_of(trp_folder_of(path, arena), arena)};
+    ranks r = {trp_path_folder(trp_path_folder(path, arena), arena)};
     r.ending = path + strlen(r.folder) + strlen("/mp_rank_00");
     if (count_ranks(&r, err) < 0)
         return -1;

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/path.h"
 #include "checkpoint/format.h"
 #include "io/config.h"
 
@@ -68,7 +69,7 @@ int trp_read_index(trp_checkpoint *checkpoint, const char *path, trp_error *err)
     trp_strings names = {0};
     if (names_in_index(path, &names, &checkpoint->arena, err) < 0)
         return -1;
-    return read_all(checkpoint, trp_folder_of(path, &checkpoint->arena), names, err);
+    return read_all(checkpoint, trp_path_folder(path, &checkpoint->arena), names, err);
 }
 
 int trp_read_loose_shards(trp_checkpoint *checkpoint, const char *path, trp_error *err)

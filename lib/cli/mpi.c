@@ -61,7 +61,7 @@ static int check_options(const trp_command *command, const trp_io *io, trp_error
     for (size_t i = 0; i < io->files.count; i++)
         if (io->names[i])
             trp_buf_printf(&text, " --input %s=%s", io->names[i], io->files.at[i]);
-    int rc = trp_cluster_compare(&io->cluster, trp_buf_text(&text), true, err);
+    int rc = trp_cluster_check_same(&io->cluster, trp_buf_text(&text), err);
     trp_buf_free(&text);
     return rc < 0 ? trp_fail_at(err, "all ranks need the same options") : 0;
 }

@@ -29,7 +29,7 @@ static int check_agreement(const trp_cluster *cluster, trp_error *err)
         if (grid->size[grid->order[i]] > 1)
             trp_buf_printf(&text, "%s%s %" PRId64, text.size ? " x " : "",
                            trp_axis_names[grid->order[i]], grid->size[grid->order[i]]);
-    int rc = trp_cluster_compare(cluster, trp_buf_text(&text), true, err);
+    int rc = trp_cluster_check_same(cluster, trp_buf_text(&text), err);
     trp_buf_free(&text);
     return rc < 0 ? trp_fail_at(err, "all ranks need the same sizes and order") : 0;
 }
@@ -157,7 +157,7 @@ int trp_cluster_barrier(const trp_cluster *cluster, trp_error *err)
     return cluster->transport ? checked(cluster->transport->barrier(), err) : 0;
 }
 
-int trp_cluster_compare(const trp_cluster *cluster, const char *text, bool same, trp_error *err)
+static int compare(const trp_cluster *cluster, const char *text, bool same, trp_error *err)
 {
     if (cluster->place.rank)
         return trp_cluster_send(cluster, 0, text, strlen(text), err);
@@ -171,4 +171,14 @@ int trp_cluster_compare(const trp_cluster *cluster, const char *text, bool same,
                       : trp_misuse(err, "ranks 0 and %d both have \"%.500s\"", rank, text);
     trp_buf_free(&other);
     return rc;
+}
+
+int trp_cluster_check_same(const trp_cluster *cluster, const char *text, trp_error *err)
+{
+    return compare(cluster, text, true, err);
+}
+
+int trp_cluster_check_distinct(const trp_cluster *cluster, const char *text, trp_error *err)
+{
+    return compare(cluster, text, false, err);
 }

@@ -59,6 +59,9 @@ TRP_CHECKED int trp_cluster_move(const trp_cluster *cluster, int64_t peer, bool 
                                  size_t size, bool on_card, trp_error *err);
 TRP_CHECKED int trp_cluster_barrier(const trp_cluster *cluster, trp_error *err);
 
-/* Fails unless all ranks give the same text, or if same is false, if any gives rank 0's. */
-TRP_CHECKED int trp_cluster_compare(const trp_cluster *cluster, const char *text, bool same,
-                                    trp_error *err);
+/* All ranks call these. The first fails unless all give one text; the second if any gives rank 0's.
+ */
+TRP_CHECKED int trp_cluster_check_same(const trp_cluster *cluster, const char *text,
+                                       trp_error *err);
+TRP_CHECKED int trp_cluster_check_distinct(const trp_cluster *cluster, const char *text,
+                                           trp_error *err);

@@ -114,7 +114,8 @@ trp_strings trp_rank_variables(const trp_rank_plan *plan, int64_t rank, trp_aren
     return list;
 }
 
-trp_strings trp_mock_variables(const trp_rank_plan *plan, int64_t rank, int port, trp_arena *arena)
+trp_strings trp_launch_variables(const trp_rank_plan *plan, int64_t rank, int port,
+                                 trp_arena *arena)
 {
     trp_strings list = trp_rank_variables(plan, rank, arena);
     add(&list, "rank", "", rank, arena);
@@ -125,7 +126,7 @@ trp_strings trp_mock_variables(const trp_rank_plan *plan, int64_t rank, int port
     return list;
 }
 
-int trp_mock_port(trp_error *err)
+int trp_launch_port(trp_error *err)
 {
     int64_t port;
     int found = read_variable(&port, "MASTER_PORT", 1, UINT16_MAX, err);

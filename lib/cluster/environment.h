@@ -12,7 +12,8 @@ TRP_CHECKED int trp_rank_parse(int64_t *rank, int64_t *world_size, const char *t
 /* NAME=VALUE for each coordinate, size and seed of a rank. None needs quoting in a shell. */
 trp_strings trp_rank_variables(const trp_rank_plan *plan, int64_t rank, trp_arena *arena);
 /* Those, and what torchrun would set if every node were this machine. */
-trp_strings trp_mock_variables(const trp_rank_plan *plan, int64_t rank, int port, trp_arena *arena);
+trp_strings trp_launch_variables(const trp_rank_plan *plan, int64_t rank, int port,
+                                 trp_arena *arena);
 
 /* $MASTER_PORT if that is set, else a port that is free on the loopback address now; or -1. */
-TRP_CHECKED int trp_mock_port(trp_error *err);
+TRP_CHECKED int trp_launch_port(trp_error *err);

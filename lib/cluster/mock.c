@@ -33,7 +33,7 @@ typedef struct {
 
 static int start_rank(cluster *c, trp_arena *arena)
 {
-    trp_strings variables = trp_mock_variables(c->plan, c->first + c->started, c->port, arena);
+    trp_strings variables = trp_launch_variables(c->plan, c->first + c->started, c->port, arena);
     for (size_t i = 0; i < variables.count; i++)
         if (putenv((char *)variables.at[i]))
             return trp_fail(&c->err, "cannot set %s: %s", variables.at[i], strerror(errno));
@@ -162,7 +162,7 @@ int trp_mock_run(const trp_rank_plan *plan, int64_t first, int64_t count, char *
         return trp_misuse(err,
                           "--exec starts at most %d processes, not %" PRId64 "; --rank runs one",
                           TRP_MAX_MOCK_RANKS, count);
-    int port = trp_mock_port(err);
+    int port = trp_launch_port(err);
     if (port < 0)
         return -1;
     cluster *c = mmap(NULL, sizeof *c, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);

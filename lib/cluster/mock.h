@@ -6,7 +6,7 @@
 enum { TRP_MAX_MOCK_RANKS = 1024 };
 
 /* Runs command, which ends with NULL, as each of count ranks from first on, with the variables of
- * trp_mock_variables. The first gets standard input. Fails when any rank does. Returns only once
+ * trp_launch_variables. The first gets standard input. Fails when any rank does. Returns only once
  * every process that the ranks started has ended.
  *
  * SIGHUP, SIGINT, SIGQUIT and SIGTERM end the ranks and are then raised again, as is the SIGPIPE of

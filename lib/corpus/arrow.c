@@ -1,7 +1,6 @@
 #include "corpus/arrow.h"
 
-#include <sys/stat.h>
-
+#include "base/path.h"
 #include "io/foreign.h"
 
 static const char ADVICE[] = "pip install './lib/python[arrow]' in trainpipe's source installs it; "
@@ -9,11 +8,10 @@ static const char ADVICE[] = "pip install './lib/python[arrow]' in trainpipe's s
 
 bool trp_arrow_recognises(const trp_source *source, const char *path)
 {
-    struct stat status;
     if (trp_same(path, "-"))
         return false;
     if (!source->mapped)
-        return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+        return trp_path_is_folder(path);
     return trp_source_begins(source, "PAR1\x15") || trp_source_begins(source, "ARROW1") ||
            trp_source_begins(source, "\xff\xff\xff\xff");
 }

@@ -36,7 +36,7 @@ trp_loader *trp_loader_new(trp_catalog *catalog, trp_read_options options)
 }
 
 /* Lists the documents of a stretch from first on. */
-static int list(trp_catalog *catalog, uint32_t stretch, const trp_index *docs, size_t first,
+static int list(trp_catalog *catalog, uint32_t stretch, const trp_doc_index *docs, size_t first,
                 trp_error *err)
 {
     const int64_t *at = docs->offsets;
@@ -85,7 +85,7 @@ static int add_to_spool(trp_loader *loader, trp_record docs, trp_error *err)
         b++;
     if (!trp_collector_accepts(&b->collector, &docs) && empty_bin(loader, b, err) < 0)
         return -1;
-    const trp_index *held = &b->collector.all.docs;
+    const trp_doc_index *held = &b->collector.all.docs;
     if (!held->count)
         b->stretch = trp_catalog_open(loader->catalog);
     trp_collector_add(&b->collector, &docs, 0, count);

@@ -19,10 +19,14 @@ uint8_t trp_megatron_type(trp_dtype dtype)
     return type;
 }
 
+size_t trp_megatron_stem(const char *path)
+{
+    return strlen(path) - (trp_ends_with(path, ".bin") || trp_ends_with(path, ".idx") ? 4 : 0);
+}
+
 const char *trp_megatron_name(const char *path, const char *ending, trp_arena *arena)
 {
-    bool whole = trp_ends_with(path, ".bin") || trp_ends_with(path, ".idx");
-    return trp_arena_printf(arena, "%.*s%s", (int)strlen(path) - (whole ? 4 : 0), path, ending);
+    return trp_arena_printf(arena, "%.*s%s", (int)trp_megatron_stem(path), path, ending);
 }
 
 bool trp_megatron_is_prefix(const char *path)

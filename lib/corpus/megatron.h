@@ -22,3 +22,6 @@ uint8_t trp_megatron_type(trp_dtype dtype);
 const char *trp_megatron_name(const char *path, const char *ending, trp_arena *arena);
 /* Whether path is no file itself, but path.idx is one. */
 bool trp_megatron_is_prefix(const char *path);
+
+/* The length of the prefix in either name of a pair. */
+size_t trp_megatron_stem(const char *path);

@@ -18,7 +18,7 @@ struct trp_reader {
     trp_stream stream;
     trp_jsonl *jsonl;
     trp_token_file tokens;
-    trp_index docs; /* of the last record */
+    trp_doc_index docs; /* of the last record */
     int64_t line;
     trp_arena arena;
 };
@@ -28,17 +28,11 @@ const char *trp_input_file(const char *path, trp_arena *arena)
     return trp_megatron_is_prefix(path) ? trp_arena_printf(arena, "%s.idx", path) : path;
 }
 
-/* As a pattern such as data/part* lists them. */
-/* The length of the prefix in a name of a Megatron pair. */
-static size_t stem_of(const char *path)
-{
-    return strlen(path) - (trp_ends_with(path, ".bin") || trp_ends_with(path, ".idx") ? 4 : 0);
-}
-
 static int by_stem(const void *a, const void *b)
 {
     const char *x = *(const char *const *)a, *y = *(const char *const *)b;
-    return stem_of(x) != stem_of(y) ? TRP_ORDER(stem_of(x), stem_of(y)) : memcmp(x, y, stem_of(x));
+    size_t n = trp_megatron_stem(x), m = trp_megatron_stem(y);
+    return n != m ? TRP_ORDER(n, m) : memcmp(x, y, n);
 }
 
 int trp_inputs_check(trp_strings paths, trp_error *err)
@@ -139,10 +133,10 @@ int trp_reader_next(trp_reader *reader, trp_record *record, trp_error *err)
 bool trp_reader_pin(trp_reader *reader, const trp_record *docs, trp_buf *maps)
 {
     trp_source *source = &reader->source;
-    bool mapped = (!docs->docs.bytes || trp_source_maps(source, docs->docs.bytes)) &&
-                  (!docs->docs.doc_id || trp_source_maps(source, docs->docs.doc_id));
+    bool mapped = (!docs->docs.bytes || trp_mapping_holds(&source->map, docs->docs.bytes)) &&
+                  (!docs->docs.doc_id || trp_mapping_holds(&source->map, docs->docs.doc_id));
     for (size_t f = 0; f < docs->count; f++)
-        mapped &= trp_source_maps(source, docs->tensors[f].data);
+        mapped &= trp_mapping_holds(&source->map, docs->tensors[f].data);
     /* Linux allows a process 65,530 mappings by default. */
     mapped &= source->pinned || maps->size / sizeof source->map < 32768;
     if (mapped)

@@ -1,15 +1,16 @@
 /* Reads the records of any input: tensor streams, safetensors files, JSON lines and token files. */
 #pragma once
 
-#include "io/line.h"
 #include "io/mapping.h"
+#include "io/read_options.h"
 
 typedef struct trp_reader trp_reader;
 
 /* The file that stands for an input: itself, or the index if it is a Megatron prefix. */
 const char *trp_input_file(const char *path, trp_arena *arena);
 
-/* Fails if one of the files is not there, so that a typing error shows before hours of work. */
+/* Fails if one of the files is not there, so that a typing error shows before hours of work; and
+ * if both files of a Megatron pair are named, as a shell's pattern would name them. */
 TRP_CHECKED int trp_inputs_check(trp_strings paths, trp_error *err);
 
 /* The files read as one input; each is opened in its turn. paths and what options points to are

@@ -3,7 +3,7 @@
  * trainpipe-tokens(5) has the layouts. Errors here do not name the input. */
 #pragma once
 
-#include "io/line.h"
+#include "io/read_options.h"
 #include "io/source.h"
 
 typedef struct trp_token_file trp_token_file;

@@ -9,11 +9,8 @@
  */
 static int open_object(trp_source *source, const char *path, trp_json *object, trp_error *err)
 {
-    int rc = trp_source_open(source, path, err) < 0
-                 ? -1
-                 : trp_source_need(source, TRP_MAX_HEADER + 1, err);
-    if (rc != 0)
-        return rc < 0 ? -1 : trp_fail(err, "it is over the limit of 100 MB");
+    if (trp_source_load(source, path, err) < 0)
+        return -1;
     const char *end = source->data + source->size, *text = trp_utf8_skip_mark(source->data, end);
     trp_json json = *object = trp_json_over(text, (size_t)(end - text));
     if (trp_json_peek(&json) != '{')
@@ -43,9 +40,4 @@ int trp_meta_load(const char *path, trp_meta *meta, trp_arena *arena, trp_error 
         rc = trp_fail(err, "%s", json.fault);
     trp_source_close(&source);
     return rc < 0 ? trp_fail_at(err, "%s", path) : 0;
-}
-
-const char *trp_path_join(const char *folder, const char *name, trp_arena *arena)
-{
-    return trp_arena_printf(arena, "%s%s%s", folder, trp_ends_with(folder, "/") ? "" : "/", name);
 }

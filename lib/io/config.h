@@ -10,5 +10,3 @@ TRP_CHECKED int trp_json_load(const char *path, cJSON **object, trp_error *err);
 
 /* The same as JSON text for each member, so that numbers keep all their digits. */
 TRP_CHECKED int trp_meta_load(const char *path, trp_meta *meta, trp_arena *arena, trp_error *err);
-
-const char *trp_path_join(const char *folder, const char *name, trp_arena *arena);

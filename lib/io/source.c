@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/notice.h"
+#include "base/path.h"
 #include "base/util.h"
 #include "io/foreign.h"
 
@@ -161,7 +162,7 @@ static void try_to_map(trp_source *source, size_t size)
 int trp_source_attach(trp_source *source, const char *path, trp_error *err)
 {
     bool named = !trp_same(path, "-");
-    *source = (trp_source){.name = named ? path : "stdin", .data = ""};
+    *source = (trp_source){.name = trp_path_name(path), .data = ""};
     source->fd = named ? open(path, O_RDONLY | O_CLOEXEC) : fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3);
     struct stat status;
     if (source->fd < 0 || fstat(source->fd, &status) < 0)
@@ -204,6 +205,14 @@ int trp_source_open(trp_source *source, const char *path, trp_error *err)
     return source->is_frames ? 0 : trp_source_check_text(source, err);
 }
 
+int trp_source_load(trp_source *source, const char *path, trp_error *err)
+{
+    if (trp_source_open(source, path, err) < 0)
+        return -1;
+    int rc = trp_source_need(source, TRP_MAX_HEADER + 1, err);
+    return rc > 0 ? trp_fail(err, "it is over the limit of 100 MB") : rc;
+}
+
 int trp_source_spawn(trp_source *source, const char *name, const char *const *argv,
                      const char *advice, trp_error *err)
 {
@@ -212,11 +221,6 @@ int trp_source_spawn(trp_source *source, const char *name, const char *const *ar
         return -1;
     trp_widen_pipe(source->fd);
     return look_for_frames(source, err);
-}
-
-bool trp_source_maps(const trp_source *source, const void *data)
-{
-    return trp_mapping_holds(&source->map, data);
 }
 
 void trp_source_pin(trp_source *source, trp_buf *maps)

@@ -50,6 +50,9 @@ TRP_CHECKED int trp_source_attach(trp_source *source, const char *path, trp_erro
 TRP_CHECKED int trp_source_unwrap(trp_source *source, trp_error *err);
 TRP_CHECKED int trp_source_check_text(const trp_source *source, trp_error *err);
 
+/* Opens a file of settings, and has all of it at hand; over 100 MB is an error. */
+TRP_CHECKED int trp_source_load(trp_source *source, const char *path, trp_error *err);
+
 /* Opens the output of a program; see trp_child_start. If that fails, reading its end does. */
 TRP_CHECKED int trp_source_spawn(trp_source *source, const char *name, const char *const *argv,
                                  const char *advice, trp_error *err);
@@ -68,8 +71,6 @@ TRP_CHECKED int trp_source_line(trp_source *source, size_t from, bool wait, size
 /* Takes bytes off the window. They stay readable until more are asked for. */
 void trp_source_skip(trp_source *source, size_t size);
 
-/* Whether data points into the mapped file. */
-bool trp_source_maps(const trp_source *source, const void *data);
 /* Lets the mapping of a mapped source outlive it, as the last item of maps. May be called again. */
 void trp_source_pin(trp_source *source, trp_buf *maps);
 

@@ -71,14 +71,6 @@ static int check_frame(const trp_stream *stream, const char *frame, size_t size,
     return 0;
 }
 
-static int read_meta(trp_record *record, const char *text, trp_arena *arena, trp_error *err)
-{
-    trp_json json = trp_json_over(text, strlen(text));
-    if (trp_meta_parse(&record->meta, &json, arena) && trp_json_finish(&json))
-        return 0;
-    return trp_json_error(&json, text, err), trp_fail_at(err, "meta");
-}
-
 /* Returns 1 for a record and 0 for an end frame. */
 static int read_frame(trp_stream *stream, trp_source *source, trp_record *record, trp_arena *arena,
                       trp_error *err)
@@ -101,8 +93,8 @@ static int read_frame(trp_stream *stream, trp_source *source, trp_record *record
         return trp_fail(err, "a plain safetensors file, but the stream before it has no end frame");
     }
     trp_source_skip(source, size);
-    if (keys.meta && read_meta(record, keys.meta, arena, err) < 0)
-        return -1;
+    if (keys.meta && trp_meta_read(&record->meta, keys.meta, strlen(keys.meta), arena, err) < 0)
+        return trp_fail_at(err, "meta");
     if (kind == DOCUMENTS && trp_documents_from_tensors(record, arena, err) < 0)
         return -1;
     if (kind == DOCUMENTS && trp_documents_settle(record, &culprit, arena, err) < 0)

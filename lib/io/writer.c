@@ -85,7 +85,7 @@ static int flush_documents(trp_writer *writer, trp_error *err)
 
 static int frame_documents(trp_writer *writer, const trp_record *docs, trp_error *err)
 {
-    const trp_index *held = &writer->documents.all.docs;
+    const trp_doc_index *held = &writer->documents.all.docs;
     const int64_t *offsets = docs->docs.offsets;
     if (!trp_collector_accepts(&writer->documents, docs) && flush_documents(writer, err) < 0)
         return -1;

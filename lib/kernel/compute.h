@@ -110,8 +110,8 @@ typedef struct {
     int (*moments)(trp_device *device, const void *data, trp_dtype dtype, int64_t rows,
                    int64_t cols, trp_moments by_row, trp_moments by_col, trp_error *err);
     /* Adds to each score the logits of its cell. */
-    int (*softmax)(trp_device *device, trp_score *scores, int64_t count, const trp_logits *logits,
-                   trp_error *err);
+    int (*add_logits)(trp_device *device, trp_score *scores, int64_t count,
+                      const trp_logits *logits, trp_error *err);
 } trp_compute;
 
 /* An open GPU, or zeros. */

@@ -152,7 +152,7 @@ static void norm_rows(void *context, size_t task, int seat)
 static void normalize(trp_device *device, float *out, const float *in, const trp_norm *norm,
                       int64_t width, bool add, int64_t n)
 {
-    trp_pool_run((size_t)(n + TASK_ROWS - 1) / TASK_ROWS, norm_rows,
+    trp_pool_run((size_t)trp_divide_up(n, TASK_ROWS), norm_rows,
                  &(norm_job){device, out, in, norm, width, n, add});
 }
 
@@ -195,7 +195,7 @@ static void rotate(trp_device *device, float *x, const float *turns, int64_t hea
                    int64_t head_dim, int64_t pairs, int64_t n)
 {
     (void)device;
-    trp_pool_run((size_t)(n + TASK_ROWS - 1) / TASK_ROWS, rotate_rows,
+    trp_pool_run((size_t)trp_divide_up(n, TASK_ROWS), rotate_rows,
                  &(rotate_job){x, turns, heads, head_dim, pairs, n});
 }
 

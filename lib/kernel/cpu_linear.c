@@ -23,22 +23,17 @@ typedef struct {
     int64_t row, rows, col, cols;
 } tile;
 
-static int64_t pieces(int64_t n, int64_t size)
-{
-    return (n + size - 1) / size;
-}
-
 /* Equal tiles, as large as the cache allows, yet enough to keep all threads busy to the end.
  * Returns their number. */
 static size_t divide(product *p)
 {
     int64_t width = p->end - p->first, threads = trp_pool_threads();
-    int64_t down = pieces(p->n, TILE_ROWS), across = pieces(width, TILE_COLS);
+    int64_t down = trp_divide_up(p->n, TILE_ROWS), across = trp_divide_up(width, TILE_COLS);
     for (;;) {
-        p->tile_rows = trp_round_up(pieces(p->n, down), ROW_STEP);
-        p->tile_cols = trp_round_up(pieces(width, across), COL_STEP);
-        p->col_tiles = pieces(width, p->tile_cols);
-        int64_t count = pieces(p->n, p->tile_rows) * p->col_tiles;
+        p->tile_rows = trp_round_up(trp_divide_up(p->n, down), ROW_STEP);
+        p->tile_cols = trp_round_up(trp_divide_up(width, across), COL_STEP);
+        p->col_tiles = trp_divide_up(width, p->tile_cols);
+        int64_t count = trp_divide_up(p->n, p->tile_rows) * p->col_tiles;
         if (count % threads == 0 || count >= 8 * threads || p->tile_rows + p->tile_cols <= 192)
             return (size_t)count;
         ++*(p->tile_rows > p->tile_cols ? &down : &across);
@@ -112,7 +107,7 @@ static result multiply(const product *p, size_t task, trp_cpu_seat *seat)
     trp_dtype dtype = p->device->native_bf16 ? TRP_BF16 : TRP_F32;
     size_t size = trp_dtype_size(dtype);
     int64_t inputs = p->linear->weight.cols, rows = trp_round_up(t.rows, ROW_STEP);
-    int64_t step = trp_round_up(pieces(inputs, pieces(inputs, TILE_DEPTH)), 32);
+    int64_t step = trp_round_up(trp_divide_up(inputs, trp_divide_up(inputs, TILE_DEPTH)), 32);
     trp_arena_reset(&seat->arena);
     char *a = trp_arena_alloc(&seat->arena, (size_t)(rows * step), size);
     void *b = trp_arena_alloc(&seat->arena, (size_t)(t.cols * step), size);

@@ -17,7 +17,7 @@ typedef struct {
 } seat_sums;
 
 typedef struct {
-    const trp_tensor *shard;
+    const trp_tensor *matrix;
     size_t rows, cols, task_rows;
     trp_spread *by_row;
     trp_moments by_col;
@@ -45,8 +45,8 @@ static int64_t finish_rows(pass *p, trp_moments sums, size_t first, size_t n)
     for (size_t i = 0; i < n; i++) {
         p->by_row[first + i] = spread_of(sums, i, (double)p->cols);
         for (size_t c = 0; !isfinite(sums.squares[i]) && c < p->cols; c++)
-            nonfinite +=
-                !isfinite(trp_real_at(p->shard->data, p->shard->dtype, (first + i) * p->cols + c));
+            nonfinite += !isfinite(
+                trp_real_at(p->matrix->data, p->matrix->dtype, (first + i) * p->cols + c));
     }
     return nonfinite;
 }
@@ -55,7 +55,7 @@ static void sum_rows(void *context, size_t task, int seat)
 {
     pass *p = context;
     seat_sums *own = &p->seats[seat];
-    trp_dtype stored = p->shard->dtype, dtype = stored >= TRP_F16 ? stored : TRP_F64;
+    trp_dtype stored = p->matrix->dtype, dtype = stored >= TRP_F16 ? stored : TRP_F64;
     trp_arena_reset(&own->arena);
     own->by_col = zero_sums(p->by_col.shift, p->cols, &own->arena);
     own->nonfinite = 0;
@@ -64,7 +64,7 @@ static void sum_rows(void *context, size_t task, int seat)
     double *wide = trp_arena_alloc(&own->arena, wide_rows * p->cols, sizeof *wide);
     for (size_t r = first; r < end; r += BAND) {
         size_t n = TRP_MIN(BAND, end - r);
-        const void *data = (const char *)p->shard->data + r * p->cols * trp_dtype_size(stored);
+        const void *data = (const char *)p->matrix->data + r * p->cols * trp_dtype_size(stored);
         if (dtype != stored) {
             trp_convert(wide, dtype, data, stored, n * p->cols);
             data = wide;
@@ -80,7 +80,7 @@ static void sum_rows(void *context, size_t task, int seat)
 
 static int sum_on_card(pass *p, const trp_card *card, trp_arena *arena, trp_error *err)
 {
-    const trp_tensor *t = p->shard;
+    const trp_tensor *t = p->matrix;
     double *shift = trp_arena_alloc(arena, p->rows, sizeof *shift);
     for (size_t r = 0; r < p->rows; r++)
         shift[r] = trp_real_at(t->data, t->dtype, r * p->cols);
@@ -138,29 +138,26 @@ int trp_tev_join(trp_tev *tev, const trp_tev *more, bool beside, trp_error *err)
     return 0;
 }
 
-int trp_tev_measure(trp_tev *tev, const trp_tensor *matrix, int64_t first, int64_t end,
-                    const trp_card *card, trp_error *err)
+int trp_tev_measure(trp_tev *tev, const trp_tensor *matrix, const trp_card *card, trp_error *err)
 {
-    size_t rows = (size_t)(end - first), cols = (size_t)matrix->shape[1];
+    size_t rows = (size_t)matrix->shape[0], cols = (size_t)matrix->shape[1];
     *tev = (trp_tev){0};
     if (matrix->dtype == TRP_OPAQUE)
         return trp_fail(err, "\"%s\" has an unsupported type", matrix->name);
     if (!rows || !cols)
         return 0;
-    trp_tensor shard = *matrix;
-    shard.data = (const char *)shard.data + (size_t)first * cols * trp_dtype_size(shard.dtype);
     trp_arena arena = {0};
     size_t seats = (size_t)trp_pool_threads();
     double *shift = trp_arena_alloc(&arena, cols, sizeof *shift);
-    trp_convert(shift, TRP_F64, shard.data, shard.dtype, cols);
-    pass p = {&shard,
+    trp_convert(shift, TRP_F64, matrix->data, matrix->dtype, cols);
+    pass p = {matrix,
               rows,
               cols,
               .task_rows = (size_t)trp_round_up(TASK_CELLS / (int64_t)cols + 1, BAND),
               .by_row = trp_buf_push(&tev->by_row, rows * sizeof(trp_spread)),
               .by_col = zero_sums(shift, cols, &arena),
               .seats = trp_arena_zeroed(&arena, seats, sizeof(seat_sums))};
-    int rc = trp_card_takes(card, shard.dtype)
+    int rc = trp_card_takes(card, matrix->dtype)
                  ? sum_on_card(&p, card, &arena, err)
                  : trp_pool_ordered((p.rows - 1) / p.task_rows + 1, sum_rows, add_columns, &p);
     trp_spread *by_col = trp_buf_push(&tev->by_col, cols * sizeof *by_col);

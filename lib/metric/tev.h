@@ -11,10 +11,10 @@ typedef struct {
     trp_buf by_row, by_col; /* a trp_spread each */
 } trp_tev;
 
-/* Of rows first to end - 1 of a 2-D tensor. Uses the card if that takes the type, else the thread
+/* Of a 2-D tensor. Uses the card if that takes the type, else the thread
  * pool; the result does not depend on the number of threads. */
-TRP_CHECKED int trp_tev_measure(trp_tev *tev, const trp_tensor *matrix, int64_t first, int64_t end,
-                                const trp_card *card, trp_error *err);
+TRP_CHECKED int trp_tev_measure(trp_tev *tev, const trp_tensor *matrix, const trp_card *card,
+                                trp_error *err);
 
 /* Joins another matrix to this one: below it, or to its right if beside. */
 TRP_CHECKED int trp_tev_join(trp_tev *tev, const trp_tev *more, bool beside, trp_error *err);

@@ -77,8 +77,8 @@ trp_pass trp_pass_begin(const trp_model *model, trp_micro_batch batch)
     int64_t widest = TRP_MAX(c->hidden, c->heads * c->head_dim);
     int64_t most = TRP_MIN(
         batch.chunk, model->compute->chunk_floats / (c->hidden + 2 * widest + c->intermediate) + 1);
-    int64_t chunks = (p.tokens + most - 1) / most;
-    int64_t chunk = p.batch.chunk = (p.tokens + chunks - 1) / chunks;
+    int64_t chunks = trp_divide_up(p.tokens, most);
+    int64_t chunk = p.batch.chunk = trp_divide_up(p.tokens, chunks);
     model->compute->reset(model->device);
     p.x = floats(&p, p.tokens, c->hidden);
     p.k = floats(&p, p.tokens, c->kv_heads * c->head_dim);

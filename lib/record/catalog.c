@@ -45,16 +45,16 @@ int trp_catalog_list(trp_catalog *catalog, uint32_t number, size_t document, int
     if (document > UINT32_MAX)
         return trp_fail(err, "more than 2^32 documents in one frame");
     do {
-        *(trp_entry *)trp_buf_push(&catalog->entries, sizeof(trp_entry)) =
-            (trp_entry){start + done, (uint32_t)TRP_MIN(piece, length - done), number,
-                        (uint32_t)document, done > 0};
+        *(trp_listing *)trp_buf_push(&catalog->entries, sizeof(trp_listing)) =
+            (trp_listing){start + done, (uint32_t)TRP_MIN(piece, length - done), number,
+                          (uint32_t)document, done > 0};
     } while ((done += piece) < length);
     catalog->documents++;
     catalog->split_documents += piece < length;
     return 0;
 }
 
-static const stretch *stretch_of(const trp_catalog *catalog, const trp_entry *entry)
+static const stretch *stretch_of(const trp_catalog *catalog, const trp_listing *entry)
 {
     return &TRP_ITEMS(catalog->stretches, stretch)[entry->stretch];
 }
@@ -66,8 +66,8 @@ static int64_t item(const char *list, size_t i)
     return value;
 }
 
-static trp_index gather_index(const trp_catalog *catalog, const trp_entry *entries, size_t count,
-                              trp_arena *arena)
+static trp_doc_index gather_index(const trp_catalog *catalog, const trp_listing *entries,
+                                  size_t count, trp_arena *arena)
 {
     int64_t *offsets = trp_arena_alloc(arena, count + 1, sizeof *offsets);
     int64_t *doc_id = trp_arena_alloc(arena, count, sizeof *doc_id);
@@ -75,18 +75,18 @@ static trp_index gather_index(const trp_catalog *catalog, const trp_entry *entri
         catalog->schema.some_without_bytes ? NULL : trp_arena_alloc(arena, count, sizeof *bytes);
     offsets[0] = 0;
     for (size_t d = 0; d < count; d++) {
-        const trp_entry *e = &entries[d];
+        const trp_listing *e = &entries[d];
         const stretch *s = stretch_of(catalog, e);
         offsets[d + 1] = offsets[d] + e->length;
         doc_id[d] = s->doc_id ? item(s->doc_id, e->document) : s->first_id + e->document;
         if (bytes)
             bytes[d] = e->later_piece ? 0 : item(s->bytes, e->document);
     }
-    return (trp_index){count, offsets, bytes, doc_id};
+    return (trp_doc_index){count, offsets, bytes, doc_id};
 }
 
 /* One field from the entry's first token on. */
-static column column_of(const trp_catalog *catalog, const trp_entry *entry, size_t field)
+static column column_of(const trp_catalog *catalog, const trp_listing *entry, size_t field)
 {
     const stretch *s = stretch_of(catalog, entry);
     column c = field < s->count ? s->columns[field] : (column){0};
@@ -95,7 +95,7 @@ static column column_of(const trp_catalog *catalog, const trp_entry *entry, size
     return c;
 }
 
-trp_record trp_catalog_gather(const trp_catalog *catalog, const trp_entry *entries, size_t count,
+trp_record trp_catalog_gather(const trp_catalog *catalog, const trp_listing *entries, size_t count,
                               trp_arena *arena)
 {
     trp_record docs = {.docs = gather_index(catalog, entries, count, arena)};

@@ -13,13 +13,13 @@ typedef struct {
     uint32_t stretch;
     uint32_t document; /* among those of the stretch */
     bool later_piece;
-} trp_entry;
+} trp_listing;
 
 /* Start with zeros, but for split. */
 typedef struct {
     int64_t split;     /* the longest piece; 0 keeps documents whole */
     trp_schema schema; /* must have taken in the documents of a stretch before that is described */
-    trp_buf entries;   /* trp_entry, as listed; the owner may reorder them */
+    trp_buf entries;   /* trp_listing, as listed; the owner may reorder them */
     int64_t documents, split_documents;
 
     /* Private. */
@@ -41,6 +41,6 @@ TRP_CHECKED int trp_catalog_list(trp_catalog *catalog, uint32_t stretch, size_t 
 
 /* Copies of these documents, settled, with doc_id and the fields of the schema, but without meta.
  * Safe on many threads at once. */
-trp_record trp_catalog_gather(const trp_catalog *catalog, const trp_entry *entries, size_t count,
+trp_record trp_catalog_gather(const trp_catalog *catalog, const trp_listing *entries, size_t count,
                               trp_arena *arena);
 void trp_catalog_free(trp_catalog *catalog);

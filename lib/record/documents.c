@@ -196,7 +196,7 @@ int trp_documents_from_tensors(trp_record *record, trp_arena *arena, trp_error *
 trp_record trp_documents_to_tensors(const trp_record *docs, trp_arena *arena)
 {
     trp_record record = trp_record_view(docs, arena);
-    const trp_index *index = &docs->docs;
+    const trp_doc_index *index = &docs->docs;
     int64_t n = (int64_t)index->count;
     const trp_tensor lists[] = {{"offsets", TRP_I64, 1, {n + 1}, index->offsets},
                                 {"bytes", TRP_I64, 1, {n}, index->bytes},
@@ -204,14 +204,14 @@ trp_record trp_documents_to_tensors(const trp_record *docs, trp_arena *arena)
     for (size_t i = 0; i < TRP_COUNT(lists); i++)
         if (lists[i].data)
             trp_record_append(&record, lists[i], arena);
-    record.docs = (trp_index){0};
+    record.docs = (trp_doc_index){0};
     return record;
 }
 
 trp_record trp_documents_slice(const trp_record *docs, size_t first, size_t count, trp_arena *arena)
 {
     trp_record slice = trp_record_view(docs, arena);
-    const trp_index *old = &docs->docs;
+    const trp_doc_index *old = &docs->docs;
     int64_t *offsets = trp_arena_alloc(arena, count + 1, sizeof *offsets);
     for (size_t d = 0; d <= count; d++)
         offsets[d] = old->offsets[first + d] - old->offsets[first];
@@ -221,8 +221,8 @@ trp_record trp_documents_slice(const trp_record *docs, size_t first, size_t coun
             (const char *)field->data + (size_t)old->offsets[first] * trp_dtype_size(field->dtype);
         field->shape[0] = offsets[count];
     }
-    slice.docs =
-        (trp_index){count, offsets, old->bytes ? old->bytes + first : NULL,
-                    old->doc_id ? old->doc_id + first : NULL, old->line ? old->line + first : NULL};
+    slice.docs = (trp_doc_index){count, offsets, old->bytes ? old->bytes + first : NULL,
+                                 old->doc_id ? old->doc_id + first : NULL,
+                                 old->line ? old->line + first : NULL};
     return slice;
 }

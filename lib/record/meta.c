@@ -63,6 +63,14 @@ bool trp_meta_parse(trp_meta *meta, trp_json *json, trp_arena *arena)
     return !json->fault;
 }
 
+int trp_meta_read(trp_meta *meta, const char *text, size_t size, trp_arena *arena, trp_error *err)
+{
+    trp_json json = trp_json_over(text, size);
+    return trp_meta_parse(meta, &json, arena) && trp_json_finish(&json)
+               ? 0
+               : trp_json_error(&json, text, err);
+}
+
 void trp_meta_print(const trp_meta *meta, trp_buf *out)
 {
     trp_buf_puts(out, "{");

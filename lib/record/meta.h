@@ -14,6 +14,9 @@ typedef struct {
 
 /* Reads the object at the cursor. Of equal keys the last one counts, as in Python. */
 TRP_CHECKED bool trp_meta_parse(trp_meta *meta, trp_json *json, trp_arena *arena);
+/* The same for a text that is one object and nothing more. */
+TRP_CHECKED int trp_meta_read(trp_meta *meta, const char *text, size_t size, trp_arena *arena,
+                              trp_error *err);
 void trp_meta_print(const trp_meta *meta, trp_buf *out);
 trp_meta trp_meta_copy(const trp_meta *meta, trp_arena *arena);
 bool trp_meta_equal(const trp_meta *a, const trp_meta *b);

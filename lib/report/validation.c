@@ -159,10 +159,9 @@ void trp_validation_print(trp_buf *out, const trp_validation *report)
 int trp_validation_parse(trp_validation *report, const char *line, size_t size, trp_arena *arena,
                          trp_error *err)
 {
-    trp_json json = trp_json_over(line, size);
     trp_meta fields;
-    if (!trp_meta_parse(&fields, &json, arena) || !trp_json_finish(&json))
-        return trp_json_error(&json, line, err);
+    if (trp_meta_read(&fields, line, size, arena, err) < 0)
+        return -1;
     *report = trp_validation_blank();
     report->sums.bytes = TRP_UNSET;
     if (trp_meta_text(&fields, "dataset", &report->dataset, arena, err) < 0 ||

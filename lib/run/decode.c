@@ -46,7 +46,7 @@ static int add_line(decoder *d, const int64_t *ids, const uint8_t *real, int64_t
 
 static int add_documents(decoder *d, const trp_record *record, trp_error *err)
 {
-    const trp_index *docs = &record->docs;
+    const trp_doc_index *docs = &record->docs;
     const int64_t *ids = trp_tensor_as(&record->tensors[0], TRP_I64, &d->arena);
     for (size_t i = 0; i < docs->count; i++) {
         d->document = i;

@@ -82,8 +82,8 @@ static int write_entries(void *context, size_t task, int seat)
     (void)task;
     encoder *e = context;
     desk *d = &e->desks[seat];
-    trp_index index = {TRP_LENGTH(d->bytes, int64_t), TRP_ITEMS(d->offsets, int64_t),
-                       TRP_ITEMS(d->bytes, int64_t)};
+    trp_doc_index index = {TRP_LENGTH(d->bytes, int64_t), TRP_ITEMS(d->offsets, int64_t),
+                           TRP_ITEMS(d->bytes, int64_t)};
     int64_t tokens = index.offsets[index.count];
     trp_tensor fields[] = {{"input_ids", TRP_I32, 1, {tokens}, d->ids.data},
                            {"completion_mask", TRP_BOOL, 1, {tokens}, d->completion_mask.data}};

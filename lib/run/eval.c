@@ -75,7 +75,7 @@ int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err)
     if (rc == 0)
         rc = trp_reports_open(&ledger.sink, io, err);
     if (rc == 0 && !job->merge)
-        rc = job->model ? trp_score_model(&ledger, err) : trp_score_logits(&ledger, err);
+        rc = job->model ? trp_eval_model(&ledger, err) : trp_eval_logits(&ledger, err);
     for (size_t i = 0; rc == 0 && job->merge && i < io->files.count; i++)
         rc = trp_text_each_line(io->files.at[i], merge_line, &(saved_file){&ledger, io->names[i]},
                                 err);

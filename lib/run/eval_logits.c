@@ -12,7 +12,7 @@ typedef struct {
     trp_ledger *ledger;
     trp_card card;
     int64_t slices;
-    trp_entry entry;
+    trp_ledger_entry entry;
     bool own; /* this rank has a part in scoring it */
     trp_scores scores;
     trp_tensor labels;
@@ -121,7 +121,7 @@ static int add_empty(scoring *s, size_t file, trp_error *err)
     return s->own ? trp_ledger_add(s->ledger, &s->entry, NULL, 0, err) : 0;
 }
 
-int trp_score_logits(trp_ledger *ledger, trp_error *err)
+int trp_eval_logits(trp_ledger *ledger, trp_error *err)
 {
     scoring s = {ledger};
     trp_parts *parts = NULL;
@@ -134,7 +134,7 @@ int trp_score_logits(trp_ledger *ledger, trp_error *err)
     while (rc >= 0 && (rc = trp_parts_next(parts, &part, err)) > 0) {
         if ((rc = rc == TRP_PARTS_NEXT ? score_part(&s, &part, err)
                                        : add_empty(&s, part.file, err)) < 0)
-            trp_parts_blame(parts, 0, err);
+            trp_parts_blame(parts, err);
         else if ((int64_t)part.index + 1 == s.slices && trp_ledger_is_due(ledger))
             rc = trp_ledger_collect(ledger, err);
     }

@@ -11,7 +11,7 @@
 
 /* A batch whose scores are still to come. */
 typedef struct {
-    trp_entry entry;
+    trp_ledger_entry entry;
     size_t count;
 } pending;
 
@@ -63,7 +63,7 @@ static int run_if_due(evaluation *e, trp_error *err)
     return trp_ledger_is_due(e->ledger) ? run_waiting(e, false, err) : 0;
 }
 
-static void hold(evaluation *e, trp_entry entry, size_t count)
+static void hold(evaluation *e, trp_ledger_entry entry, size_t count)
 {
     entry.report.dataset = trp_arena_text(&e->held, entry.report.dataset);
     if (entry.spans)
@@ -71,8 +71,8 @@ static void hold(evaluation *e, trp_entry entry, size_t count)
     trp_buf_add(&e->waiting, &(pending){entry, count}, sizeof(pending));
 }
 
-static int bring_in_dataset(evaluation *e, size_t file, const trp_meta *meta, trp_entry *entry,
-                            trp_error *err)
+static int bring_in_dataset(evaluation *e, size_t file, const trp_meta *meta,
+                            trp_ledger_entry *entry, trp_error *err)
 {
     trp_arena_reset(&e->record_arena);
     if (trp_ledger_name(e->ledger, file, meta, entry, &e->record_arena, err) < 0)
@@ -97,8 +97,8 @@ static int check_fits_model(const trp_config *c, const trp_record *batch, trp_er
     return 0;
 }
 
-static int add_batch(evaluation *e, const trp_record *batch, trp_entry entry, int64_t longest,
-                     trp_arena *arena, trp_error *err)
+static int add_batch(evaluation *e, const trp_record *batch, trp_ledger_entry entry,
+                     int64_t longest, trp_arena *arena, trp_error *err)
 {
     const trp_config *c = &e->scorer.model.config;
     trp_scores scores;
@@ -115,17 +115,17 @@ static int add_batch(evaluation *e, const trp_record *batch, trp_entry entry, in
     return 0;
 }
 
-static int add_windows(void *context, const trp_plan *plans, size_t count, trp_error *err)
+static int add_windows(void *context, const trp_batch_plan *plans, size_t count, trp_error *err)
 {
     evaluation *e = context;
     const trp_eval_job *job = e->ledger->job;
     trp_arena *arena = &e->batch_arena;
-    for (const trp_plan *plan = plans; plan < plans + count; plan++) {
+    for (const trp_batch_plan *plan = plans; plan < plans + count; plan++) {
         /* With a short stride, the windows of one document can outgrow memory. */
         if (run_if_due(e, err) < 0)
             return -1;
         trp_arena_reset(arena);
-        trp_entry entry = {e->ledger->about};
+        trp_ledger_entry entry = {e->ledger->about};
         int64_t tokens = 0;
         for (size_t i = 0; i < plan->count; i++)
             tokens += plan->pieces[i].length;
@@ -143,11 +143,11 @@ static int add_windows(void *context, const trp_plan *plans, size_t count, trp_e
         for (size_t i = 0; i < entry.span_count; cell += plan->pieces[i++].length) {
             const trp_piece *piece = &plan->pieces[i];
             entry.spans[i] =
-                (trp_span){cell,
-                           piece->doc_id,
-                           piece->position + 1,
-                           {trp_piece_wholly_scored(piece, true) ? piece->bytes : TRP_UNSET,
-                            trp_piece_loose_ends(piece)}};
+                (trp_doc_span){cell,
+                               piece->doc_id,
+                               piece->position + 1,
+                               {trp_piece_wholly_scored(piece, true) ? piece->bytes : TRP_UNSET,
+                                trp_piece_loose_ends(piece)}};
         }
         trp_record batch = trp_collate(&e->packing, plan, NULL, &(trp_tally){0}, arena);
         if (add_batch(e, &batch, entry, e->packing.max_length, arena, err) < 0)
@@ -214,7 +214,7 @@ static int add_record(evaluation *e, const trp_record *record, size_t file, size
                       trp_error *err)
 {
     const trp_eval_job *job = e->ledger->job;
-    trp_entry entry;
+    trp_ledger_entry entry;
     if (bring_in_dataset(e, file, &record->meta, &entry, err) < 0)
         return -1;
     if (trp_record_holds_documents(record))
@@ -253,7 +253,8 @@ static int add_file(evaluation *e, size_t file, trp_error *err)
             break;
     }
     trp_reader_free(reader);
-    return rc == 0 && empty ? bring_in_dataset(e, file, &(trp_meta){0}, &(trp_entry){0}, err) : rc;
+    return rc == 0 && empty ? bring_in_dataset(e, file, &(trp_meta){0}, &(trp_ledger_entry){0}, err)
+                            : rc;
 }
 
 static int settle_windows(evaluation *e, trp_error *err)
@@ -270,7 +271,7 @@ static int settle_windows(evaluation *e, trp_error *err)
     return trp_windows_settle(&e->windows, &e->packing, err);
 }
 
-int trp_score_model(trp_ledger *ledger, trp_error *err)
+int trp_eval_model(trp_ledger *ledger, trp_error *err)
 {
     evaluation e = {ledger};
     int rc =

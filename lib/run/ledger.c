@@ -27,10 +27,10 @@ static const char *name_of_file(const char *path, trp_arena *arena)
     return name;
 }
 
-int trp_ledger_name(const trp_ledger *ledger, size_t file, const trp_meta *meta, trp_entry *entry,
-                    trp_arena *arena, trp_error *err)
+int trp_ledger_name(const trp_ledger *ledger, size_t file, const trp_meta *meta,
+                    trp_ledger_entry *entry, trp_arena *arena, trp_error *err)
 {
-    *entry = (trp_entry){ledger->about};
+    *entry = (trp_ledger_entry){ledger->about};
     const trp_io *io = ledger->io;
     const char *const *paths = io->files.at, *name = io->names[file];
     trp_meta named = {0};
@@ -69,8 +69,8 @@ static int read_doc_ids(const trp_record *batch, size_t count, const int64_t **i
     return 0;
 }
 
-static int find_spans(trp_ledger *ledger, const trp_record *batch, bool causal, trp_entry *entry,
-                      trp_arena *arena, trp_error *err)
+static int find_spans(trp_ledger *ledger, const trp_record *batch, bool causal,
+                      trp_ledger_entry *entry, trp_arena *arena, trp_error *err)
 {
     trp_layout layout;
     const int64_t *ids = NULL;
@@ -89,14 +89,14 @@ static int find_spans(trp_ledger *ledger, const trp_record *batch, bool causal, 
         int64_t padding = 0;
         while (padding < s->span && !real[s->from + padding])
             padding++;
-        entry->spans[i] =
-            (trp_span){s->from, ids ? ids[i] : ledger->sequences, causal - padding, {TRP_UNSET}};
+        entry->spans[i] = (trp_doc_span){
+            s->from, ids ? ids[i] : ledger->sequences, causal - padding, {TRP_UNSET}};
     }
     return 0;
 }
 
-int trp_ledger_describe(trp_ledger *ledger, const trp_record *batch, bool causal, trp_entry *entry,
-                        trp_arena *arena, trp_error *err)
+int trp_ledger_describe(trp_ledger *ledger, const trp_record *batch, bool causal,
+                        trp_ledger_entry *entry, trp_arena *arena, trp_error *err)
 {
     const trp_meta *meta = &batch->meta;
     trp_text_size *text = &entry->text;
@@ -111,7 +111,7 @@ int trp_ledger_describe(trp_ledger *ledger, const trp_record *batch, bool causal
     return by_span && !entry->spans ? find_spans(ledger, batch, causal, entry, arena, err) : 0;
 }
 
-bool trp_ledger_deal(trp_ledger *ledger, trp_entry *entry, int64_t tokens)
+bool trp_ledger_deal(trp_ledger *ledger, trp_ledger_entry *entry, int64_t tokens)
 {
     const trp_cluster *cluster = &ledger->io->cluster;
     entry->number = ledger->entries++;
@@ -139,7 +139,7 @@ static int read_mail(void *context, int kind, const trp_buf *text, trp_error *er
 {
     trp_ledger *ledger = context;
     if (kind == LINES) {
-        trp_progress(0, 0, NULL);
+        trp_progress_clear();
         return trp_sink_write(ledger->sink, text, err);
     }
     trp_arena arena = {0};
@@ -158,7 +158,7 @@ int trp_ledger_collect(trp_ledger *ledger, trp_error *err)
 }
 
 /* Passes on a report or, if that is NULL, the lines of tokens in the ledger's text. */
-static int post(trp_ledger *ledger, const trp_entry *entry, const trp_validation *report,
+static int post(trp_ledger *ledger, const trp_ledger_entry *entry, const trp_validation *report,
                 trp_error *err)
 {
     int rc = 0;
@@ -174,7 +174,7 @@ static int post(trp_ledger *ledger, const trp_entry *entry, const trp_validation
     return rc;
 }
 
-int trp_ledger_add(trp_ledger *ledger, const trp_entry *entry, const trp_score *scores,
+int trp_ledger_add(trp_ledger *ledger, const trp_ledger_entry *entry, const trp_score *scores,
                    size_t count, trp_error *err)
 {
     if (!trp_mail_is_writer(&ledger->io->cluster))
@@ -184,7 +184,7 @@ int trp_ledger_add(trp_ledger *ledger, const trp_entry *entry, const trp_score *
         report.sums = trp_loss_sums_of(scores, count, entry->text);
     int rc = post(ledger, entry, &report, err);
     for (size_t i = 0, first = 0, end = 0; rc == 0 && i < entry->span_count; i++, first = end) {
-        const trp_span *span = &entry->spans[i];
+        const trp_doc_span *span = &entry->spans[i];
         bool last = i + 1 == entry->span_count;
         while (end < count && (last || scores[end].cell < span[1].cell))
             end++;

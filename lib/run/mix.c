@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/notice.h"
+#include "base/path.h"
 #include "base/pool.h"
 #include "batch/mix.h"
 #include "corpus/loader.h"
@@ -21,7 +22,7 @@ typedef struct {
     trp_catalog catalog;
     trp_mixer mixer;
     trp_meta meta;
-    trp_buf round, starts; /* trp_entry; size_t: each frame's first entry, then their count */
+    trp_buf round, starts; /* trp_listing; size_t: each frame's first entry, then their count */
     trp_arena arena;
 } mixing;
 
@@ -59,7 +60,7 @@ static const char *name_of(const mixing *m, size_t deck)
 {
     if (m->mixer.count < m->files.count)
         return "all files";
-    return trp_same(m->files.at[deck], "-") ? "stdin" : m->files.at[deck];
+    return trp_path_name(m->files.at[deck]);
 }
 
 static int fill_decks(mixing *m, trp_loader *loader, trp_error *err)
@@ -68,12 +69,13 @@ static int fill_decks(mixing *m, trp_loader *loader, trp_error *err)
     for (size_t i = 0, listed = 0; i < m->files.count; i++) {
         if (trp_loader_add(loader, m->files.at[i], err) < 0)
             return -1;
-        mixer->decks[m->blend ? i : 0].count += TRP_LENGTH(m->catalog.entries, trp_entry) - listed;
-        listed = TRP_LENGTH(m->catalog.entries, trp_entry);
+        mixer->decks[m->blend ? i : 0].count +=
+            TRP_LENGTH(m->catalog.entries, trp_listing) - listed;
+        listed = TRP_LENGTH(m->catalog.entries, trp_listing);
     }
     for (size_t i = 0, at = 0; i < mixer->count; at += mixer->decks[i++].count)
         if (mixer->decks[i].count)
-            mixer->decks[i].entries = TRP_ITEMS(m->catalog.entries, trp_entry) + at;
+            mixer->decks[i].entries = TRP_ITEMS(m->catalog.entries, trp_listing) + at;
     trp_mixer_start(mixer, &m->arena);
     for (size_t i = 0; i < mixer->count && mixer->tokens != TRP_UNSET; i++)
         if (mixer->decks[i].share && !mixer->decks[i].tokens)
@@ -89,7 +91,7 @@ static size_t plan_round(mixing *m)
     trp_buf_add(&m->starts, &count, sizeof count);
     for (; frames < threads * FRAMES_A_THREAD && count < threads * DOCUMENTS_A_THREAD; frames++) {
         size_t first = count;
-        trp_entry entry;
+        trp_listing entry;
         for (int64_t tokens = 0;
              !trp_frame_full(tokens, count - first) && trp_mixer_next(&m->mixer, &entry); count++) {
             trp_buf_add(&m->round, &entry, sizeof entry);
@@ -106,7 +108,7 @@ static void make_frame(void *context, size_t i, trp_record *docs, trp_arena *are
 {
     const mixing *m = context;
     const size_t *start = TRP_ITEMS(m->starts, size_t) + i;
-    *docs = trp_catalog_gather(&m->catalog, TRP_ITEMS(m->round, trp_entry) + start[0],
+    *docs = trp_catalog_gather(&m->catalog, TRP_ITEMS(m->round, trp_listing) + start[0],
                                start[1] - start[0], arena);
     docs->meta = m->meta;
 }

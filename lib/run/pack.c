@@ -7,7 +7,7 @@
 typedef struct {
     const trp_pack_options *options;
     trp_writer *writer;
-    const trp_plan *plans;
+    const trp_batch_plan *plans;
     trp_torch_rng rng;
     _Atomic int64_t padding, loss_tokens;
 } collator;
@@ -21,7 +21,7 @@ static void make_batch(void *context, size_t i, trp_record *batch, trp_arena *ar
     c->loss_tokens += tally.loss_tokens;
 }
 
-static int write_batches(void *context, const trp_plan *plans, size_t count, trp_error *err)
+static int write_batches(void *context, const trp_batch_plan *plans, size_t count, trp_error *err)
 {
     collator *c = context;
     /* One generator serves all batches under --rng torch, so those are built one at a time. */

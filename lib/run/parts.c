@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/path.h"
+
 typedef struct {
     const char *path;
     trp_reader *reader; /* NULL for a checkpoint */
@@ -73,7 +75,7 @@ static int read_input(input *in, trp_record *record, trp_error *err)
 static int check_end(trp_parts *parts, trp_error *err)
 {
     const trp_parts_options *o = &parts->options;
-    const char *name = trp_same(parts->last->path, "-") ? "stdin" : parts->last->path;
+    const char *name = trp_path_name(parts->last->path);
     int rc = parts->records % o->size != 0;
     if (rc && parts->width == 1)
         return trp_fail(err, "%s: its %zu records are not a multiple of %s %zu", name,
@@ -108,11 +110,11 @@ int trp_parts_next(trp_parts *parts, trp_part *part, trp_error *err)
     return TRP_PARTS_END;
 }
 
-int trp_parts_blame(const trp_parts *parts, size_t document, trp_error *err)
+int trp_parts_blame(const trp_parts *parts, trp_error *err)
 {
     if (parts->open && parts->last->reader)
-        return trp_reader_blame(parts->last->reader, document, err);
-    return trp_fail_at(err, "%s", trp_same(parts->last->path, "-") ? "stdin" : parts->last->path);
+        return trp_reader_blame(parts->last->reader, 0, err);
+    return trp_fail_at(err, "%s", trp_path_name(parts->last->path));
 }
 
 void trp_parts_free(trp_parts *parts)

@@ -34,5 +34,5 @@ TRP_CHECKED int trp_parts_open(trp_parts **parts, trp_parts_options options, trp
 /* Returns a trp_parts_event, or -1. */
 TRP_CHECKED int trp_parts_next(trp_parts *parts, trp_part *part, trp_error *err);
 /* As trp_reader_blame, for the last part. */
-int trp_parts_blame(const trp_parts *parts, size_t document, trp_error *err);
+int trp_parts_blame(const trp_parts *parts, trp_error *err);
 void trp_parts_free(trp_parts *parts);

@@ -61,7 +61,7 @@ int trp_ranks_check_same(const trp_cluster *cluster, trp_strings paths, trp_erro
             trp_buf_printf(&seen, "%s%s with checksum %08" PRIx32, i ? ", " : "", paths.at[i],
                            sample(file));
     }
-    if (rc == 0 && (rc = trp_cluster_compare(cluster, trp_buf_text(&seen), true, err)) < 0)
+    if (rc == 0 && (rc = trp_cluster_check_same(cluster, trp_buf_text(&seen), err)) < 0)
         trp_error_prefix(err, "all ranks need the same inputs");
     trp_buf_free(&seen);
     trp_arena_free(&arena);

@@ -6,7 +6,7 @@
 #include "batch/shard.h"
 #include "batch/windows.h"
 #include "cluster/cluster.h"
-#include "io/line.h"
+#include "io/read_options.h"
 #include "token/tokenizer.h"
 
 typedef enum { TRP_DEVICE_AUTO, TRP_DEVICE_CPU, TRP_DEVICE_CUDA } trp_device_kind;
@@ -58,7 +58,7 @@ TRP_CHECKED int trp_run_schedule_plan(const trp_io *io, const trp_schedule *sche
 TRP_CHECKED int trp_run_shard(const trp_io *io, const trp_sharding *sharding, int64_t cp_rank,
                               trp_error *err);
 /* As a rank of the cluster, whose cp size is that of the sharding. */
-TRP_CHECKED int trp_run_scatter(const trp_io *io, const trp_sharding *sharding, trp_error *err);
+TRP_CHECKED int trp_run_shard_mpi(const trp_io *io, const trp_sharding *sharding, trp_error *err);
 TRP_CHECKED int trp_run_shard_merge(const trp_io *io, const trp_sharding *sharding, trp_error *err);
 
 typedef enum { TRP_PRECISION_F32, TRP_PRECISION_BF16 } trp_precision;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/notice.h"
+#include "base/path.h"
 #include "io/config.h"
 #include "model/trial.h"
 #include "run/card.h"

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "batch/merge.h"
 #include "run/outputs.h"
 #include "run/parts.h"
 
@@ -53,7 +54,7 @@ static int merge_all(trp_parts *parts, const trp_sharding *sharding, trp_writer 
         if (rc == TRP_PARTS_EMPTY)
             continue;
         if (trp_merger_add(&merger, &part.record, sharding, arena, err) < 0)
-            return trp_parts_blame(parts, 0, err);
+            return trp_parts_blame(parts, err);
         if (merger.count < sharding->cp_size)
             continue;
         trp_shard_count(tally, &merger.whole, TRP_UNSET, arena);

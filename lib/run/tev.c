@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/notice.h"
+#include "base/path.h"
 #include "checkpoint/embedding.h"
 #include "checkpoint/matrix.h"
 #include "run/card.h"
@@ -47,7 +48,7 @@ static int measure_chunk(trp_tev *band, const trp_stored *chunk, int64_t first, 
     int rc = 0;
     for (; rc == 0 && first < end; trp_tev_free(&more)) {
         trp_tensor rows = trp_stored_rows(chunk, first, end, scratch);
-        if ((rc = trp_tev_measure(&more, &rows, 0, rows.shape[0], card, err)) == 0)
+        if ((rc = trp_tev_measure(&more, &rows, card, err)) == 0)
             rc = trp_tev_join(&sums, &more, false, err);
         first += rows.shape[0];
     }
@@ -141,9 +142,8 @@ static int add_shard(measurement *m, const trp_part *part, const char *path, trp
         m->rows = 0;
         trp_tev_free(&m->tev);
         trp_arena_reset(&m->arena);
-        m->about = (trp_tev_about){trp_same(path, "-") ? "stdin" : path,
-                                   trp_arena_text(&m->arena, shard->name), m->matrix.type, step,
-                                   job->lowest};
+        m->about = (trp_tev_about){trp_path_name(path), trp_arena_text(&m->arena, shard->name),
+                                   m->matrix.type, step, job->lowest};
     } else if (step != m->about.step && step != TRP_UNSET && m->about.step != TRP_UNSET) {
         return trp_fail(err, "this shard is of step %" PRId64 ", but the one before it of %" PRId64,
                         step, m->about.step);
@@ -185,15 +185,15 @@ static int measure_all(measurement *m, const trp_io *io, trp_parts *parts, trp_t
     while ((rc = trp_parts_next(parts, &part, err)) > 0) {
         const char *path = io->files.at[part.file];
         if (rc == TRP_PARTS_EMPTY && !trp_ends_with(path, ".safetensors")) {
-            trp_notice("%s: it holds no record", trp_same(path, "-") ? "stdin" : path);
+            trp_notice("%s: it holds no record", trp_path_name(path));
             continue;
         }
         if (rc == TRP_PARTS_EMPTY)
             return trp_error_set(err, TRP_BAD_DATA, "it holds no tensors"),
-                   trp_parts_blame(parts, 0, err);
+                   trp_parts_blame(parts, err);
         bool last = (int64_t)part.index + 1 == m->shards && m->cluster->place.rank == 0;
         if (add_shard(m, &part, path, err) < 0 || (last && check_whole(m, err) < 0))
-            return trp_parts_blame(parts, 0, err);
+            return trp_parts_blame(parts, err);
         if (last && trp_tev_board_add(out, &m->about, &m->tev, err) < 0)
             return -1;
     }

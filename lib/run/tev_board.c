@@ -26,13 +26,12 @@ int trp_tev_board_open(trp_tev_board *out, const trp_io *io, bool merging, trp_e
 static int add_line(void *context, const char *line, size_t size, trp_arena *arena, trp_error *err)
 {
     trp_tev_board *out = context;
-    trp_json json = trp_json_over(line, size);
     trp_meta fields;
     const char *tensor = NULL;
     int64_t step = TRP_UNSET;
     double values[] = {NAN, NAN, NAN, NAN};
-    if (!trp_meta_parse(&fields, &json, arena) || !trp_json_finish(&json))
-        return trp_json_error(&json, line, err);
+    if (trp_meta_read(&fields, line, size, arena, err) < 0)
+        return -1;
     if (trp_meta_text(&fields, "tensor", &tensor, arena, err) < 0 ||
         trp_meta_int(&fields, "step", 0, INT64_MAX, &step, err) < 0)
         return -1;
@@ -51,7 +50,7 @@ static int add_line(void *context, const char *line, size_t size, trp_arena *are
     out->reports++;
     while (line[size - 1] != '}')
         size--;
-    trp_progress(0, 0, NULL);
+    trp_progress_clear();
     return trp_sink_writev(out->sink, (struct iovec[]){{(char *)line, size}, {"\n", 1}}, 2, err);
 }
 

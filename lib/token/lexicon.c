@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-typedef struct trp_entry {
+typedef struct trp_lexicon_slot {
     const char *at; /* NULL in a free slot */
     uint32_t size;
     int32_t id;

@@ -7,7 +7,7 @@ enum { TRP_MAX_TOKEN_ID = (1 << 23) - 1 };
 
 /* Zeroed, it is empty. */
 typedef struct {
-    struct trp_entry *slots;
+    struct trp_lexicon_slot *slots;
     size_t slot_count, count;
     size_t longest; /* in bytes */
     trp_buf tokens; /* trp_span, by id */

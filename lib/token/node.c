@@ -53,9 +53,6 @@ static bool parse(trp_node *node, trp_json *json, trp_buf *text, int depth)
 static int read_root(trp_tree *tree, trp_error *err)
 {
     trp_source *source = &tree->source;
-    int rc = trp_source_need(source, TRP_MAX_HEADER + 1, err);
-    if (rc != 0)
-        return rc < 0 ? -1 : trp_fail(err, "it is over the limit of 100 MB");
     const char *end = source->data + source->size;
     trp_json json = {trp_utf8_skip_mark(source->data, end), end, NULL};
     if (trp_json_peek(&json) != '{')
@@ -77,7 +74,7 @@ static int read_root(trp_tree *tree, trp_error *err)
 void trp_tree_open(trp_tree *tree, const char *path, trp_arena *arena, trp_error *err)
 {
     *tree = (trp_tree){.arena = arena, .err = err};
-    tree->failed = trp_source_open(&tree->source, path, err) < 0 || read_root(tree, err) < 0;
+    tree->failed = trp_source_load(&tree->source, path, err) < 0 || read_root(tree, err) < 0;
 }
 
 int trp_tree_close(trp_tree *tree)

@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/config.h"
+#include "base/path.h"
 #include "token/cache.h"
 #include "token/pipeline.h"
 

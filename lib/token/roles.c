@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "base/notice.h"
-#include "io/config.h"
+#include "base/path.h"
 #include "token/pipeline.h"
 
 enum { BOS, EOS, PAD, MASK, ROLES };

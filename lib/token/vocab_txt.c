@@ -49,9 +49,7 @@ static int assemble(trp_pipeline *p, trp_error *err)
 int trp_pipeline_read_esm(trp_pipeline *p, const char *path, trp_error *err)
 {
     trp_source source;
-    int rc = trp_source_open(&source, path, err);
-    if (rc == 0 && (rc = trp_source_need(&source, TRP_MAX_HEADER + 1, err)) > 0)
-        rc = trp_fail(err, "it is over the limit of 100 MB");
+    int rc = trp_source_load(&source, path, err);
     if (rc == 0 && source.size)
         rc = read_tokens(p, (trp_span){source.data, source.size}, err);
     if (rc == 0)

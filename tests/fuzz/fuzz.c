@@ -11,8 +11,8 @@
 #include <zstd.h>
 
 #include "base/notice.h"
+#include "base/path.h"
 #include "base/pool.h"
-#include "io/config.h"
 #include "kernel/kernel.h"
 
 trp_arena fuzz_arena;

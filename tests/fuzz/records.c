@@ -1,7 +1,9 @@
 /* What the tools do with a record that a reader has accepted. */
+#include "batch/merge.h"
 #include "batch/schedule.h"
 #include "batch/shard.h"
 #include "fuzz.h"
+#include "io/line.h"
 #include "io/stream.h"
 #include "metric/summary.h"
 

@@ -344,7 +344,7 @@ static void given_logits(void **state)
             scores[s] = trp_score_start(2 * s, FIRST + (s % 2 ? n - 1 : 0));
         trp_logits logits = {stored_as(x, CELLS * width, type_number(i)), type_number(i), width,
                              FIRST, n};
-        succeeds(RUN(softmax, scores, CELLS / 2, &logits, &err));
+        succeeds(RUN(add_logits, scores, CELLS / 2, &logits, &err));
         for (int64_t s = 0; s < CELLS / 2; s++)
             check_score(&scores[s], x + 2 * s * width, FIRST, FIRST + n);
     }

@@ -208,5 +208,5 @@ extern "C" const trp_compute trp_cuda = {
     trp_card_attend,
     trp_card_score,
     trp_card_moments,
-    trp_card_softmax,
+    trp_card_add_logits,
 };

@@ -5,6 +5,7 @@
 #include <pcre2.h>
 
 #include "../fuzz.h"
+#include "io/line.h"
 #include "kernel/kernel.h"
 
 #define SPACE "[ \\t\\r]*+"

@@ -13,7 +13,7 @@ static int read_texts(const char *path, const void *format, trp_buf *out, trp_er
     int rc = trp_text_open(&file, path, err);
     while (rc >= 0 && (rc = trp_text_next(&file, &entries, &count, err)) > 0) {
         for (size_t i = 0; rc >= 0 && i < count; i++) {
-            if ((rc = trp_text_extract(&file, &entries[i], &text, &scratch, err)) == 0)
+            if ((rc = (int)trp_text_extract(&file, &entries[i], &text, &scratch, err)) == 0)
                 rc = trp_tokenize(trp_tokenizer_builtin("esm2"), (trp_specials){0}, text.data,
                                   text.size, 0, &ids, &(trp_token_losses){0}, err);
             trp_buf_add(out, text.data, text.size);

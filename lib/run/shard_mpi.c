@@ -1,12 +1,10 @@
 /* cp-shard --mpi. A shard travels as a frame of a stream, and an empty message is the end. */
 #include <inttypes.h>
-#include <libgen.h>
-#include <limits.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/notice.h"
+#include "base/path.h"
 #include "corpus/reader.h"
 #include "io/stream.h"
 #include "run/outputs.h"
@@ -78,8 +76,7 @@ static int follow(scatter *s, trp_error *err)
 static bool is_anybodys(const char *output)
 {
     struct stat status;
-    return trp_same(output, "-") || !strncmp(output, "/dev/std", 8) ||
-           !strncmp(output, "/dev/fd/", 8) ||
+    return trp_same(output, "-") || trp_path_descriptor(output) >= 0 ||
            (stat(output, &status) == 0 && S_ISCHR(status.st_mode));
 }
 
@@ -97,18 +94,9 @@ static int check_pipes(const trp_io *io, trp_arena *arena, trp_error *err)
             break;
         }
     }
-    if (trp_cluster_compare(&io->cluster, own, false, err) < 0)
+    if (trp_cluster_check_distinct(&io->cluster, own, err) < 0)
         return trp_fail_at(err, "context-parallel groups cannot share a pipe");
     return 0;
-}
-
-/* The same for any spelling of its folder. */
-static const char *full_name(const char *path, trp_arena *arena)
-{
-    char folder[PATH_MAX];
-    return realpath(dirname(trp_arena_text(arena, path)), folder)
-               ? trp_arena_printf(arena, "%s/%s", folder, basename(trp_arena_text(arena, path)))
-               : path;
 }
 
 /* The inputs and outputs of this rank. */
@@ -139,17 +127,17 @@ static int own_io(trp_io *io, trp_arena *arena, trp_error *err)
                  (!io->output || ((trp_same(output, "-") || trp_same(output, "/dev/stdout")) &&
                                   isatty(STDOUT_FILENO)));
     output = is_anybodys(output) ? trp_arena_printf(arena, "%d", cluster->place.rank)
-                                 : full_name(output, arena);
+                                 : trp_path_full(output, arena);
     if ((mixed ? trp_misuse(err, "standard output is shared")
-               : trp_cluster_compare(cluster, output, false, err)) < 0 ||
-        trp_cluster_compare(cluster, io->stats ? full_name(io->stats, arena) : output, false, err) <
-            0)
+               : trp_cluster_check_distinct(cluster, output, err)) < 0 ||
+        trp_cluster_check_distinct(cluster, io->stats ? trp_path_full(io->stats, arena) : output,
+                                   err) < 0)
         return trp_fail_at(err,
                            "each rank needs an output of its own, such as -o 'shard{rank}.tps'");
     return check_pipes(io, arena, err);
 }
 
-int trp_run_scatter(const trp_io *given, const trp_sharding *sharding, trp_error *err)
+int trp_run_shard_mpi(const trp_io *given, const trp_sharding *sharding, trp_error *err)
 {
     trp_io io = *given;
     trp_arena arena = {0};

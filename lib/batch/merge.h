@@ -1,0 +1,15 @@
+/* Context parallelism: shards to a batch. */
+#pragma once
+
+#include "batch/whole.h"
+
+/* The shards of one batch as they arrive, in any order. Start each batch with zeros. */
+typedef struct {
+    trp_whole whole; /* complete once cp_size shards are added; borrows nothing */
+    trp_meta first;  /* the meta of the first shard */
+    bool *seen;
+    int64_t count;
+} trp_merger;
+
+TRP_CHECKED int trp_merger_add(trp_merger *merger, const trp_record *shard,
+                               const trp_sharding *sharding, trp_arena *arena, trp_error *err);
