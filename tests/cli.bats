@@ -268,3 +268,8 @@ END
     ends 1 'tar archive' tok-encode --tokenizer bytes text.tar.gz
     ends 1 'CR alone' pack-collate --max-tokens 4 < <(printf '[1]\r[2]\r')
 }
+
+@test "what follows an output to /dev/stdout in one file comes after it" {
+    { pack-collate --batch-size 1 --stats /dev/stdout -o batches.tps <<<'[1,2]' && echo 7; } >both
+    gives '.batches? // .' '1 7' cat both
+}

@@ -114,3 +114,9 @@ END
     ends 2 '--stats' pack-collate --max-tokens 4 --stats ./docs docs
     same "$(cat docs)" '[1,2]'
 }
+
+@test "masks that leave a batch no loss bring a warning" {
+    printf '{"input_ids":[1,2],"assistant_masks":[0,%d]}\n' 0 1 0 >in
+    ends 0 'no token a loss: 2 of 3$' pack-collate --batch-size 1 in
+    ends 0 '^$' pack-collate --batch-size 3 in
+}

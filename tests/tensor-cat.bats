@@ -24,8 +24,8 @@ load helpers
     echo '{"a":[1],"b":[2],"c":3,"meta":{"k":"v"}}' >in
     gives '[keys, .meta.k]' '[["a","c","meta"],"v"]' tensor-cat --json --select c,a in
     ends 1 'in: line 1: --select d' tensor-cat --select a,d in
-    ends 1 'in: line 1: --select d' tensor-cat --select a,d --summary in
-    ends 1 'in: line 1: --select d' tensor-cat --select a,d --check in
+    ends 0 '--select d' tensor-cat --select a,d --summary in
+    ends 0 '--select d' tensor-cat --select a,d --check in
     gives .tokens 2 tensor-cat --select labels --summary <<<'{"input_ids":[[1,2]],"labels":[[1,2]]}'
 }
 

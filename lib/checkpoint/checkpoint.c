@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <limits.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -97,11 +96,8 @@ void trp_checkpoint_close(trp_checkpoint *checkpoint)
 {
     for (size_t i = 0; i < TRP_LENGTH(checkpoint->sources, trp_source); i++)
         trp_source_close(&TRP_ITEMS(checkpoint->sources, trp_source)[i]);
-    const trp_bytes *maps = TRP_ITEMS(checkpoint->maps, trp_bytes);
-    for (size_t i = 0; i < TRP_LENGTH(checkpoint->maps, trp_bytes); i++)
-        munmap((void *)maps[i].data, maps[i].size);
     trp_buf_free(&checkpoint->sources);
-    trp_buf_free(&checkpoint->maps);
+    trp_mappings_free(&checkpoint->maps);
     trp_buf_free(&checkpoint->stored);
     trp_arena_free(&checkpoint->arena);
     *checkpoint = (trp_checkpoint){0};

@@ -19,14 +19,15 @@ int trp_checkpoint_map(trp_checkpoint *checkpoint, const char *path, trp_bytes *
         return trp_fail(err, "it is empty, or not a regular file");
     size_t size = (size_t)status.st_size;
     int fd = open(path, O_RDONLY | O_CLOEXEC);
-    const char *map = fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+    char *map = fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
     int cause = errno;
     if (fd >= 0)
         close(fd);
     if (map == MAP_FAILED)
         return trp_fail(err, "%s", strerror(cause));
     *file = (trp_bytes){map, size};
-    trp_buf_add(&checkpoint->maps, file, sizeof *file);
+    trp_mapping watched = trp_mapping_watch(map, size);
+    trp_buf_add(&checkpoint->maps, &watched, sizeof watched);
     checkpoint->mapped += size;
     return 0;
 }

@@ -1,3 +1,4 @@
+#include "base/notice.h"
 #include "corpus/export.h"
 #include "corpus/reader.h"
 #include "report/report.h"
@@ -83,8 +84,10 @@ static int put(copier *c, trp_reader *reader, trp_record *record, trp_error *err
         return culprit == SIZE_MAX ? -1 : trp_reader_blame(reader, c->first + culprit, err);
     if (c->export)
         return 0;
-    if (check_selected(record, c->job->select, err) < 0 ||
-        (!c->writer && trp_summary_add(&c->summary, record, &c->arena, err) < 0))
+    bool absent = check_selected(record, c->job->select, err) < 0;
+    if (absent && !c->writer)
+        trp_notice_once("%s", err->message);
+    if (c->writer ? absent : trp_summary_add(&c->summary, record, &c->arena, err) < 0)
         return trp_reader_blame(reader, 0, err);
     keep_selected(record, c->job->select);
     return c->writer ? trp_writer_put(c->writer, record, err) : 0;

@@ -1,5 +1,7 @@
+#include <inttypes.h>
 #include <stdatomic.h>
 
+#include "base/notice.h"
 #include "batch/collate.h"
 #include "corpus/reader.h"
 #include "run/outputs.h"
@@ -10,6 +12,7 @@ typedef struct {
     const trp_batch_plan *plans;
     trp_torch_rng rng;
     _Atomic int64_t padding, loss_tokens;
+    _Atomic int64_t lossless; /* batches that the documents' own labels or masks leave no loss */
 } collator;
 
 static void make_batch(void *context, size_t i, trp_record *batch, trp_arena *arena)
@@ -19,6 +22,7 @@ static void make_batch(void *context, size_t i, trp_record *batch, trp_arena *ar
     *batch = trp_collate(c->options, &c->plans[i], &c->rng, &tally, arena);
     c->padding += tally.padding;
     c->loss_tokens += tally.loss_tokens;
+    c->lossless += !tally.loss_tokens && trp_columns_labelled(c->plans[i].pieces->from);
 }
 
 static int write_batches(void *context, const trp_batch_plan *plans, size_t count, trp_error *err)
@@ -76,6 +80,10 @@ int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field, 
     trp_packer *packer = trp_packer_new(&options, write_batches, &c);
     if (rc == 0)
         rc = pack_all(reader, packer, &tally, err);
+    if (rc == 0 && c.lossless)
+        trp_notice("batches in which the labels or masks leave no token a loss: %" PRId64
+                   " of %" PRId64,
+                   (int64_t)c.lossless, tally.batches);
     tally.padding = c.padding;
     tally.loss_tokens = c.loss_tokens;
     trp_packer_free(packer);
