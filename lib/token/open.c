@@ -44,7 +44,7 @@ int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool d
         trp_pipeline_free(p);
         return -1;
     }
-    p->cache = decoding ? NULL : trp_word_cache_new();
+    p->cache = trp_word_cache_new();
     *tokenizer = &p->tokenizer;
     return 0;
 }

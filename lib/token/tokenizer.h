@@ -19,8 +19,8 @@ struct trp_tokenizer {
     struct trp_pipeline *pipeline; /* NULL if it is built in */
 };
 
-/* name is esm2, bytes, a tokenizer.json, ESM's vocab.txt, or a folder with either. A tokenizer
- * that is opened for decoding only decodes, and any other only encodes. *tokenizer is NULL after a
+/* name is esm2, bytes, a tokenizer.json, ESM's vocab.txt, or a folder with either. Only a tokenizer
+ * that is opened for decoding can decode. *tokenizer is NULL after a
  * failure. */
 TRP_CHECKED int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool decoding,
                                    trp_error *err);
