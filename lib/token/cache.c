@@ -34,8 +34,8 @@ struct trp_word_cache {
     entry entries[ENTRIES]; /* the first is no word's */
     _Atomic uint32_t index[(1 << INDEX_BITS) + PROBES];
     _Alignas(64) atomic_size_t used;
-    _Alignas(64) pthread_rwlock_t lock;
     trp_arena arena;
+    _Alignas(64) pthread_rwlock_t lock;
 };
 
 static void empty(trp_word_cache *cache)

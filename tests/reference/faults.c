@@ -15,6 +15,8 @@
 #include <string.h>
 #include <unistd.h>
 
+/* These stand in for functions whose headers would clash, and the macros take parameter lists.
+ * NOLINTBEGIN(bugprone-macro-parentheses, clang-diagnostic-missing-prototypes) */
 #define NEXT(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
 static const char *calls;
@@ -102,3 +104,4 @@ int pthread_create(void *thread, const void *options, void *run, void *context)
                                            : NEXT(pthread_create)(thread, options, run, context);
 }
 #endif
+/* NOLINTEND(bugprone-macro-parentheses, clang-diagnostic-missing-prototypes) */
