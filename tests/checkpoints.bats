@@ -141,3 +141,8 @@ END
     cd checkpoint-500
     gives .step 500 tev-stat .
 }
+
+@test "slashes after a folder of Megatron's ranks change nothing" {
+    folder=$BATS_TEST_DIRNAME/data/checkpoints/megatron
+    gives .tev_mean "$(tev-stat "$folder" | jq .tev_mean)" tev-stat "$folder//"
+}

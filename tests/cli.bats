@@ -273,3 +273,27 @@ END
     { pack-collate --batch-size 1 --stats /dev/stdout -o batches.tps <<<'[1,2]' && echo 7; } >both
     gives '.batches? // .' '1 7' cat both
 }
+
+@test "a descriptor that was not given is refused, though the tool has one of that number" {
+    ends 1 '/dev/fd/3: Bad file' pack-collate --batch-size 1 -o out.tps --stats /dev/fd/3 <<<'[1]' 3>&-
+    [[ ! -e out.tps ]]
+}
+
+@test "an output appears though its working folder is renamed meanwhile" {
+    mkdir run
+    mkfifo feed
+    (cd run && exec tensor-cat -o out.tps ../feed) 3>&- &
+    { mv run old && echo '[1]'; } >feed
+    wait $!
+    tensor-cat --check old/out.tps
+}
+
+@test "a tool that is the first process of a container ends on SIGTERM" {
+    unshare --pid --fork true || skip "no right to make a PID namespace"
+    mkfifo feed
+    local status=0
+    unshare --pid --fork --kill-child tensor-cat -o out.tps feed 3>&- &
+    { kill -TERM "$(tr -d ' ' <"/proc/$!/task/$!/children")" && sleep 0.5; } >feed
+    wait $! || status=$?
+    same "$status $(ls)" '143 feed'
+}

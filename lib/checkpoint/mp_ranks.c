@@ -78,7 +78,7 @@ int trp_read_mp_ranks(trp_checkpoint *checkpoint, const char *path, trp_error *e
     if (trp_checkpoint_map_torch(checkpoint, path, &torch, &checkpoint->stored, err) < 0)
         return trp_fail_at(err, "%s", path);
     ranks r = {trp_path_folder(trp_path_folder(path, arena), arena)};
-    r.ending = path + strlen(r.folder) + strlen("/mp_rank_00");
+    r.ending = strstr(path + strlen(r.folder), STEM) + strlen("mp_rank_00");
     if (count_ranks(&r, err) < 0)
         return -1;
     int64_t saved =

@@ -158,7 +158,12 @@ static void on_signal(int number)
     trp_drafts_abandon();
     trp_console_clear();
     signal(number, SIG_DFL);
+    sigset_t own;
+    sigemptyset(&own);
+    sigaddset(&own, number);
+    pthread_sigmask(SIG_UNBLOCK, &own, NULL);
     raise(number);
+    _exit(128 + number); /* a container's first process does not die of its own signals */
 }
 
 /* A file that took the number of a closed standard stream would receive what is meant for that. The

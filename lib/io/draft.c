@@ -18,7 +18,8 @@ struct trp_draft {
     atomic_bool exists, discarded; /* the first: under its temporary name */
     int fd;
     const char *name, *temporary;
-    const char *target, *folder; /* where it goes, the same for any spelling of its name */
+    const char *target, *folder; /* where it goes; if relative, they stay so */
+    const char *key;             /* the same for any spelling of its name */
     trp_arena arena;
 };
 
@@ -90,7 +91,8 @@ int trp_draft_open(trp_draft **draft, const char *path, trp_error *err)
     trp_draft *d = *draft = trp_alloc(1, sizeof *d);
     d->fd = -1;
     d->name = trp_arena_text(&d->arena, path);
-    d->target = trp_path_full(follow_links(d->name, &d->arena), &d->arena);
+    d->target = follow_links(d->name, &d->arena);
+    d->key = trp_path_full(d->target, &d->arena);
     d->folder = trp_path_folder(d->target, &d->arena);
     uint64_t unique = (uint64_t)getpid();
     if (getentropy(&unique, sizeof unique) < 0)
@@ -100,7 +102,7 @@ int trp_draft_open(trp_draft **draft, const char *path, trp_error *err)
     for (d->next = all_drafts; !atomic_compare_exchange_weak(&all_drafts, &d->next, d);)
         ;
     for (const trp_draft *other = d->next; other; other = other->next)
-        if (!other->discarded && trp_same(other->target, d->target))
+        if (!other->discarded && trp_same(other->key, d->key))
             return trp_misuse(err, "%s: two outputs would be this one file", path);
     struct stat old;
     bool replaces = stat(path, &old) == 0;

@@ -34,6 +34,9 @@ int trp_sink_open(trp_sink **out, const char *path, trp_error *err)
     /* What the shell has opened keeps its place in the file, for whatever writes there next. */
     int given = named ? trp_path_descriptor(path) : STDOUT_FILENO;
     struct stat status;
+    /* Only our own descriptors close on exec. */
+    if (given >= 0 && fcntl(given, F_GETFD) != 0)
+        return trp_fail(err, "%s: %s", sink->name, strerror(EBADF));
     if (given >= 0)
         sink->fd = fcntl(given, F_DUPFD_CLOEXEC, 3);
     else if (!strncmp(path, "/proc/", 6) || (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))

@@ -37,7 +37,8 @@ static bool fails(const char *name, int error)
 int __libc_start_main(void *run, int argc, char **argv, void *a, void *b, void *c, void *d)
 {
     __typeof__(__libc_start_main) *next = NEXT(__libc_start_main);
-    left = atol(getenv("FAULT_AT"));
+    const char *at = getenv("FAULT_AT");
+    left = at ? atol(at) : 0;
     calls = getenv("FAULT_CALLS");
     return next(run, argc, argv, a, b, c, d);
 }
