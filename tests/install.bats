@@ -19,7 +19,8 @@ runs_demo() {
 }
 
 @test "an installed trainpipe runs the main job and finds its modules; uninstall leaves no file" {
-    (umask 077 && make_here install DESTDIR="$PWD/a root" PREFIX=/opt/t)
+    umask 077
+    make_here install DESTDIR="$PWD/a root" PREFIX=/opt/t
     prefix="$PWD/a root/opt/t"
     runs_demo "$prefix"
     same "$(find "$prefix" -mindepth 1 ! -perm -004)" ""

@@ -117,9 +117,9 @@ static int read_header(const cJSON *header, trp_record *record, trp_frame_keys *
         extents[record->count].tensor = record->count;
         if (read_entry(entry, &tensor, &extents[record->count], err) < 0)
             return trp_fail_at(err, "damaged header: tensor \"%s\"", tensor.name);
-        if ((empty += empty_rows(&tensor)) > MOST_EMPTY_ROWS)
-            return trp_fail(err, "its tensors have more empty rows than the limit of %d",
-                            MOST_EMPTY_ROWS);
+        int64_t rows = tensor.dtype == TRP_OPAQUE ? 0 : empty_rows(&tensor);
+        if (rows && (empty += rows) > MOST_EMPTY_ROWS)
+            tensor.dtype = TRP_OPAQUE;
         trp_record_append(record, tensor, arena);
     }
     qsort(extents, record->count, sizeof *extents, by_place);
