@@ -21,7 +21,7 @@ $(BUILD)/tests/fuzz/replay $(BUILD)/tests/fuzz/libfuzzer: %: %.o $(FUZZ_OBJECTS)
 fuzzer:
 	@tests/need build fuzz
 	@$(MAKE) -s $(JOBS) $(FUZZ)/tests/fuzz/libfuzzer BUILD=$(FUZZ) CC=$(FUZZ_CC) NVCC=none \
-	    CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link -fsanitize-recover=pointer-overflow'
+	    CFLAGS='$(SANITIZE) -fsanitize=fuzzer-no-link'
 
 fuzz: $(TARGETS:%=fuzz-%)
 
