@@ -1,3 +1,4 @@
+#include "record/doc_fields.h"
 #include "record/documents.h"
 
 bool trp_collector_accepts(const trp_collector *collector, const trp_record *docs)
@@ -23,6 +24,21 @@ static const int64_t *add_list(trp_buf *list, const int64_t *from, size_t first,
     if (from)
         trp_buf_add(list, from + first, count * sizeof *from);
     return TRP_LENGTH(*list, int64_t) == total ? TRP_ITEMS(*list, int64_t) : NULL;
+}
+
+/* NULL until any document has come with fields. */
+static const char *const *add_fields(trp_collector *collector, const trp_doc_table *docs,
+                                     size_t first, size_t count)
+{
+    trp_buf *list = &collector->fields;
+    if (!docs->fields && !list->size)
+        return NULL;
+    while (TRP_LENGTH(*list, char *) < collector->all.docs.count)
+        *(const char **)trp_buf_push(list, sizeof(char *)) = "{}";
+    const char **added = trp_buf_push(list, count * sizeof *added);
+    for (size_t d = 0; d < count; d++)
+        added[d] = trp_arena_text(&collector->arena, trp_doc_fields(docs, first + d));
+    return TRP_ITEMS(*list, const char *);
 }
 
 void trp_collector_add(trp_collector *collector, const trp_record *docs, size_t first, size_t count)
@@ -58,6 +74,7 @@ void trp_collector_add(trp_collector *collector, const trp_record *docs, size_t 
         .bytes = add_list(&collector->bytes, docs->docs.bytes, first, count, total),
         .doc_id = add_list(&collector->doc_id, docs->docs.doc_id, first, count, total),
         .line = add_list(&collector->line, docs->docs.line, first, count, total),
+        .fields = add_fields(collector, &docs->docs, first, count),
         .from_packed_rows = all->docs.from_packed_rows || docs->docs.from_packed_rows,
     };
 }
@@ -67,7 +84,7 @@ void trp_collector_clear(trp_collector *collector)
     for (size_t f = 0; f < collector->all.count; f++)
         collector->columns[f].size = 0;
     collector->offsets.size = collector->bytes.size = 0;
-    collector->doc_id.size = collector->line.size = 0;
+    collector->doc_id.size = collector->line.size = collector->fields.size = 0;
     collector->all = (trp_record){0};
     trp_arena_reset(&collector->arena);
 }
@@ -80,5 +97,6 @@ void trp_collector_free(trp_collector *collector)
     trp_buf_free(&collector->bytes);
     trp_buf_free(&collector->doc_id);
     trp_buf_free(&collector->line);
+    trp_buf_free(&collector->fields);
     trp_arena_free(&collector->arena);
 }

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "record/doc_fields.h"
+
 const char *const trp_field_names[] = {
     "input_ids",       "labels",          "loss_mask",
     "completion_mask", "assistant_masks", "special_tokens_mask",
@@ -189,6 +191,9 @@ int trp_documents_from_tensors(trp_record *record, trp_arena *arena, trp_error *
         const trp_tensor *field = &record->tensors[i];
         if (field == ids || trp_choice(per_document, field->name) >= 0)
             continue;
+        if (trp_same(field->name, TRP_DOC_FIELDS_TENSOR) && field->ndim == 2 &&
+            trp_doc_fields_from_tensor(&docs.docs, field, arena, err) < 0)
+            return -1;
         if (trp_tensor_same_shape(field, ids) && field->dtype != TRP_OPAQUE)
             trp_record_append(&docs, *field, arena);
         else if (trp_choice(trp_field_names, field->name) >= 0)
@@ -211,6 +216,8 @@ trp_record trp_documents_to_tensors(const trp_record *docs, trp_arena *arena)
     for (size_t i = 0; i < TRP_COUNT(lists); i++)
         if (lists[i].data)
             trp_record_append(&record, lists[i], arena);
+    if (index->fields)
+        trp_record_append(&record, trp_doc_fields_to_tensor(index, arena), arena);
     record.docs = (trp_doc_table){0};
     return record;
 }
@@ -233,5 +240,6 @@ trp_record trp_documents_slice(const trp_record *docs, size_t first, size_t coun
     slice.docs.bytes = old->bytes ? old->bytes + first : NULL;
     slice.docs.doc_id = old->doc_id ? old->doc_id + first : NULL;
     slice.docs.line = old->line ? old->line + first : NULL;
+    slice.docs.fields = old->fields ? old->fields + first : NULL;
     return slice;
 }

@@ -51,7 +51,7 @@ trp_record trp_documents_slice(const trp_record *docs, size_t first, size_t coun
 /* Gathers copies of documents that have the same fields and meta. A zeroed struct is empty. */
 typedef struct {
     trp_record all; /* what it holds, until the next add or clear */
-    trp_buf columns[TRP_MAX_FIELDS], offsets, bytes, doc_id, line;
+    trp_buf columns[TRP_MAX_FIELDS], offsets, bytes, doc_id, line, fields;
     trp_arena arena;
 } trp_collector;
 

@@ -118,11 +118,17 @@ static size_t place_of(const trp_meta *meta, const char *key, bool *found)
     return low;
 }
 
-const char *trp_meta_get(const trp_meta *meta, const char *key)
+const char *trp_meta_find(const trp_meta *meta, const char *key)
 {
     bool found;
     size_t at = place_of(meta, key, &found);
-    return found && !trp_same(meta->members[at].json, "null") ? meta->members[at].json : NULL;
+    return found ? meta->members[at].json : NULL;
+}
+
+const char *trp_meta_get(const trp_meta *meta, const char *key)
+{
+    const char *json = trp_meta_find(meta, key);
+    return trp_same(json, "null") ? NULL : json;
 }
 
 bool trp_meta_is_true(const trp_meta *meta, const char *key)

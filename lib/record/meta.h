@@ -23,6 +23,8 @@ bool trp_meta_equal(const trp_meta *a, const trp_meta *b);
 
 /* The value's JSON text; NULL if it is absent or null. */
 const char *trp_meta_get(const trp_meta *meta, const char *key);
+/* The same, but "null" if it is null. */
+const char *trp_meta_find(const trp_meta *meta, const char *key);
 bool trp_meta_is_true(const trp_meta *meta, const char *key);
 
 /* These leave *value alone if the key is absent or null, and fail if it is of another kind. */

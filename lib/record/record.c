@@ -133,5 +133,11 @@ trp_record trp_record_copy(const trp_record *record, trp_arena *arena)
     docs->bytes = copy_ints(docs->bytes, docs->count, arena);
     docs->doc_id = copy_ints(docs->doc_id, docs->count, arena);
     docs->line = copy_ints(docs->line, docs->count, arena);
+    if (docs->fields) {
+        const char **fields = trp_arena_alloc(arena, docs->count, sizeof *fields);
+        for (size_t d = 0; d < docs->count; d++)
+            fields[d] = trp_arena_text(arena, docs->fields[d]);
+        docs->fields = fields;
+    }
     return copy;
 }

@@ -19,11 +19,12 @@ typedef struct {
  * input_ids first. */
 typedef struct {
     size_t count;
-    const int64_t *offsets; /* [count + 1], from 0 to N; NULL in any other record */
-    const int64_t *bytes;   /* [count] or NULL */
-    const int64_t *doc_id;  /* [count] or NULL */
-    const int64_t *line;    /* [count] or NULL: where each stood in a text file */
-    bool from_packed_rows;  /* neighbours may then have one doc_id, that of their row */
+    const int64_t *offsets;    /* [count + 1], from 0 to N; NULL in any other record */
+    const int64_t *bytes;      /* [count] or NULL */
+    const int64_t *doc_id;     /* [count] or NULL */
+    const int64_t *line;       /* [count] or NULL: where each stood in a text file */
+    const char *const *fields; /* [count] or NULL: see doc_fields.h */
+    bool from_packed_rows;     /* neighbours may then have one doc_id, that of their row */
 } trp_doc_table;
 
 typedef struct {
