@@ -2,18 +2,19 @@
 
 int main(int argc, char **argv)
 {
-    trp_mix_job job = {.seed = 42, .epochs = TRP_UNSET, .tokens = TRP_UNSET};
+    trp_mix_job job = {.seed = TRP_UNSET, .epochs = TRP_UNSET, .tokens = TRP_UNSET};
     const trp_option options[] = {
-        INT("seed", &job.seed, 0, INT64_MAX, "for the shuffles"),
+        INT("seed", &job.seed, 0, INT64_MAX, "for the shuffles (42)"),
         INT("epochs", &job.epochs, 1, INT64_MAX,
             "passes over the input, each shuffled anew (1; no limit with --tokens)"),
         INT("tokens", &job.tokens, 1, INT64_MAX / 2, "end with the document that makes N tokens"),
         TEXT("weights", "A,B", &job.weights,
              "blend the files in these shares of the tokens; needs --tokens"),
         INT("split", &job.split, 1, INT32_MAX, "cut documents into pieces of at most N tokens"),
+        FLAG("plan", &job.plan, "print the tokens and epochs of each phase and source of --blend"),
         TEXT("dataset", "NAME", &job.dataset, "set meta.dataset"),
         TEXT("field", "NAME", &job.field, "the key of the ids in JSON lines (input_ids)"),
-        NAMES("keep", &job.keep, TRP_MAX_KEPT, "more per-token fields of documents in JSON lines"),
+        NAMES("keep", &job.keep, TRP_MAX_KEPT, "more fields of documents in JSON lines"),
         {0},
     };
     const trp_command command = {
@@ -22,9 +23,10 @@ int main(int argc, char **argv)
         .example = "doc-mix --seed 1 --weights 0.7,0.3 --tokens 1000000000 web.tps code.tps",
         .options = options,
         .reads_documents = true,
+        .reads_blends = true,
         .writes_records = true,
     };
     trp_io io = trp_cli_start(&command, argc, argv);
     trp_error err;
-    return trp_cli_status(trp_run_mix(&io, &job, &err), &err);
+    return trp_cli_status((io.blend ? trp_run_mix_blend : trp_run_mix)(&io, &job, &err), &err);
 }

@@ -3,7 +3,7 @@
 int main(int argc, char **argv)
 {
     trp_pack_options o = trp_pack_defaults();
-    const char *field = NULL;
+    const char *field = NULL, *mark = NULL;
     const trp_option options[] = {
         INT("max-tokens", &o.max_tokens, 1, TRP_MAX_BATCH,
             "most tokens in a batch, padding included"),
@@ -13,7 +13,7 @@ int main(int argc, char **argv)
         CHOICE("strategy", &o.strategy, ONE_OF("greedy", "fill", "best-fit"),
                "input order; cut to fill each batch; or fewest batches, shuffled"),
         INT("buffer-tokens", &o.buffer_tokens, 1, INT64_MAX / 2,
-            "tokens that best-fit sees at a time"),
+            "tokens that best-fit and --balance steps see at a time"),
         FLAG("allow-copies", &o.allow_copies,
              "let copies of a document share a batch, and best-fit mix epochs"),
         INT("max-length", &o.max_length, 1, TRP_MAX_BATCH, "longest sequence (the token budget)"),
@@ -28,6 +28,8 @@ int main(int argc, char **argv)
         INT("pad-id", &o.vocab.pad_id, 0, INT32_MAX, "the id in padding (from meta, else 0)"),
         CHOICE("objective", &o.objective, trp_objective_names, "next token, or masked tokens"),
         FLAG("shift-labels", &o.shift_labels, "write shift_labels in place of labels"),
+        FLAG("label-next-row", &o.label_next_row,
+             "in fixed rows, the last target is the next row's first token"),
         SHARE("mlm-probability", &o.mlm_probability, "share of the tokens to choose"),
         SHARE("mask-replace-prob", &o.mask_replace_prob, "share of the chosen tokens to mask"),
         SHARE("random-replace-prob", &o.random_replace_prob,
@@ -43,12 +45,18 @@ int main(int argc, char **argv)
         FLAG("seq-idx", &o.seq_idx, "add seq_idx"),
         FLAG("doc-ids", &o.doc_ids, "add doc_ids"),
         FLAG("no-position-ids", &o.no_position_ids, "leave out position_ids"),
-        NAMES("keep", &o.keep, TRP_MAX_KEPT, "carry these per-token fields into the batch"),
+        NAMES("keep", &o.keep, TRP_MAX_KEPT,
+              "carry these per-token and document fields into the batch"),
         CHOICE("dtype", &o.int32, ONE_OF("int64", "int32"), "of ids, labels and positions"),
         INT("dp-size", &o.dp_size, 1, 1 << 24, "divide the batches among N data-parallel ranks"),
         INT("dp-rank", &o.dp_rank, 0, 1 << 24, "write the batches of this rank"),
         INT("batches-per-step", &o.batches_per_step, 1, 1 << 24, "batches of each rank in a step"),
-        INT("skip-steps", &o.skip_steps, 0, INT64_MAX, "resume after N finished steps"),
+        CHOICE("balance", &o.balance, ONE_OF("none", "ranks", "steps"),
+               "even out the ranks' work within each step, or across steps too"),
+        INT("balance-length", &o.balance_length, 1, INT32_MAX,
+            "a sequence of L tokens costs L + L^2 / N"),
+        TEXT("resume", "MARK", &mark, "go on after the step that had this meta.resume"),
+        INT("skip-steps", &o.skip_steps, 0, INT64_MAX, "leave out steps 1 to N"),
         TEXT("field", "NAME", &field, "the key of the ids in JSON lines (input_ids)"),
         TEXT("dataset", "NAME", &o.vocab.dataset, "set meta.dataset"),
         {0},
@@ -59,10 +67,11 @@ int main(int argc, char **argv)
         .example = "pack-collate --max-tokens 16384 --max-length 1024 --objective mlm docs.tps",
         .options = options,
         .reads_documents = true,
+        .reads_blends = true,
         .writes_records = true,
         .writes_stats = true,
     };
     trp_io io = trp_cli_start(&command, argc, argv);
     trp_error err;
-    return trp_cli_status(trp_run_pack(&io, o, field, &err), &err);
+    return trp_cli_status(trp_run_pack(&io, o, field, mark, &err), &err);
 }

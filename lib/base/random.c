@@ -7,7 +7,13 @@ void trp_shuffle(void *items, size_t count, size_t size, uint64_t seed)
     for (size_t i = count; i-- > 1;) {
         size_t j = (size_t)((__uint128_t)trp_splitmix(seed, i) * (i + 1) >> 64);
         char *a = (char *)items + i * size, *b = (char *)items + j * size;
-        for (size_t k = 0; k < size; k++) {
+        size_t k = 0;
+        for (uint64_t word; k + sizeof word <= size; k += sizeof word) {
+            memcpy(&word, a + k, sizeof word);
+            memmove(a + k, b + k, sizeof word);
+            memcpy(b + k, &word, sizeof word);
+        }
+        for (; k < size; k++) {
             char byte = a[k];
             a[k] = b[k];
             b[k] = byte;

@@ -4,6 +4,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+enum { TRP_DEFAULT_SEED = 42 };
+
 /* Output n, from 0, of SplitMix64 seeded with seed. */
 static inline uint64_t trp_splitmix(uint64_t seed, uint64_t n)
 {

@@ -5,6 +5,7 @@
 #include "base/notice.h"
 #include "base/random.h"
 #include "batch/labels.h"
+#include "record/doc_fields.h"
 
 typedef struct {
     const trp_pack_options *options;
@@ -121,6 +122,23 @@ static void check_ids(const builder *b, const trp_tensor *ids)
         trp_notice_once("some input_ids are not below meta.vocab_size, %" PRId64, size);
 }
 
+/* For each row, the target of the next row's first token. */
+static int32_t *next_row_targets(const builder *b, const int32_t *targets)
+{
+    const trp_piece *next = b->plan->next;
+    size_t rows = b->layout.count;
+    int32_t *firsts = trp_arena_alloc(b->arena, rows, sizeof *firsts);
+    for (size_t r = 1; r < rows; r++)
+        firsts[r - 1] = targets[(int64_t)r * b->options->max_length];
+    firsts[rows - 1] = TRP_NO_LOSS;
+    if (next && !b->layout.filler &&
+        trp_vocab_equal(&next->from->vocab, &b->plan->pieces->from->vocab)) {
+        trp_piece first = next->length > 1 ? trp_piece_split((trp_piece[]){*next}, 1) : *next;
+        read_targets(&first, &firsts[rows - 1]);
+    }
+    return firsts;
+}
+
 /* Returns the number of labels that take a loss. */
 static int64_t put_ids_and_labels(builder *b, trp_torch_rng *rng)
 {
@@ -139,10 +157,13 @@ static int64_t put_ids_and_labels(builder *b, trp_torch_rng *rng)
             label[b->offset[i] + t] = TRP_NO_LOSS;
     }
     trp_layout_fill(&b->layout, &labels);
+    const int32_t *row_ends = b->options->label_next_row ? next_row_targets(b, label) : NULL;
     for (size_t s = 0; causal && s < b->layout.count; label += b->layout.sequences[s++].span)
         *label = TRP_NO_LOSS;
     if (b->options->shift_labels)
         labels = trp_labels_shift(&labels, &b->layout, b->arena);
+    for (size_t r = 0; row_ends && r < b->layout.count; r++)
+        ((int32_t *)labels.data)[(int64_t)(r + 1) * b->options->max_length - 1] = row_ends[r];
     put_as_ints(b, ids);
     put_as_ints(b, labels);
     return trp_count_other_than(&labels, TRP_NO_LOSS);
@@ -192,6 +213,40 @@ static void put_doc_ids(builder *b)
     for (size_t i = 0; i < (size_t)tensor.shape[0]; i++)
         ids[i] = i < count ? b->plan->pieces[i].doc_id : -1;
     trp_record_append(&b->batch, tensor, b->arena);
+
+    int64_t *offsets = trp_arena_zeroed(b->arena, count + 1, sizeof *offsets), any = 0;
+    for (size_t i = 0; i < count; i++)
+        any |= offsets[i] = b->plan->pieces[i].position;
+    if (any)
+        trp_meta_set_ids(&b->batch.meta, "doc_offsets",
+                         (trp_ints){offsets, (size_t)tensor.shape[0]}, b->arena);
+}
+
+/* meta.fields: for each kept name that is no per-token field, a list like doc_ids. */
+static void put_doc_fields(builder *b)
+{
+    const trp_batch_plan *plan = b->plan;
+    trp_strings keep = b->options->keep;
+    trp_meta lists = {0}, *fields = NULL;
+    for (size_t k = 0; k < keep.count; k++) {
+        if (trp_record_find(&b->batch, keep.at[k]))
+            continue;
+        if (!fields) {
+            fields = trp_arena_alloc(b->arena, plan->count, sizeof *fields);
+            for (size_t i = 0; i < plan->count; i++)
+                fields[i] = trp_doc_fields_parse(plan->pieces[i].fields, b->arena);
+        }
+        trp_buf list = {0};
+        for (size_t i = 0; i < plan->count; i++) {
+            trp_buf_puts(&list, i ? "," : "[");
+            trp_buf_puts(&list, trp_meta_find(&fields[i], keep.at[k]));
+        }
+        trp_buf_puts(&list, b->layout.filler ? ",null]" : "]");
+        trp_meta_set(&lists, keep.at[k], trp_arena_copy(b->arena, list.data, list.size), b->arena);
+        trp_buf_free(&list);
+    }
+    if (lists.count)
+        trp_meta_set(&b->batch.meta, "fields", trp_doc_fields_text(&lists, b->arena), b->arena);
 }
 
 /* Whether each token of the piece's text takes a causal loss, there or in an earlier piece. opens
@@ -199,7 +254,7 @@ static void put_doc_ids(builder *b)
 static bool is_fully_scored(const trp_piece *piece, bool opens)
 {
     int32_t first = trp_columns_id(piece->from, piece->at);
-    return !piece->truncated && !trp_columns_labelled(piece->from) &&
+    return !piece->truncated && !piece->labelled &&
            (!opens || piece->overlap || trp_vocab_is_special(&piece->from->vocab, first));
 }
 
@@ -243,6 +298,8 @@ static void put_meta(builder *b, int64_t loss_tokens)
             return;
         checksum = (checksum + cut_checksum(&b->plan->pieces[i])) & TRP_LOOSE_ENDS_MASK;
         bool opens = o->layout != TRP_FIXED || b->offset[i] % o->max_length == 0;
+        if (o->label_next_row) /* then only the very first token is no row's target */
+            opens = !b->plan->pieces[i].doc_index && !b->plan->pieces[i].position;
         scored = scored && is_fully_scored(&b->plan->pieces[i], opens);
     }
     trp_meta_set_int(meta, "bytes", bytes, b->arena);
@@ -268,6 +325,7 @@ trp_record trp_collate(const trp_pack_options *o, const trp_batch_plan *plan, tr
         put_as_ints(&b, trp_layout_real(&b.layout, NULL, arena));
     if (o->doc_ids)
         put_doc_ids(&b);
+    put_doc_fields(&b);
     trp_layout_describe(&b.layout, &b.batch, arena);
     put_meta(&b, loss_tokens);
     counts->loss_tokens += loss_tokens;

@@ -114,10 +114,12 @@ int trp_fit_buffer_add(trp_fit_buffer *buffer, trp_queue *queue, const trp_piece
                        trp_error *err)
 {
     if (buffer->tokens && buffer->tokens + piece->length > queue->options->buffer_tokens) {
-        pack_buffer(buffer, queue, HOLD_BACK_IF_REPEATED);
+        pack_buffer(buffer, queue, queue->seekable ? EMIT : HOLD_BACK_IF_REPEATED);
         if (trp_queue_emit(queue, err) < 0)
             return -1;
     }
+    if (!trp_queue_ungrouped(queue))
+        trp_queue_allow_restart(queue, 0, buffer->number);
     buffer->tokens += piece->length;
     trp_queue_push(queue, piece);
     return 0;

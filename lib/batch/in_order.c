@@ -44,7 +44,7 @@ static inline bool place(trp_in_order *grouper, trp_queue *queue, trp_piece *pie
             trp_piece head = trp_piece_split(piece, (int32_t)length);
             trp_queue_push(queue, &head);
             grouper->cuts++;
-            grouper->labelled_cuts += trp_columns_labelled(piece->from);
+            grouper->labelled_cuts += piece->labelled;
         } else {
             trp_queue_push(queue, piece);
             piece->length = 0;
@@ -94,6 +94,8 @@ int trp_in_order_add(trp_in_order *grouper, trp_queue *queue, const trp_piece *p
     for (trp_piece rest = *piece; rest.length;) {
         if (grouper->retry_deferred)
             place_deferred(grouper, queue);
+        if (!grouper->open.pieces && !queue->deferred.size)
+            trp_queue_allow_restart(queue, piece->length - rest.length, 0);
         if (!place(grouper, queue, &rest))
             defer(grouper, queue, &rest);
         if (!grouper->open.pieces && trp_queue_batches(queue) % EMIT_EVERY == 0 &&

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/notice.h"
+#include "base/random.h"
 #include "record/documents.h"
 
 trp_pack_options trp_pack_defaults(void)
@@ -16,7 +17,7 @@ trp_pack_options trp_pack_defaults(void)
         .buffer_tokens = 1 << 25,
         .pad_to_multiple_of = 1,
         .pad_sequences_to = 1,
-        .seed = 42,
+        .seed = TRP_DEFAULT_SEED,
         .rng_pad = 1,
         .mlm_probability = 0.15,
         .mask_replace_prob = 0.8,
@@ -24,6 +25,7 @@ trp_pack_options trp_pack_defaults(void)
         .dp_size = 1,
         .dp_rank = TRP_UNSET,
         .batches_per_step = 1,
+        .balance_length = 24576,
         .vocab = TRP_NO_VOCAB,
     };
 }
@@ -36,6 +38,37 @@ int64_t trp_pack_budget(const trp_pack_options *o)
     if (o->layout == TRP_FIXED)
         return TRP_MIN(budget / o->max_length, trp_pack_max_rows(o)) * o->max_length;
     return budget;
+}
+
+uint64_t trp_pack_hash(const trp_pack_options *o)
+{
+    bool steps = o->balance == TRP_BALANCE_STEPS, mlm = o->objective == TRP_MLM;
+    bool buffered = steps || o->strategy == TRP_BEST_FIT;
+    const int64_t values[] = {o->layout,
+                              o->strategy,
+                              o->overlong == TRP_UNSET ? TRP_SPLIT : o->overlong,
+                              o->objective,
+                              o->max_tokens,
+                              o->batch_size,
+                              o->max_length,
+                              o->stride,
+                              o->pad_to_multiple_of,
+                              o->pad_sequences_to,
+                              buffered ? o->buffer_tokens : 0,
+                              buffered || mlm ? o->seed : 0,
+                              steps ? trp_pack_step_size(o) : 0,
+                              steps ? o->balance_length : 0,
+                              mlm ? o->rng + 2 * o->rng_pad : 0,
+                              mlm ? (int64_t)(o->mlm_probability * 0x1p53) : 0,
+                              mlm ? (int64_t)(o->mask_replace_prob * 0x1p53) : 0,
+                              mlm ? (int64_t)(o->random_replace_prob * 0x1p53) : 0};
+    /* A zero adds nothing, so a new option at the end leaves the hashes in stored marks as they
+     * are.
+     */
+    uint64_t hash = 0;
+    for (size_t i = 0; i < TRP_COUNT(values); i++)
+        hash += values[i] ? trp_splitmix(trp_splitmix(0, i), (uint64_t)values[i]) : 0;
+    return hash;
 }
 
 static int validate_fixed(trp_pack_options *o, int64_t multiple, trp_error *err)
@@ -114,6 +147,11 @@ int trp_pack_validate(trp_pack_options *o, trp_error *err)
                           o->dp_size);
     if (o->objective == TRP_MLM && o->shift_labels)
         return trp_misuse(err, "--shift-labels is for --objective causal");
+    if (o->label_next_row && (o->layout != TRP_FIXED || !o->shift_labels))
+        return trp_misuse(err, "--label-next-row needs --layout fixed and --shift-labels");
+    if (o->balance == TRP_BALANCE_RANKS && o->dp_size > 1 && o->batches_per_step == 1)
+        trp_notice("--balance ranks changes nothing while a rank has one batch in a step; raise "
+                   "--batches-per-step, or say --balance steps");
     if (o->mask_replace_prob < 1 && o->mask_replace_prob + o->random_replace_prob > 1 + 1e-9)
         return trp_misuse(err,
                           "--mask-replace-prob %g and --random-replace-prob %g add up to more "

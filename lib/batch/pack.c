@@ -8,6 +8,9 @@
 #include "batch/fit_buffer.h"
 #include "batch/in_order.h"
 #include "batch/mask.h"
+#include "record/doc_fields.h"
+
+enum { EMIT_EVERY = 1024 }; /* unread documents */
 
 struct trp_packer {
     const trp_pack_options *options;
@@ -17,24 +20,58 @@ struct trp_packer {
     trp_epochs epochs;
     trp_collision_check collisions;
     int64_t documents, empty, split, truncated, dropped;
-    trp_meta meta;   /* of the last documents */
-    trp_vocab vocab; /* the options, completed from that meta */
-    trp_arena meta_arena, columns_arena;
+    int64_t packed_before; /* the tokens of the first pieces that a resumed run has packed */
+    uint32_t kept_per_token, kept_per_document; /* a bit for each name of --keep */
+    trp_meta meta;                              /* of the last documents */
+    trp_vocab vocab;                            /* the options, completed from that meta */
+    trp_vocab unread_vocab;                     /* a lasting copy, which many files share */
+    trp_arena meta_arena, columns_arena, unread_arena;
 };
 
 trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_callback *emit, void *context)
 {
     trp_packer *packer = trp_alloc(1, sizeof *packer);
     packer->options = options;
-    packer->queue = trp_queue_make(options, emit, context);
+    trp_queue_init(&packer->queue, options, emit, context);
     return packer;
+}
+
+void trp_packer_seek(trp_packer *packer, int64_t documents, int64_t tokens, int64_t phase)
+{
+    trp_queue *queue = &packer->queue;
+    packer->documents = documents;
+    queue->seekable = true;
+    queue->cursor.tokens = tokens;
+    queue->phase = queue->previous_phase = phase;
+}
+
+void trp_packer_resume(trp_packer *packer, trp_position position, int64_t step)
+{
+    packer->packed_before = position.restart.offset;
+    packer->fit_buffer.number = position.restart.buffer;
+    trp_queue_resume(&packer->queue, position, step);
 }
 
 static int add_piece(trp_packer *packer, const trp_piece *piece, trp_error *err)
 {
-    return packer->options->strategy == TRP_BEST_FIT
-               ? trp_fit_buffer_add(&packer->fit_buffer, &packer->queue, piece, err)
-               : trp_in_order_add(&packer->in_order, &packer->queue, piece, err);
+    trp_queue *queue = &packer->queue;
+    trp_piece rest;
+    if (packer->packed_before) {
+        int32_t packed = (int32_t)TRP_MIN(packer->packed_before, piece->length);
+        packer->packed_before -= packed;
+        queue->cursor.offset += packed;
+        queue->counts.tokens_skipped += packed;
+        if (packed == piece->length)
+            return 0;
+        rest = *piece;
+        trp_piece_split(&rest, packed);
+        piece = &rest;
+    }
+    int rc = packer->options->strategy == TRP_BEST_FIT
+                 ? trp_fit_buffer_add(&packer->fit_buffer, queue, piece, err)
+                 : trp_in_order_add(&packer->in_order, queue, piece, err);
+    queue->cursor.offset += piece->length;
+    return rc;
 }
 
 /* Makes batches of all pieces so far. */
@@ -49,7 +86,7 @@ static void flush(trp_packer *packer, bool drop_short)
 /* A batch has one dataset and one vocabulary, so a change of either ends the open one. */
 static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
 {
-    if (packer->documents && trp_meta_equal(&packer->meta, meta))
+    if (packer->meta_arena.block && trp_meta_equal(&packer->meta, meta))
         return 0;
     const trp_queue *queue = &packer->queue;
     trp_arena arena = {0};
@@ -71,46 +108,32 @@ static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
     return rc;
 }
 
-static int find_columns(trp_packer *packer, const trp_record *docs, bool borrowed,
-                        const trp_columns **found, trp_error *err)
+/* A kept name must be a per-token field in all documents, or a document field in all. */
+static int check_kept(trp_packer *packer, const trp_piece *piece, trp_error *err)
 {
     trp_strings keep = packer->options->keep;
-    size_t fields = TRP_KNOWN_FIELDS + keep.count;
-    trp_arena_reset(&packer->columns_arena);
-    trp_columns *from =
-        trp_arena_zeroed(&packer->columns_arena, 1, sizeof *from + fields * sizeof *from->columns);
-    from->vocab = packer->vocab;
-    from->borrowed = borrowed;
-    for (size_t f = 0; f < fields; f++) {
-        const char *name =
-            f < TRP_KNOWN_FIELDS ? trp_field_names[f] : keep.at[f - TRP_KNOWN_FIELDS];
-        const trp_tensor *field = trp_record_find(docs, name);
-        if (field)
-            from->columns[f] = (struct trp_column){field->data, field->dtype};
-        else if (f >= TRP_KNOWN_FIELDS && docs->tensors[0].shape[0])
-            return trp_fail(err, "--keep %s: the document has no such field", name);
+    if (trp_columns_check_kept(piece->from, piece->fields, keep, &packer->columns_arena, err) < 0)
+        return -1;
+    for (size_t k = 0; k < keep.count; k++) {
+        bool per_token = piece->from->columns[TRP_KNOWN_FIELDS + k].data;
+        *(per_token ? &packer->kept_per_token : &packer->kept_per_document) |= 1u << k;
+        if (packer->kept_per_token & packer->kept_per_document)
+            return trp_fail(err, "--keep %s: only some documents have it for each token",
+                            keep.at[k]);
     }
-    *found = from;
     return 0;
 }
 
-static int overlong_policy(const trp_pack_options *o, const trp_columns *from)
+static int overlong_policy(const trp_pack_options *o, const trp_piece *piece)
 {
     if (o->overlong != TRP_UNSET)
         return o->overlong;
-    return trp_columns_labelled(from) ? TRP_REFUSE : TRP_SPLIT;
-}
-
-static bool is_special(const trp_columns *from, int64_t token)
-{
-    const uint8_t *marks = from->columns[TRP_SPECIAL_TOKENS_MASK].data;
-    return (marks && marks[token]) ||
-           trp_vocab_is_special(&from->vocab, trp_columns_id(from, token));
+    return piece->labelled ? TRP_REFUSE : TRP_SPLIT;
 }
 
 /* Splits, truncates or drops a document, and adds its pieces. The caller has set all of piece but
  * length and last. Returns -2 if the document itself is at fault. */
-static int add_document(trp_packer *packer, trp_piece *piece, int64_t length, trp_error *err)
+static int add_pieces(trp_packer *packer, trp_piece *piece, int64_t length, trp_error *err)
 {
     const trp_pack_options *o = packer->options;
     trp_token_counts *counts = &packer->queue.counts;
@@ -118,7 +141,7 @@ static int add_document(trp_packer *packer, trp_piece *piece, int64_t length, tr
     int64_t limit = o->max_length != TRP_UNSET ? o->max_length
                     : spans_batches            ? INT32_MAX
                                                : packer->queue.budget;
-    int policy = length > limit ? overlong_policy(o, piece->from) : TRP_SPLIT;
+    int policy = length > limit ? overlong_policy(o, piece) : TRP_SPLIT;
     counts->tokens_in += length;
     if (policy == TRP_REFUSE) {
         trp_error_set(err, TRP_BAD_DATA,
@@ -141,7 +164,9 @@ static int add_document(trp_packer *packer, trp_piece *piece, int64_t length, tr
         counts->tokens_dropped += length - limit;
         piece->length = (int32_t)limit;
         piece->truncated = true;
-        bool closes = limit > 1 && is_special(piece->from, piece->at + length - 1);
+        /* For an unread piece, whoever reads it looks at that token. */
+        bool closes = limit > 1 && (piece->from->unread_from ||
+                                    trp_columns_is_special(piece->from, piece->at + length - 1));
         piece->last = piece->at + (closes ? length : limit) - 1;
         return add_piece(packer, piece, err);
     }
@@ -171,9 +196,10 @@ static void track_copies(trp_packer *packer, const trp_record *docs, size_t d, t
 {
     const trp_pack_options *o = packer->options;
     bool best_fit = o->strategy == TRP_BEST_FIT;
+    bool reorders = best_fit || o->balance == TRP_BALANCE_STEPS;
     int64_t length = docs->docs.offsets[d + 1] - piece->at, budget = packer->queue.budget;
     int64_t originals = trp_epochs_originals_left(&packer->epochs);
-    bool tracked = originals ? trp_epochs_verifies(&packer->epochs, piece->doc_id) : best_fit;
+    bool tracked = originals ? trp_epochs_verifies(&packer->epochs, piece->doc_id) : reorders;
     /* A document that is known to be no copy needs a fingerprint only in the epoch's last batch,
      * which another doc-mix may follow with copies. Best fit computes that fingerprint once it
      * knows the batch, which it cannot do from a part of the document. */
@@ -181,39 +207,75 @@ static void track_copies(trp_packer *packer, const trp_record *docs, size_t d, t
                            : originals <= budget;
     if (length && (tracked || needed))
         piece->fingerprint = trp_document_fingerprint(docs, d);
-    if (trp_epochs_next(&packer->epochs, tracked ? piece->fingerprint : 0) && best_fit)
-        trp_fit_buffer_end_epoch(&packer->fit_buffer, &packer->queue);
+    if (trp_epochs_next(&packer->epochs, tracked ? piece->fingerprint : 0)) {
+        if (best_fit)
+            trp_fit_buffer_end_epoch(&packer->fit_buffer, &packer->queue);
+        packer->queue.opens_period = true;
+    }
     piece->original = originals && packer->epochs.counted;
+}
+
+bool trp_packer_samples_next(const trp_packer *packer)
+{
+    return trp_queue_sample_of(packer->documents) >= 0;
+}
+
+/* Like add_pieces, for the next document. If that is sampled, its ids begin at start. */
+static int add_document(trp_packer *packer, trp_piece *piece, int64_t length, const trp_tensor *ids,
+                        int64_t start, trp_error *err)
+{
+    trp_queue *queue = &packer->queue;
+    int sample = trp_queue_sample_of(packer->documents);
+    if (sample >= 0)
+        queue->samples[sample] = trp_fingerprint(0, ids, start, TRP_MIN(length, TRP_SAMPLED_IDS));
+    piece->doc_index = packer->documents++;
+    packer->empty += !length;
+    int rc = length ? add_pieces(packer, piece, length, err) : 0;
+    queue->cursor = (trp_restart_point){.tokens = queue->cursor.tokens + length};
+    queue->previous_phase = queue->phase;
+    return rc;
+}
+
+static void warn_if_nothing_is_special(const trp_pack_options *o, const trp_columns *from)
+{
+    if (o->objective == TRP_MLM && !from->vocab.special_ids.count &&
+        !from->columns[TRP_SPECIAL_TOKENS_MASK].data)
+        trp_notice_once(
+            "no special tokens are known, so any token may be masked; --special-ids names them");
 }
 
 static int add_record(trp_packer *packer, const trp_record *record, bool borrowed,
                       size_t *bad_index, trp_error *err)
 {
+    const trp_pack_options *o = packer->options;
     const trp_doc_table *docs = &record->docs;
-    const trp_columns *from;
     *bad_index = 0;
     if (!docs->count)
         return 0;
-    if (follow_meta(packer, &record->meta, err) < 0 ||
-        find_columns(packer, record, borrowed, &from, err) < 0)
+    if (follow_meta(packer, &record->meta, err) < 0)
         return -1;
-    if (packer->options->objective == TRP_MLM && !from->vocab.special_ids.count &&
-        !from->columns[TRP_SPECIAL_TOKENS_MASK].data)
-        trp_notice_once(
-            "no special tokens are known, so any token may be masked; --special-ids names them");
-    if (packer->options->doc_ids)
+    trp_arena_reset(&packer->columns_arena);
+    trp_columns *from = trp_columns_of(record, o->keep, &packer->columns_arena);
+    from->vocab = packer->vocab;
+    from->borrowed = borrowed;
+    warn_if_nothing_is_special(o, from);
+    if (o->doc_ids)
         trp_collision_check_add(&packer->collisions, record);
-    for (size_t d = 0; d < docs->count; d++, packer->documents++) {
+    bool labelled = trp_documents_labelled(record);
+    for (size_t d = 0; d < docs->count; d++) {
         int64_t length = docs->offsets[d + 1] - docs->offsets[d];
         trp_piece piece = {.from = from,
                            .at = docs->offsets[d],
-                           .doc_index = packer->documents,
                            .doc_id = docs->doc_id ? docs->doc_id[d] : packer->documents,
-                           .bytes = docs->bytes ? docs->bytes[d] : TRP_UNSET};
-        if (docs->doc_id && !packer->options->allow_copies)
+                           .bytes = docs->bytes ? docs->bytes[d] : TRP_UNSET,
+                           .fields = o->keep.count && docs->fields ? docs->fields[d] : NULL,
+                           .labelled = labelled};
+        *bad_index = d;
+        if (o->keep.count && length && check_kept(packer, &piece, err) < 0)
+            return -1;
+        if (docs->doc_id && !o->allow_copies)
             track_copies(packer, record, d, &piece);
-        int rc = length ? add_document(packer, &piece, length, err) : 0;
-        packer->empty += !length;
+        int rc = add_document(packer, &piece, length, record->tensors, piece.at, err);
         *bad_index = rc == -2 ? d : SIZE_MAX;
         if (rc < 0)
             return -1;
@@ -222,6 +284,43 @@ static int add_record(trp_packer *packer, const trp_record *record, bool borrowe
         return -1;
     trp_queue_retain(&packer->queue);
     return 0;
+}
+
+int trp_packer_unread_columns(trp_packer *packer, const trp_meta *meta, const void *origin,
+                              const trp_columns **from, trp_error *err)
+{
+    if (follow_meta(packer, meta, err) < 0)
+        return -1;
+    trp_columns *columns =
+        trp_columns_of(&(trp_record){0}, (trp_strings){0}, &packer->unread_arena);
+    if (!packer->unread_vocab.special_ids.at ||
+        !trp_vocab_equal(&packer->unread_vocab, &packer->vocab))
+        packer->unread_vocab = trp_vocab_copy(&packer->vocab, &packer->unread_arena);
+    columns->vocab = packer->unread_vocab;
+    columns->unread_from = origin;
+    warn_if_nothing_is_special(packer->options, columns);
+    *from = columns;
+    return 0;
+}
+
+int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *document, trp_error *err)
+{
+    const trp_pack_options *o = packer->options;
+    trp_queue *queue = &packer->queue;
+    if (document->opens_period && o->strategy == TRP_BEST_FIT)
+        flush(packer, false);
+    queue->opens_period |= document->opens_period;
+    queue->phase = document->phase;
+    if (o->doc_ids && document->doc_id == TRP_UNSET)
+        trp_collision_check_add(&packer->collisions, &(trp_record){.docs.count = 1});
+    trp_piece piece = {.from = document->from,
+                       .doc_id =
+                           document->doc_id == TRP_UNSET ? packer->documents : document->doc_id,
+                       .fingerprint = o->allow_copies ? 0 : document->fingerprint,
+                       .location = document->location,
+                       .labelled = document->labelled};
+    int rc = add_document(packer, &piece, document->length, document->first_ids, 0, err);
+    return rc < 0 || packer->documents % EMIT_EVERY ? rc : trp_queue_emit(queue, err);
 }
 
 int trp_packer_add(trp_packer *packer, const trp_record *docs, size_t *bad_index, trp_error *err)
@@ -268,6 +367,9 @@ static void report(const trp_packer *p)
 int trp_packer_finish(trp_packer *packer, trp_token_counts *counts, trp_error *err)
 {
     flush(packer, packer->options->drop_last);
+    /* A run that has ended can go on from here, if its blend is then made longer. */
+    if (!packer->queue.dropped_at_end)
+        trp_queue_allow_restart(&packer->queue, 0, packer->fit_buffer.number);
     if (trp_queue_finish(&packer->queue, err) < 0)
         return -1;
     report(packer);
@@ -286,5 +388,6 @@ void trp_packer_free(trp_packer *packer)
     trp_collision_check_free(&packer->collisions);
     trp_arena_free(&packer->meta_arena);
     trp_arena_free(&packer->columns_arena);
+    trp_arena_free(&packer->unread_arena);
     free(packer);
 }

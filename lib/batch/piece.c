@@ -1,5 +1,37 @@
 #include "batch/piece.h"
 
+#include "record/doc_fields.h"
+
+trp_columns *trp_columns_of(const trp_record *docs, trp_strings keep, trp_arena *arena)
+{
+    size_t fields = TRP_KNOWN_FIELDS + keep.count;
+    trp_columns *from = trp_arena_zeroed(arena, 1, sizeof *from + fields * sizeof *from->columns);
+    for (size_t f = 0; f < fields; f++) {
+        const trp_tensor *field = trp_record_find(
+            docs, f < TRP_KNOWN_FIELDS ? trp_field_names[f] : keep.at[f - TRP_KNOWN_FIELDS]);
+        if (field)
+            from->columns[f] = (struct trp_column){field->data, field->dtype};
+    }
+    return from;
+}
+
+int trp_columns_check_kept(const trp_columns *from, const char *fields, trp_strings keep,
+                           trp_arena *arena, trp_error *err)
+{
+    trp_meta parsed = fields ? trp_doc_fields_parse(fields, arena) : (trp_meta){0};
+    for (size_t k = 0; k < keep.count; k++)
+        if (!from->columns[TRP_KNOWN_FIELDS + k].data && !trp_meta_find(&parsed, keep.at[k]))
+            return trp_fail(err, "--keep %s: the document has no such field", keep.at[k]);
+    return 0;
+}
+
+bool trp_columns_is_special(const trp_columns *from, int64_t token)
+{
+    const uint8_t *marks = from->columns[TRP_SPECIAL_TOKENS_MASK].data;
+    return (marks && marks[token]) ||
+           trp_vocab_is_special(&from->vocab, trp_columns_id(from, token));
+}
+
 void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dtype)
 {
     const struct trp_column *column = &piece->from->columns[field];

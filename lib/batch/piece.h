@@ -1,13 +1,15 @@
 /* What the packer plans with: pieces of documents, and batches as lists of pieces. */
 #pragma once
 
+#include "batch/position.h"
 #include "record/documents.h"
 #include "record/vocab.h"
 
 /* The per-token fields of some documents: by trp_field, then the kept ones. */
 typedef struct {
     trp_vocab vocab;
-    bool borrowed; /* by trp_packer_add_borrowed: the data outlasts its record */
+    bool borrowed;           /* by trp_packer_add_borrowed: the data outlasts its record */
+    const void *unread_from; /* if not NULL, there are no columns yet: the tokens lie there */
     struct trp_column {
         const void *data; /* NULL if the documents lack the field */
         trp_dtype dtype;
@@ -21,15 +23,6 @@ static inline int32_t trp_columns_id(const trp_columns *from, int64_t token)
     return (int32_t)trp_int_at(ids->data, ids->dtype, (size_t)token);
 }
 
-/* Whether the documents say themselves which tokens take a loss. */
-static inline bool trp_columns_labelled(const trp_columns *from)
-{
-    for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS; field++)
-        if (from->columns[field].data)
-            return true;
-    return false;
-}
-
 /* A span of one document's tokens. */
 typedef struct {
     const trp_columns *from;
@@ -39,12 +32,28 @@ typedef struct {
     int64_t doc_id;
     uint64_t fingerprint; /* the same for the copies of this piece; 0 if copies are not tracked */
     int64_t bytes;        /* of the document's text in its first piece, then 0; or TRP_UNSET */
+    union {
+        const char *fields; /* the document's fields, if any are kept; else NULL */
+        int64_t location;   /* of an unread document, from whose first token at and last count */
+    };
     int32_t length;
     int32_t overlap; /* how many of its first tokens the piece before holds too (--stride) */
     bool truncated;  /* the last token may then be the document's closing one, further on */
     bool continues;  /* a later piece has more of the document */
     bool original;   /* known to be no copy of an earlier piece, whatever its fingerprint */
+    bool labelled;   /* the document has labels or a loss mask */
 } trp_piece;
+
+/* The columns of converted documents, in the arena, with those that keep names. */
+trp_columns *trp_columns_of(const trp_record *docs, trp_strings keep, trp_arena *arena);
+
+/* Fails unless each name in keep is a per-token field of the columns, or one of these document
+ * fields. */
+TRP_CHECKED int trp_columns_check_kept(const trp_columns *from, const char *fields,
+                                       trp_strings keep, trp_arena *arena, trp_error *err);
+
+/* Whether a truncated document keeps this token, its last, in place of the one at the cut. */
+bool trp_columns_is_special(const trp_columns *from, int64_t token);
 
 /* Copies one field of the piece to `to`, as dtype; zeros if the piece lacks the field. */
 void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dtype);
@@ -55,7 +64,9 @@ trp_piece trp_piece_split(trp_piece *rest, int32_t length);
 typedef struct {
     const trp_piece *pieces;
     size_t count;
+    const trp_piece *next; /* --label-next-row: the piece that follows the batch, or NULL */
     int64_t step;
+    trp_position step_end;
     bool repeated;             /* to complete the last step */
     int64_t draws, step_draws; /* --rng torch: numbers drawn before this batch, and its step */
 } trp_batch_plan;

@@ -1,34 +1,72 @@
 #include "batch/queue.h"
 
-#include <inttypes.h>
-
 #include "base/notice.h"
+#include "batch/balance.h"
 #include "batch/mask.h"
 
-typedef struct {
-    size_t first, count; /* among the queue's pieces */
-    int64_t tokens, draws;
-} queued_batch;
-
-trp_queue trp_queue_make(const trp_pack_options *options, trp_plan_callback *emit, void *context)
+void trp_queue_init(trp_queue *queue, const trp_pack_options *options, trp_plan_callback *emit,
+                    void *context)
 {
-    return (trp_queue){
-        .options = options, .budget = trp_pack_budget(options), .emit = emit, .context = context};
+    *queue = (trp_queue){.options = options,
+                         .budget = trp_pack_budget(options),
+                         .emit = emit,
+                         .context = context,
+                         .steps = {.options = options, .counts = &queue->counts}};
+}
+
+void trp_queue_resume(trp_queue *queue, trp_position position, int64_t step)
+{
+    trp_steps_resume(&queue->steps, position, step);
+    queue->position = queue->steps.position;
+    queue->batch_count = position.restart.tokens || position.restart.offset;
+}
+
+void trp_queue_allow_restart(trp_queue *queue, int64_t tokens, int64_t buffer_number)
+{
+    /* The generator of --rng torch cannot seek. */
+    if (!queue->seekable ||
+        (queue->options->objective == TRP_MLM && queue->options->rng == TRP_TORCH))
+        return;
+    trp_restart_point point = {.tokens = queue->cursor.tokens,
+                               .offset = queue->cursor.offset + tokens,
+                               .buffer = buffer_number};
+    queue->position = (trp_position){.restart = point,
+                                     .phase = point.offset ? queue->phase : queue->previous_phase};
+    size_t count = TRP_LENGTH(queue->batches, trp_queued_batch);
+    *(count ? &TRP_ITEMS(queue->batches, trp_queued_batch)[count - 1].end
+            : &queue->steps.position) = queue->position;
+}
+
+/* Other ranks' tokens are never read, so only a sample of the documents counts with its ids. */
+static uint64_t hash_piece(const trp_queue *queue, const trp_piece *piece)
+{
+    int sample = trp_queue_sample_of(piece->doc_index);
+    uint64_t span = (uint64_t)piece->position << 32 ^ (uint64_t)piece->length;
+    return trp_splitmix(span + (sample < 0 ? 0 : queue->samples[sample]), (uint64_t)piece->doc_id);
 }
 
 void trp_queue_group(trp_queue *queue, size_t count)
 {
     const trp_pack_options *o = queue->options;
     const trp_piece *pieces = TRP_ITEMS(queue->pieces, trp_piece) + queue->grouped;
-    queued_batch batch = {.first = queue->grouped, .count = count, .draws = queue->draws};
+    trp_queued_batch batch = {.first = queue->grouped,
+                              .count = count,
+                              .cost = trp_batch_cost(o, pieces, count),
+                              .opens_period = queue->opens_period};
     int64_t longest = 0;
     for (size_t i = 0; i < count; i++) {
         batch.tokens += pieces[i].length;
+        batch.hash += hash_piece(queue, &pieces[i]);
         longest = TRP_MAX(longest, pieces[i].length);
     }
     size_t rows = o->layout == TRP_FIXED ? (size_t)((batch.tokens - 1) / o->max_length + 1) : count;
     if (o->objective == TRP_MLM && o->rng == TRP_TORCH)
-        queue->draws += trp_mask_draws(o, rows, longest);
+        batch.draws = trp_mask_draws(o, rows, longest);
+    queue->position.batches++;
+    queue->position.hash = trp_hash_after(queue->position.hash, &batch);
+    queue->position.phase = queue->phase;
+    batch.end = queue->position;
+    queue->opens_period = false;
     queue->grouped += count;
     queue->batch_count++;
     trp_buf_add(&queue->batches, &batch, sizeof batch);
@@ -36,20 +74,17 @@ void trp_queue_group(trp_queue *queue, size_t count)
 
 void trp_queue_drop_ungrouped(trp_queue *queue)
 {
-    for (; trp_queue_ungrouped(queue); queue->pieces.size -= sizeof(trp_piece))
+    for (; trp_queue_ungrouped(queue);
+         queue->pieces.size -= sizeof(trp_piece), queue->dropped = true)
         queue->dropped_at_end +=
             TRP_ITEMS(queue->pieces, trp_piece)[TRP_LENGTH(queue->pieces, trp_piece) - 1].length;
 }
 
-static size_t per_step(const trp_queue *queue)
-{
-    return (size_t)(queue->options->dp_size * queue->options->batches_per_step);
-}
-
 void trp_queue_mark_reordered(trp_queue *queue)
 {
+    const trp_pack_options *o = queue->options;
     queue->reordered = true;
-    if (queue->batch_count / (int64_t)per_step(queue) < queue->options->skip_steps)
+    if (!queue->seekable && queue->batch_count / trp_pack_step_size(o) < o->skip_steps)
         trp_notice_once("resuming in the order that keeps copies of a document apart; only a run "
                         "begun with trainpipe's first release needs --allow-copies, for its order");
 }
@@ -60,81 +95,58 @@ void trp_warn_of_short_batches(void)
                     "keep copies apart; use smaller batches, or say --allow-copies");
 }
 
-/* Assigns batch number source to the rank and step of slot. The two differ for a repeated batch. */
-static void assign(trp_queue *queue, size_t slot, size_t source)
+/* Returns the number of batches that have left, or -1. */
+static int64_t emit_steps(trp_queue *queue, bool last, trp_error *err)
 {
-    const trp_pack_options *o = queue->options;
-    const queued_batch *batches = TRP_ITEMS(queue->batches, queued_batch),
-                       *batch = &batches[source];
-    int64_t k = queue->batches_before + (int64_t)slot, step = k / (int64_t)per_step(queue) + 1;
-    if (k % o->dp_size != o->dp_rank || step <= o->skip_steps) {
-        queue->counts.tokens_skipped += slot == source ? batch->tokens : 0;
-        return;
-    }
-    trp_batch_plan plan = {.pieces = TRP_ITEMS(queue->pieces, trp_piece) + batch->first,
-                           .count = batch->count,
-                           .step = step,
-                           .repeated = slot != source,
-                           .draws = batch->draws,
-                           .step_draws = batches[source - source % per_step(queue)].draws};
-    trp_buf_add(&queue->plans, &plan, sizeof plan);
-    queue->counts.tokens_repeated += plan.repeated ? batch->tokens : 0;
-    queue->counts.tokens_out += batch->tokens;
-    queue->counts.batches++;
-}
-
-static int emit_plans(trp_queue *queue, trp_error *err)
-{
-    size_t count = TRP_LENGTH(queue->plans, trp_batch_plan);
-    queue->plans.size = 0;
-    return count ? queue->emit(queue->context, TRP_ITEMS(queue->plans, trp_batch_plan), count, err)
-                 : 0;
+    size_t count = TRP_LENGTH(queue->batches, trp_queued_batch), taken;
+    if (!count && !last)
+        return 0;
+    /* What follows a batch may yet give it a later restart point, or its last label. */
+    bool last_waits = !last && (queue->seekable || queue->options->label_next_row);
+    trp_buf_room(&queue->pieces, 0); /* so that the list is not NULL */
+    const trp_piece *pieces = TRP_ITEMS(queue->pieces, trp_piece);
+    trp_waiting waiting = {.at = TRP_ITEMS(queue->batches, trp_queued_batch),
+                           .count = count,
+                           .pieces = pieces,
+                           .pieces_end =
+                               pieces + TRP_LENGTH(queue->pieces, trp_piece) + queue->dropped,
+                           .complete = count - last_waits,
+                           .last = last};
+    if (trp_steps_make(&queue->steps, waiting, &taken, err) < 0)
+        return -1;
+    trp_buf *plans = &queue->steps.plans;
+    size_t own = TRP_LENGTH(*plans, trp_batch_plan);
+    plans->size = 0;
+    return own && queue->emit(queue->context, TRP_ITEMS(*plans, trp_batch_plan), own, err) < 0
+               ? -1
+               : (int64_t)taken;
 }
 
 int trp_queue_emit(trp_queue *queue, trp_error *err)
 {
-    queued_batch *batches = TRP_ITEMS(queue->batches, queued_batch);
-    size_t count = TRP_LENGTH(queue->batches, queued_batch),
-           complete = count - count % per_step(queue);
-    /* A step that may yet be dropped has to wait. */
-    for (; queue->assigned < (queue->options->drop_last ? complete : count); queue->assigned++)
-        assign(queue, queue->assigned, queue->assigned);
-    if (emit_plans(queue, err) < 0)
-        return -1;
-    if (!complete)
-        return 0;
-    size_t done = complete < count ? batches[complete].first : queue->grouped;
-    for (size_t b = complete; b < count; b++)
+    int64_t taken = emit_steps(queue, false, err);
+    if (taken <= 0)
+        return (int)taken;
+    trp_queued_batch *batches = TRP_ITEMS(queue->batches, trp_queued_batch);
+    size_t done = batches[taken - 1].first + batches[taken - 1].count;
+    trp_buf_shift(&queue->batches, (size_t)taken * sizeof *batches);
+    for (size_t b = 0; b < TRP_LENGTH(queue->batches, trp_queued_batch); b++)
         batches[b].first -= done;
-    trp_buf_shift(&queue->batches, complete * sizeof *batches);
     trp_buf_shift(&queue->pieces, done * sizeof(trp_piece));
     queue->grouped -= done;
-    queue->assigned -= complete;
-    queue->batches_before += (int64_t)complete;
     queue->retained = 0;
     return 0;
 }
 
 int trp_queue_finish(trp_queue *queue, trp_error *err)
 {
-    const trp_pack_options *o = queue->options;
-    if (trp_queue_emit(queue, err) < 0)
+    int64_t taken = emit_steps(queue, true, err);
+    if (taken < 0)
         return -1;
-    size_t rest = TRP_LENGTH(queue->batches, queued_batch);
-    bool completed = rest && !o->drop_last;
-    int64_t steps = queue->batches_before / (int64_t)per_step(queue) + completed;
-    if (o->skip_steps > steps)
-        return trp_fail(err,
-                        "--skip-steps %" PRId64 " is past the end: the input has %" PRId64 " steps",
-                        o->skip_steps, steps);
-    for (size_t slot = rest; completed && slot < per_step(queue); slot++)
-        assign(queue, slot, slot % rest);
-    if (!completed) {
-        queue->grouped = 0;
-        trp_queue_drop_ungrouped(queue);
-    }
+    for (size_t b = (size_t)taken; b < TRP_LENGTH(queue->batches, trp_queued_batch); b++)
+        queue->dropped_at_end += TRP_ITEMS(queue->batches, trp_queued_batch)[b].tokens;
     queue->counts.tokens_dropped += queue->dropped_at_end;
-    return emit_plans(queue, err);
+    return 0;
 }
 
 /* Copies the pieces' tokens to the arena, end to end, and points the columns of copy at them. */
@@ -164,6 +176,8 @@ static void copy_tokens(trp_piece *pieces, size_t count, trp_columns *copy, size
 static void retain_pieces(trp_queue *queue, trp_piece *pieces, size_t count)
 {
     const trp_columns *old = pieces[0].from;
+    if (old->unread_from)
+        return;
     size_t fields = TRP_KNOWN_FIELDS + queue->options->keep.count;
     trp_columns *copy =
         trp_arena_copy(&queue->store, old, sizeof *old + fields * sizeof *old->columns);
@@ -174,8 +188,11 @@ static void retain_pieces(trp_queue *queue, trp_piece *pieces, size_t count)
         queue->oldest_borrowed = old->columns[TRP_INPUT_IDS].data;
         queue->oldest_doc_index = pieces[0].doc_index;
     }
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         pieces[i].from = copy;
+        if (pieces[i].fields)
+            pieces[i].fields = trp_arena_text(&queue->store, pieces[i].fields);
+    }
 }
 
 static void retain_list(trp_queue *queue, const trp_buf *list, size_t *retained)
@@ -209,6 +226,6 @@ void trp_queue_free(trp_queue *queue)
     trp_buf_free(&queue->pieces);
     trp_buf_free(&queue->deferred);
     trp_buf_free(&queue->batches);
-    trp_buf_free(&queue->plans);
+    trp_steps_free(&queue->steps);
     trp_arena_free(&queue->store);
 }

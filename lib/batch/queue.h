@@ -1,10 +1,7 @@
-/* The pieces and batches that are planned and still needed, in order. The queue assigns batches to
- * data-parallel ranks and to steps, round-robin. */
+/* The pieces and batches that are planned and still needed, in order. Batches leave in steps. */
 #pragma once
 
-#include "batch/options.h"
-#include "batch/piece.h"
-#include "batch/token_counts.h"
+#include "batch/steps.h"
 
 /* How many short batches the last pieces may need, as one of them may be a copy of another. More
  * short batches mean that the corpus is too small for the batch size. */
@@ -20,6 +17,13 @@ typedef struct {
     int64_t dropped_at_end; /* tokens, by --drop-last */
     bool reordered;         /* the order is no longer that of --allow-copies */
 
+    /* Set by the packer, for the positions. */
+    bool seekable;                 /* the input can be entered at a restart point */
+    trp_restart_point cursor;      /* at the piece that is being added */
+    int64_t phase, previous_phase; /* of that piece's document, and of the document before */
+    bool opens_period;             /* the next batch is the first of a phase or an epoch */
+    uint64_t samples[64];          /* hashes of the first ids of the documents at places 2^k - 1 */
+
     /* How many leading pieces of each list outlast their record. Reordering must lower these. */
     size_t retained, deferred_retained;
     const void *oldest_borrowed; /* input_ids of the first borrowed record in use, or NULL */
@@ -27,15 +31,29 @@ typedef struct {
     /* Private. */
     trp_plan_callback *emit;
     void *context;
-    trp_buf batches; /* the first one opens a step */
-    size_t assigned; /* how many of the batches have gone to a rank */
-    int64_t batches_before, batch_count, draws, oldest_doc_index;
-    trp_buf plans;
+    trp_buf batches;       /* trp_queued_batch */
+    trp_position position; /* after the last batch */
+    trp_steps steps;
+    bool dropped; /* a dropped piece still lies after the last, for --label-next-row */
+    int64_t batch_count, oldest_doc_index;
     trp_arena store;
 } trp_queue;
 
-/* options is borrowed. */
-trp_queue trp_queue_make(const trp_pack_options *options, trp_plan_callback *emit, void *context);
+/* options is borrowed. The queue must not move afterwards. */
+void trp_queue_init(trp_queue *queue, const trp_pack_options *options, trp_plan_callback *emit,
+                    void *context);
+
+/* Goes on after a step that ended at this position. The input must begin at its restart point. */
+void trp_queue_resume(trp_queue *queue, trp_position position, int64_t step);
+
+/* Call where no piece waits for a batch, so many tokens into the piece that is being added. */
+void trp_queue_allow_restart(trp_queue *queue, int64_t tokens, int64_t buffer_number);
+
+/* The index into samples for the document at this place of the input, or -1 if it has none. */
+static inline int trp_queue_sample_of(int64_t doc_index)
+{
+    return doc_index & (doc_index + 1) ? -1 : __builtin_ctzll((uint64_t)doc_index + 1);
+}
 
 static inline size_t trp_queue_ungrouped(const trp_queue *queue)
 {
@@ -62,7 +80,7 @@ void trp_queue_mark_reordered(trp_queue *queue);
 /* Call as soon as a batch is left short to keep copies apart: a trainer may never reach the end. */
 void trp_warn_of_short_batches(void);
 
-/* Emits this rank's batches, and forgets the batches of complete steps. */
+/* Emits this rank's batches of the steps that are complete, and forgets those steps. */
 TRP_CHECKED int trp_queue_emit(trp_queue *queue, trp_error *err);
 /* Like trp_queue_emit, at the end of the input, where the last step is completed or dropped. */
 TRP_CHECKED int trp_queue_finish(trp_queue *queue, trp_error *err);

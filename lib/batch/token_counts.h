@@ -6,6 +6,8 @@
 typedef struct {
     int64_t tokens_in, tokens_repeated, tokens_out, tokens_dropped, tokens_skipped;
     int64_t padding, loss_tokens, batches; /* of what was written */
+    /* Summed over steps: the cost of the dearest rank, and the mean; 0 if nothing deals batches. */
+    double max_cost, mean_cost;
 } trp_token_counts;
 
 /* meta.loose_ends is a checksum of the cuts in documents. Each cut has a hash, which the piece

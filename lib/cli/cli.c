@@ -29,6 +29,11 @@ static const trp_option token_options[] = {
            "the ids of token files that have no header"),
     INT("eos-id", &io.raw.eos_id, 0, INT32_MAX, "the id that ends a document in a flat token file"),
     {0}};
+static const trp_option blend_options[] = {
+    TEXT("blend", "FILE", &io.blend,
+         "read the feed that this JSON file describes, in place of files"),
+    FLAG("held-out", &io.held_out, "read the documents that the blend holds out instead"),
+    {0}};
 static const trp_option json_options[] = {
     FLAG("json", &io.json, "write JSON lines, not a tensor stream"), {0}};
 static const trp_option stats_options[] = {
@@ -226,6 +231,7 @@ static _Noreturn void exit_after_printing(void)
 trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
 {
     const trp_option *const tables[] = {command->options,
+                                        command->reads_blends ? blend_options : none,
                                         command->reads_documents ? token_options : none,
                                         command->writes_records ? json_options : none,
                                         command->writes_stats ? stats_options : none,
@@ -262,8 +268,12 @@ trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
     }
     /* oneDNN and NCCL print their logs to stdout. Our output goes to the descriptor itself. */
     stdout = stderr;
+    if (io.blend && io.files.count)
+        trp_cli_misuse("--blend takes the place of input files, such as %s", io.files.at[0]);
+    if (io.held_out && !io.blend)
+        trp_cli_misuse("--held-out needs --blend");
     if (!io.files.count)
-        add_file(NULL, "-");
+        add_file(NULL, io.blend ? io.blend : "-");
     read_device();
     trp_error err;
     if (trp_mpi_start(command, &io, &threads, &err) < 0)

@@ -41,6 +41,7 @@ typedef struct {
     const char *name, *purpose, *example;
     const trp_option *options;
     bool reads_documents;              /* adds --raw-dtype and --eos-id */
+    bool reads_blends;                 /* adds --blend and --held-out */
     bool writes_records, writes_stats; /* add --json, and --stats */
     bool writes_metrics;               /* adds --device, --tensorboard and --plot */
     const int64_t *tp_size, *cp_size;  /* its own --tp-size or --cp-size; either adds --mpi */

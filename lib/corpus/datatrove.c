@@ -65,6 +65,7 @@ int trp_datatrove_open(trp_token_file *file, const char *path, const trp_raw_fla
 {
     const char *index = trp_sidecar_find(path, TRP_DATATROVE_INDEX, &file->arena);
     file->find_stop = find_stop;
+    file->index_kind = TRP_ENDS_INDEX;
     file->dtype = trp_raw_dtype(flags);
     if (!index)
         return trp_fail(err, "its index was removed while it was being opened");

@@ -13,6 +13,7 @@
 #include "corpus/folder_warn.h"
 #include "corpus/megatron.h"
 #include "corpus/sidecar.h"
+#include "io/listing.h"
 
 /* Files that describe a corpus, in either case. */
 static const char *const non_data_names[] = {"readme?([-_]*).@(md|markdown|rst|html|pdf)",
@@ -148,7 +149,7 @@ static int is_sidecar(const char *path, trp_strings files, trp_arena *arena, trp
     const char *owner =
         megatron ? trp_megatron_name(path, ".bin", arena) : trp_sidecar_owner(path, arena);
     if (owner &&
-        (access(owner, F_OK) == 0 || is_listed(files, trp_arena_printf(arena, "%s.gz", owner)) ||
+        (trp_listing_has(owner) || is_listed(files, trp_arena_printf(arena, "%s.gz", owner)) ||
          is_listed(files, trp_arena_printf(arena, "%s.zst", owner))))
         return 1;
     if (owner || fnmatch("*label?(s)_mask*.npy*", basename(path), FNM_EXTMATCH) == 0)
@@ -161,30 +162,67 @@ static void keep_key(void *key)
     (void)key;
 }
 
-/* The data files in a folder and below it. Fails if there is none. */
-static int list_folder(trp_inputs *inputs, const char *folder, trp_error *err)
+/* The data files among the paths and in the folders among them, which name stands for. */
+static int list_data(const char *name, trp_strings paths, bool quiet, trp_strings *files,
+                     trp_arena *arena, trp_error *err)
 {
-    trp_strings *files = &inputs->listed;
-    trp_arena *arena = &inputs->arena;
-    folder_walk walk = {.quiet = inputs->flags & TRP_INPUTS_QUIET, .arena = arena};
-    int rc = add_path(&walk, folder, err);
+    folder_walk walk = {.quiet = quiet, .arena = arena};
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < paths.count; i++)
+        rc = add_path(&walk, paths.at[i], err);
     tdestroy(walk.folders, keep_key);
     *files = (trp_strings){0};
     if (rc < 0)
         return -1;
     if (walk.files.count)
         qsort(walk.files.at, walk.files.count, sizeof *walk.files.at, by_path);
-    for (size_t i = 0; i < walk.files.count; i++) {
-        if ((rc = is_sidecar(walk.files.at[i], walk.files, arena, err)) < 0)
-            return -1;
-        if (rc == 0)
+    trp_arena scratch = {0};
+    for (size_t i = 0; rc >= 0 && i < walk.files.count; i++, trp_arena_reset(&scratch))
+        if ((!i || !trp_same(walk.files.at[i], walk.files.at[i - 1])) &&
+            (rc = is_sidecar(walk.files.at[i], walk.files, &scratch, err)) == 0)
             trp_strings_add(files, walk.files.at[i], arena);
-    }
-    if (!files->count)
-        return trp_fail(err, "%s: the folder holds no data files", folder);
-    if (!walk.quiet)
+    trp_arena_free(&scratch);
+    if (rc >= 0 && !files->count)
+        return trp_fail(err, "%s: %s no data files", name,
+                        trp_path_is_folder(name) ? "the folder holds" : "the pattern matches");
+    return TRP_MIN(rc, 0);
+}
+
+static int list_folder(const char *folder, bool quiet, trp_strings *files, trp_arena *arena,
+                       trp_error *err)
+{
+    if (list_data(folder, (trp_strings){&folder, 1}, quiet, files, arena, err) < 0)
+        return -1;
+    if (!quiet)
         trp_folder_warn(folder, *files);
     return 0;
+}
+
+int trp_inputs_match(const char *base, const char *pattern, trp_strings *files, trp_arena *arena,
+                     trp_error *err)
+{
+    const char *path = trp_arena_printf(arena, "%s%s", *pattern == '/' ? "" : base, pattern);
+    if (trp_same(path, "-"))
+        return trp_fail(err, "standard input cannot be a source");
+    bool prefix = trp_megatron_is_prefix(path);
+    *files = (trp_strings){0};
+    if (!prefix && trp_folder_holds_shards(path))
+        return list_folder(path, false, files, arena, err);
+    if (prefix || access(path, F_OK) == 0) {
+        trp_strings_add(files, prefix ? trp_arena_printf(arena, "%s.idx", path) : path, arena);
+        return 0;
+    }
+    if (!strpbrk(pattern, "*?["))
+        return trp_fail(err, "%s: %s", path, strerror(errno));
+    trp_strings matches = {0};
+    trp_listing_glob(base, pattern, &matches, arena);
+    /* Either file stands for a Megatron pair, and a folder's list has the .bin. */
+    for (size_t i = 0; i < matches.count; i++) {
+        const char *ids = trp_megatron_name(matches.at[i], ".bin", arena);
+        if (trp_ends_with(matches.at[i], ".idx") && trp_listing_has(ids))
+            matches.at[i] = ids;
+    }
+    return list_data(path, matches, false, files, arena, err);
 }
 
 static const char *take_first(trp_strings *list)
@@ -202,7 +240,8 @@ int trp_inputs_next(trp_inputs *inputs, const char **path, trp_error *err)
         if (!trp_folder_holds_shards(*path) ||
             (inputs->flags & TRP_INPUTS_MEGATRON && trp_megatron_is_prefix(*path)))
             return 1;
-        if (list_folder(inputs, *path, err) < 0)
+        if (list_folder(*path, inputs->flags & TRP_INPUTS_QUIET, &inputs->listed, &inputs->arena,
+                        err) < 0)
             return -1;
     }
     *path = take_first(&inputs->listed);

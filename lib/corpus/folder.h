@@ -28,4 +28,9 @@ static inline trp_inputs trp_inputs_new(trp_strings paths, int flags)
 /* Returns 1 and a path that lasts until trp_inputs_free, or 0 at the end. Errors name their
  * file; a folder without data is one. */
 TRP_CHECKED int trp_inputs_next(trp_inputs *inputs, const char **path, trp_error *err);
+/* Lists the data files that a path, a folder or a shell's pattern stands for, in byte order. A
+ * relative one starts at base, which is empty or ends with a slash. It is an error if there is
+ * none. The cache of io/listing.h must be on. */
+TRP_CHECKED int trp_inputs_match(const char *base, const char *pattern, trp_strings *files,
+                                 trp_arena *arena, trp_error *err);
 void trp_inputs_free(trp_inputs *inputs);

@@ -50,28 +50,29 @@ const char *trp_megatron_follow_link(const char *path, trp_arena *arena)
     return path;
 }
 
-/* An item of the three arrays, by its byte after the header. */
-static int64_t entry(const trp_token_file *file, int64_t at, size_t size)
+static int64_t entry(const trp_token_file *file, int64_t byte, trp_dtype dtype)
 {
-    const char *p = file->index.data + sizeof(trp_megatron_header) + at;
     int32_t narrow;
     int64_t wide;
-    return size == 4 ? (memcpy(&narrow, p, 4), narrow) : (memcpy(&wide, p, 8), wide);
+    const char *p = file->index.data + byte;
+    return dtype == TRP_I32 ? (memcpy(&narrow, p, 4), narrow) : (memcpy(&wide, p, 8), wide);
 }
 
 static int64_t length_of(const trp_token_file *file, int64_t sequence)
 {
-    return entry(file, 4 * sequence, 4);
+    return entry(file, trp_megatron_length_at(sequence), TRP_I32);
 }
 
 static int64_t offset_of(const trp_token_file *file, int64_t sequence)
 {
-    return entry(file, 4 * file->sequences + 8 * sequence, 8);
+    return entry(file, trp_megatron_pointer_at(&file->megatron, sequence), TRP_I64);
 }
 
 static int64_t first_sequence_of(const trp_token_file *file, int64_t document)
 {
-    return file->ungrouped ? document : entry(file, 12 * file->sequences + 8 * document, 8);
+    const trp_megatron_index *index = &file->megatron;
+    return index->ungrouped ? document
+                            : entry(file, trp_megatron_document_at(index, document), TRP_I64);
 }
 
 static int find_stop(trp_token_file *file, trp_error *err)
@@ -81,11 +82,11 @@ static int find_stop(trp_token_file *file, trp_error *err)
     int64_t first = first_sequence_of(file, file->document),
             end = first_sequence_of(file, file->document + 1);
     int64_t width = (int64_t)trp_dtype_size(file->dtype), at = file->start;
-    if (end < first || end > file->sequences)
+    if (end < first || end > file->megatron.sequences)
         return trp_fail(err,
                         "the index is damaged: document %" PRId64 " runs from sequence %" PRId64
                         " to %" PRId64 " of %" PRId64,
-                        file->document, first, end, file->sequences);
+                        file->document, first, end, file->megatron.sequences);
     for (int64_t s = first; s < end; s++) {
         int64_t length = length_of(file, s);
         if (offset_of(file, s) != at * width)
@@ -103,12 +104,10 @@ static int find_stop(trp_token_file *file, trp_error *err)
     return 1;
 }
 
-/* Checks only the header and the last entry; find_stop checks the others as they are read. */
-static int read_index(trp_token_file *file, trp_error *err)
+static int read_header(trp_megatron_index *index, const char *start, size_t size, trp_error *err)
 {
     trp_megatron_header header = {0};
-    size_t size = file->index.size;
-    memcpy(&header, file->index.data, TRP_MIN(size, sizeof header));
+    memcpy(&header, start, TRP_MIN(size, sizeof header));
     if (memcmp(header.magic, TRP_MEGATRON_MAGIC "\0", TRP_MIN(size, sizeof header.magic)) != 0)
         return trp_fail(err,
                         "this is not a Megatron index, which begins with MMIDIDX and two zeros");
@@ -126,24 +125,65 @@ static int read_index(trp_token_file *file, trp_error *err)
                         "cut short or damaged: %zu bytes are not the size of %" PRIu64
                         " sequences and %" PRIu64 " document boundaries",
                         size, header.sequences, header.document_indices);
-    file->dtype = types[header.type];
-    file->sequences = (int64_t)header.sequences;
-    file->documents = (int64_t)header.document_indices - 1;
+    *index = (trp_megatron_index){.dtype = types[header.type],
+                                  .sequences = (int64_t)header.sequences,
+                                  .documents = (int64_t)header.document_indices - 1};
+    return 0;
+}
+
+static int read_entry(trp_megatron_reader *read, void *context, int64_t byte, trp_dtype dtype,
+                      int64_t *value, trp_error *err)
+{
+    const char *data = read(context, byte, (int64_t)trp_dtype_size(dtype), err);
+    if (data)
+        *value = trp_int_at(data, dtype, 0);
+    return data ? 0 : -1;
+}
+
+int trp_megatron_index_read(trp_megatron_index *index, size_t size, trp_megatron_reader *read,
+                            void *context, trp_error *err)
+{
+    const char *start = read(context, 0, (int64_t)TRP_MIN(size, sizeof(trp_megatron_header)), err);
+    if (!start || read_header(index, start, size, err) < 0)
+        return -1;
+    int64_t first = -1, end = -1, offset = 0, length = 0, last = index->sequences - 1;
+    if (index->documents >= 0 &&
+        (read_entry(read, context, trp_megatron_document_at(index, 0), TRP_I64, &first, err) < 0 ||
+         read_entry(read, context, trp_megatron_document_at(index, index->documents), TRP_I64, &end,
+                    err) < 0))
+        return -1;
     /* GPT-NeoX's merge_datasets.py leaves the list of documents at [0]. */
-    if (!file->documents && first_sequence_of(file, 0) == 0) {
-        file->ungrouped = true;
-        file->documents = file->sequences;
-    }
-    if (file->documents < 0 || first_sequence_of(file, 0) != 0 ||
-        first_sequence_of(file, file->documents) != file->sequences)
+    if ((index->ungrouped = !index->documents))
+        index->documents = end = index->sequences;
+    if (first != 0 || end != index->sequences)
         return trp_fail(err, "its documents do not cover its %" PRId64 " sequences",
-                        file->sequences);
-    int64_t last = file->sequences - 1;
-    int64_t offset = last < 0 ? 0 : offset_of(file, last),
-            length = last < 0 ? 0 : length_of(file, last);
+                        index->sequences);
+    if (last >= 0 &&
+        (read_entry(read, context, trp_megatron_pointer_at(index, last), TRP_I64, &offset, err) <
+             0 ||
+         read_entry(read, context, trp_megatron_length_at(last), TRP_I32, &length, err) < 0))
+        return -1;
     if (offset < 0 || offset > INT64_MAX / 2 || length < 0)
         return trp_fail(err, "the entry of its last sequence is damaged");
-    file->total = offset / (int64_t)trp_dtype_size(file->dtype) + length;
+    index->tokens = offset / (int64_t)trp_dtype_size(index->dtype) + length;
+    return 0;
+}
+
+static const char *read_at_hand(void *index, int64_t byte, int64_t size, trp_error *err)
+{
+    (void)size, (void)err;
+    return ((const trp_source *)index)->data + byte;
+}
+
+static int read_index(trp_token_file *file, trp_error *err)
+{
+    trp_megatron_index *index = &file->megatron;
+    if (trp_megatron_index_read(index, file->index.size, read_at_hand, &file->index, err) < 0)
+        return -1;
+    file->index_kind = TRP_MEGATRON_INDEX;
+    file->dtype = index->dtype;
+    file->documents = index->documents;
+    file->total = index->tokens;
     return 0;
 }
 
@@ -167,8 +207,8 @@ static int open_pair(trp_token_file *file, const char *path, trp_error *err)
 
 static bool same_lengths(const trp_token_file *a, const trp_token_file *b)
 {
-    bool same = a->sequences == b->sequences;
-    for (int64_t s = 0; same && s < a->sequences; s++)
+    bool same = a->megatron.sequences == b->megatron.sequences;
+    for (int64_t s = 0; same && s < a->megatron.sequences; s++)
         same = length_of(a, s) == length_of(b, s);
     return same;
 }

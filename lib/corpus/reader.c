@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/path.h"
 #include "corpus/folder.h"
 #include "corpus/megatron.h"
 #include "corpus/sidecar.h"
@@ -12,6 +13,7 @@
 #include "format/jsonl.h"
 #include "format/sniff.h"
 #include "format/stream.h"
+#include "io/listing.h"
 
 struct trp_reader {
     trp_inputs inputs;
@@ -42,11 +44,14 @@ static int check_masks(trp_strings paths, trp_error *err)
     trp_inputs inputs = trp_inputs_new(paths, TRP_INPUTS_MEGATRON | TRP_INPUTS_QUIET);
     trp_strings files = {0};
     int rc;
+    if (paths.count > 1 || (paths.count && trp_path_is_folder(paths.at[0])))
+        trp_listing_cache_start();
     /* An error is left for whoever reads the folder, which may be a checkpoint and not shards. */
     for (const char *path; (rc = trp_inputs_next(&inputs, &path, err)) != 0;)
         if (rc > 0)
             trp_strings_add(&files, trp_input_file(path, &inputs.arena), &inputs.arena);
     rc = trp_sidecar_check_masks(files, err);
+    trp_listing_cache_stop();
     trp_inputs_free(&inputs);
     return rc;
 }
@@ -113,7 +118,7 @@ static int check_kind(trp_reader *reader, const trp_record *record, trp_error *e
 
 static int open_input(trp_reader *reader, const char *path, trp_error *err)
 {
-    reader->stream = (trp_stream){0};
+    reader->stream = (trp_stream){.in_place = reader->options.in_place};
     trp_jsonl_restart(reader->jsonl);
     trp_tokens_close(&reader->tokens);
     if (!reader->options.raw)

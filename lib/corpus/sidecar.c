@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "format/extension.h"
 #include "io/codec.h"
+#include "io/listing.h"
 
 /* A sidecar's name is its token file's, with one part replaced. */
 typedef struct {
@@ -35,10 +36,9 @@ static const naming_rule rules[] = {
 static const char *find_file(const char *name, trp_arena *arena)
 {
     static const char *const endings[] = {"", ".gz", ".zst"};
-    struct stat status;
     for (size_t i = 0; name && i < TRP_COUNT(endings); i++) {
         const char *path = trp_arena_printf(arena, "%s%s", name, endings[i]);
-        if (lstat(path, &status) == 0)
+        if (trp_listing_has(path))
             return path;
     }
     return NULL;
@@ -103,7 +103,7 @@ const char *trp_sidecar_find(const char *path, trp_sidecar kind, trp_arena *aren
     if (trp_same(path, "-"))
         return NULL;
     while (path && !(found = find_beside(path, kind, arena)))
-        path = trp_path_link_target(path, arena);
+        path = trp_listing_link_target(path, arena);
     return found;
 }
 
@@ -131,7 +131,7 @@ const char *trp_sidecar_owner(const char *path, trp_arena *arena)
 {
     const char *found = NULL;
     while (path && !(found = owner_beside(path, arena)))
-        path = trp_path_link_target(path, arena);
+        path = trp_listing_link_target(path, arena);
     return found;
 }
 

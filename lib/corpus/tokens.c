@@ -157,6 +157,18 @@ int trp_tokens_next(trp_token_file *file, bool in_place, trp_record *docs, trp_a
                   : 1;
 }
 
+int trp_tokens_skip_document(trp_token_file *file, int64_t *end, trp_error *err)
+{
+    int rc = find_document(file, true, err);
+    if (rc <= 0)
+        return rc;
+    trp_source_skip(file->source, (size_t)(file->stop - file->start) * trp_dtype_size(file->dtype));
+    *end = file->window_start = file->start = file->stop;
+    file->stop = TRP_UNSET;
+    file->document++;
+    return 1;
+}
+
 void trp_tokens_close(trp_token_file *file)
 {
     trp_source_close(&file->index);

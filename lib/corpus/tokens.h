@@ -4,6 +4,7 @@
 #pragma once
 
 #include "corpus/mask_file.h"
+#include "corpus/megatron.h"
 #include "format/read_options.h"
 #include "io/source.h"
 
@@ -23,9 +24,10 @@ struct trp_token_file {
     /* For find_stop. */
     int64_t start, stop, document; /* of the next document; stop is TRP_UNSET until found */
     trp_source index;              /* Megatron's or datatrove's, or OLMo's table */
-    int64_t documents, sequences, row_length; /* where a header gives them */
-    bool ungrouped;                           /* each of Megatron's sequences is a document */
-    int64_t line;                             /* of the table */
+    enum { TRP_NO_INDEX, TRP_MEGATRON_INDEX, TRP_ENDS_INDEX } index_kind; /* a table is none */
+    int64_t documents, row_length; /* where a header gives them */
+    trp_megatron_index megatron;
+    int64_t line; /* of the table */
     trp_arena arena;
 
     /* Private. */
@@ -46,6 +48,8 @@ TRP_CHECKED int trp_tokens_open(trp_token_file *file, trp_source *source, const 
  * dtype. */
 TRP_CHECKED int trp_tokens_next(trp_token_file *file, bool in_place, trp_record *docs,
                                 trp_arena *arena, trp_error *err);
+/* In place of trp_tokens_next: returns 1 and the offset at which the next document ends, or 0. */
+TRP_CHECKED int trp_tokens_skip_document(trp_token_file *file, int64_t *end, trp_error *err);
 void trp_tokens_close(trp_token_file *file);
 
 /* The formats. Each sets total, and find_stop or eos_id. */

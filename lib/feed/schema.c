@@ -47,7 +47,7 @@ static trp_dtype common_type(trp_dtype a, trp_dtype b)
     return a == TRP_F64 || b == TRP_F64 ? TRP_F64 : TRP_F32;
 }
 
-static int add_fields(trp_schema *schema, const trp_record *docs, trp_error *err)
+int trp_schema_add_fields(trp_schema *schema, const trp_record *docs, trp_error *err)
 {
     bool later = schema->count > 0;
     for (size_t f = 0; f < schema->count; f++)
@@ -139,7 +139,17 @@ int trp_schema_add(trp_schema *schema, const trp_record *docs, trp_error *err)
         note_differences(schema, &docs->meta, &schema->shared);
         drop_differences(&schema->shared, &docs->meta);
     }
-    return add_fields(schema, docs, err);
+    return trp_schema_add_fields(schema, docs, err);
+}
+
+void trp_schema_report_fields(const trp_schema *schema)
+{
+    for (const trp_schema_field *f = schema->fields; f < schema->fields + schema->count; f++) {
+        filling how = filling_of(f->name);
+        if (f->partial)
+            trp_notice("documents without %s get %s for it%s", f->name, filling_names[how],
+                       how == ZEROS ? "" : ", so pack-collate needs --overlong to split them");
+    }
 }
 
 static void report(const trp_schema *schema, bool named)
@@ -153,12 +163,7 @@ static void report(const trp_schema *schema, bool named)
             trp_notice("meta.%s differs between documents, and is left out%s", key,
                        dataset ? "; --dataset names the mix" : "");
     }
-    for (const trp_schema_field *f = schema->fields; f < schema->fields + schema->count; f++) {
-        filling how = filling_of(f->name);
-        if (f->partial)
-            trp_notice("documents without %s get %s for it%s", f->name, filling_names[how],
-                       how == ZEROS ? "" : ", so pack-collate needs --overlong to split them");
-    }
+    trp_schema_report_fields(schema);
     if (schema->some_bytes && schema->some_without_bytes)
         trp_notice("only some documents have bytes, so it is left out");
 }

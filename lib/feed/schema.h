@@ -15,15 +15,22 @@ typedef struct {
     trp_schema_field fields[TRP_MAX_FIELDS]; /* those of any document; input_ids is the first */
     size_t count;
     bool some_bytes, some_without_bytes;
+    trp_meta vocab; /* what any document's meta says of the vocabulary */
 
     /* Private. */
-    trp_meta shared, vocab;
+    trp_meta shared;
     trp_strings lost; /* the first few keys of meta that are not shared */
     trp_arena arena, scratch;
 } trp_schema;
 
 /* Takes in the fields and meta of some documents. Fails if their vocabulary is another. */
 TRP_CHECKED int trp_schema_add(trp_schema *schema, const trp_record *docs, trp_error *err);
+
+/* The same for their fields alone. */
+TRP_CHECKED int trp_schema_add_fields(trp_schema *schema, const trp_record *docs, trp_error *err);
+
+/* Gives notice of the fields that some documents lack. */
+void trp_schema_report_fields(const trp_schema *schema);
 
 /* The place of a field, or the count of fields. */
 size_t trp_schema_find(const trp_schema *schema, const char *name);

@@ -93,10 +93,12 @@ static int64_t empty_rows(const trp_tensor *tensor)
 static int read_keys(const trp_json_value *header, trp_frame_keys *keys, trp_arena *arena,
                      trp_error *err)
 {
-    static const char *const names[] = {"trainpipe", "crc32", "frame",
-                                        "kind",      "meta",  "DCP_SHARDING_INFO"};
-    const char **texts[] = {&keys->trainpipe, &keys->crc32, &keys->frame,
-                            &keys->kind,      &keys->meta,  &keys->dcp_sharding_info};
+    static const char *const names[] = {"trainpipe",   "crc32",  "frame",
+                                        "kind",        "meta",   "DCP_SHARDING_INFO",
+                                        "block_crc32", "uniform"};
+    const char **texts[] = {&keys->trainpipe,   &keys->crc32,  &keys->frame,
+                            &keys->kind,        &keys->meta,   &keys->dcp_sharding_info,
+                            &keys->block_crc32, &keys->uniform};
     const trp_json_value *metadata, *value;
     if (member_of(header, "__metadata__", &metadata, err) < 0)
         return -1;
@@ -142,6 +144,29 @@ static int read_header(const trp_json_value *header, trp_record *record, trp_fra
     return 0;
 }
 
+int trp_safetensors_parse(trp_safetensors_header *header, const char *text, size_t length,
+                          trp_arena *arena, trp_error *err)
+{
+    *header = (trp_safetensors_header){0};
+    trp_json json = trp_json_over(text, length);
+    trp_arena scratch = {0};
+    trp_json_tree tree = trp_json_tree_new("header", NULL, &scratch, err);
+    const trp_json_value *root = trp_json_tree_parse(&tree, &json);
+    size_t entries = 0;
+    for (const trp_json_value *entry = root ? root->child : NULL; entry; entry = entry->next)
+        entries++;
+    extent *extents = trp_arena_alloc(&scratch, entries, sizeof *extents);
+    int rc = root ? read_header(root, &header->record, &header->keys, extents, arena, err)
+                  : (trp_json_error(&json, text, err), trp_fail_at(err, "damaged header"));
+    header->starts = trp_arena_alloc(arena, entries, sizeof *header->starts);
+    for (size_t i = 0; rc == 0 && i < header->record.count; i++) {
+        header->starts[extents[i].tensor] = (int64_t)extents[i].begin;
+        header->data_size = (int64_t)extents[i].end;
+    }
+    trp_arena_free(&scratch);
+    return rc;
+}
+
 static int need_all(trp_source *source, uint64_t size, trp_error *err)
 {
     if (!source->mapped && size > trp_max.frame)
@@ -168,26 +193,16 @@ int trp_safetensors_read(trp_source *source, trp_record *record, trp_frame_keys 
     if (length > TRP_MAX_HEADER || source->data[8] != '{')
         return trp_fail(err, "expected a frame with a header of at most 100 MB; the input is "
                              "damaged, or something else was written into it");
-    if (need_all(source, 8 + length, err) < 0)
+    trp_safetensors_header header;
+    if (need_all(source, 8 + length, err) < 0 ||
+        trp_safetensors_parse(&header, source->data + 8, length, arena, err) < 0)
         return -1;
-    const char *text = source->data + 8;
-    trp_json json = trp_json_over(text, length);
-    trp_arena scratch = {0};
-    trp_json_tree tree = trp_json_tree_new(source->name, NULL, &scratch, err);
-    const trp_json_value *header = trp_json_tree_parse(&tree, &json);
-    size_t entries = 0;
-    for (const trp_json_value *entry = header ? header->child : NULL; entry; entry = entry->next)
-        entries++;
-    extent *extents = trp_arena_alloc(arena, entries, sizeof *extents);
-    int rc = header ? read_header(header, record, keys, extents, arena, err)
-                    : (trp_json_error(&json, text, err), trp_fail_at(err, "damaged header"));
-    trp_arena_free(&scratch);
-    if (rc < 0)
-        return -1;
-    *size = 8 + length + (record->count ? extents[record->count - 1].end : 0);
+    *record = header.record;
+    *keys = header.keys;
+    *size = 8 + length + (size_t)header.data_size;
     if (need_all(source, *size, err) < 0)
         return -1;
     for (size_t i = 0; i < record->count; i++)
-        record->tensors[extents[i].tensor].data = source->data + 8 + length + extents[i].begin;
+        record->tensors[i].data = source->data + 8 + length + header.starts[i];
     return trp_record_sort(record, err);
 }

@@ -21,11 +21,16 @@ bool trp_writes_json(trp_write_options options);
 /* Free *writer even if this fails. */
 TRP_CHECKED int trp_writer_open(trp_writer **writer, trp_write_options options, trp_error *err);
 
+/* Writes a tensor stream to a sink, which the writer then owns. The stream has an index however
+ * small it is, unless its records cannot have one. */
+trp_writer *trp_writer_new_indexed(trp_sink *sink);
+
 /* Documents may be held until their frame is full; any other record is passed on at once. */
 TRP_CHECKED int trp_writer_put(trp_writer *writer, const trp_record *record, trp_error *err);
 
-/* Makes tensors record i, in memory from the arena. Runs on any of the pool's threads. */
-typedef void trp_record_maker(void *context, size_t i, trp_record *record, trp_arena *arena);
+/* Makes record i, in memory from the arena, or fails. Runs on any of the pool's threads. */
+typedef int trp_record_maker(void *context, size_t i, int thread_id, trp_record *record,
+                             trp_arena *arena, trp_error *err);
 
 /* Makes and encodes count records in parallel, each while it is in one core's cache, and writes
  * them in order. */

@@ -53,6 +53,20 @@ int trp_sink_open(trp_sink **out, const char *path, trp_error *err)
     return 0;
 }
 
+int trp_sink_open_descriptor(trp_sink **out, int fd, const char *name, trp_error *err)
+{
+    trp_sink *sink = *out = trp_alloc(1, sizeof *sink);
+    sink->name = trp_arena_text(&sink->arena, name);
+    sink->fd = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+    return sink->fd < 0 ? failed(sink, err) : 0;
+}
+
+bool trp_sink_is_plain_file(const trp_sink *sink)
+{
+    struct stat status;
+    return !sink->codec && fstat(sink->fd, &status) == 0 && S_ISREG(status.st_mode);
+}
+
 bool trp_sink_is_terminal(const trp_sink *sink)
 {
     return sink->terminal;

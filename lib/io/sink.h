@@ -12,7 +12,11 @@ typedef struct trp_sink trp_sink;
 /* NULL or "-" is standard output; a name that ends in .gz or .zst compresses. Opening a FIFO waits
  * for its reader. Free *sink even if this fails. Errors here name the file. */
 TRP_CHECKED int trp_sink_open(trp_sink **sink, const char *path, trp_error *err);
+/* Writes to a copy of the descriptor. name is for messages. */
+TRP_CHECKED int trp_sink_open_descriptor(trp_sink **sink, int fd, const char *name, trp_error *err);
 bool trp_sink_is_terminal(const trp_sink *sink);
+/* Whether the bytes go to a regular file, uncompressed. */
+bool trp_sink_is_plain_file(const trp_sink *sink);
 
 /* Modifies parts. */
 TRP_CHECKED int trp_sink_writev(trp_sink *sink, struct iovec *parts, size_t count, trp_error *err);

@@ -22,7 +22,7 @@ static int failed(trp_error *err)
 }
 
 /* Network file systems lack O_TMPFILE. */
-static int open_unnamed(void)
+int trp_temporary_file(trp_error *err)
 {
     int fd = open(folder(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
     if (fd >= 0)
@@ -31,6 +31,8 @@ static int open_unnamed(void)
     trp_buf_printf(&path, "%s/.trainpipe-XXXXXX", folder());
     if ((fd = mkostemp(path.data, O_CLOEXEC)) >= 0)
         unlink(path.data);
+    else
+        failed(err);
     trp_buf_free(&path);
     return fd;
 }
@@ -39,8 +41,8 @@ static int open_unnamed(void)
  * before it stays a hole in the file. */
 static int add_part(trp_spool *spool, size_t least, trp_error *err)
 {
-    if (!spool->size && (spool->fd = open_unnamed()) < 0)
-        return failed(err);
+    if (!spool->size && (spool->fd = trp_temporary_file(err)) < 0)
+        return -1;
     size_t size = (TRP_MAX(least, spool->size / 4) / MIN_PART + 1) * MIN_PART;
     trp_mapping part = {mmap(NULL, size, PROT_READ, MAP_SHARED, spool->fd, (off_t)spool->size),
                         size};

@@ -15,3 +15,6 @@ typedef struct {
  * freed and may be unaligned. */
 TRP_CHECKED int trp_spool_put(trp_spool *spool, const void **data, size_t size, trp_error *err);
 void trp_spool_free(trp_spool *spool);
+
+/* Returns the descriptor of another such file, for the caller to write and close. */
+TRP_CHECKED int trp_temporary_file(trp_error *err);

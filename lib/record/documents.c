@@ -19,6 +19,14 @@ bool trp_is_reserved_name(const char *name)
     return trp_choice(per_document, name) >= 0 || trp_same(name, "meta");
 }
 
+bool trp_documents_labelled(const trp_record *docs)
+{
+    for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS; field++)
+        if (trp_record_find(docs, trp_field_names[field]))
+            return true;
+    return false;
+}
+
 typedef struct {
     trp_dtype dtype;
     int32_t max, also; /* values are whole and from 0 to max, or also */

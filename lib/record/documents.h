@@ -24,6 +24,9 @@ extern const char *const trp_field_names[];
 /* Whether the name is bytes, doc_id, meta or offsets, which no per-token field may have. */
 bool trp_is_reserved_name(const char *name);
 
+/* Whether the documents have labels or a loss mask. */
+bool trp_documents_labelled(const trp_record *docs);
+
 /* Checks every value and brings the record to the form that all later code relies on: input_ids
  * and labels are aligned I32, masks are BOOL, and attention_mask is gone with the padding that it
  * marked. On failure, *bad_index is the document at fault. */

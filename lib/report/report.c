@@ -16,6 +16,8 @@ void trp_report_token_counts(trp_buf *out, const trp_token_counts *counts)
     trp_member_count(out, "padding", counts->padding);
     trp_member_count(out, "loss_tokens", counts->loss_tokens);
     trp_member_count(out, "batches", counts->batches);
+    if (counts->mean_cost > 0)
+        trp_member_real(out, "imbalance", counts->max_cost / counts->mean_cost);
     trp_buf_puts(out, "}\n");
 }
 

@@ -6,6 +6,7 @@
 #include "base/notice.h"
 #include "base/path.h"
 #include "base/pool.h"
+#include "base/random.h"
 #include "feed/loader.h"
 #include "feed/mix.h"
 #include "record/identity.h"
@@ -54,14 +55,13 @@ static int read_weights(trp_mix_source *sources, const trp_mix_job *job, size_t 
     return job->tokens == TRP_UNSET ? trp_misuse(err, "--weights needs --tokens") : 0;
 }
 
-/* The per-token fields among the names of --keep. doc_id and the like are always kept. */
-static trp_strings kept_fields(trp_strings keep, trp_arena *arena)
+trp_read_options trp_mix_read_options(const trp_io *io, const trp_mix_job *job, trp_arena *arena)
 {
-    trp_strings fields = {0};
-    for (size_t i = 0; i < keep.count; i++)
-        if (!trp_is_reserved_name(keep.at[i]))
-            trp_strings_add(&fields, keep.at[i], arena);
-    return fields;
+    trp_read_options options = {.kind = TRP_DOCUMENTS, .field = job->field, .raw = &io->raw};
+    for (size_t i = 0; i < job->keep.count; i++)
+        if (!trp_is_reserved_name(job->keep.at[i])) /* doc_id and the like are always kept */
+            trp_strings_add(&options.keep, job->keep.at[i], arena);
+    return options;
 }
 
 static const char *name_of(const mixing *m, size_t source)
@@ -140,8 +140,10 @@ static size_t plan_round(mixing *m)
     return frames;
 }
 
-static void make_frame(void *context, size_t i, trp_record *docs, trp_arena *arena)
+static int make_frame(void *context, size_t i, int thread_id, trp_record *docs, trp_arena *arena,
+                      trp_error *err)
 {
+    (void)thread_id, (void)err;
     const mixing *m = context;
     const frame_plan *frame = TRP_ITEMS(m->frames, frame_plan) + i;
     *docs = trp_doc_index_gather(&m->doc_index, TRP_ITEMS(m->round, trp_doc_entry) + frame->first,
@@ -149,6 +151,7 @@ static void make_frame(void *context, size_t i, trp_record *docs, trp_arena *are
     docs->meta = m->numbers_epochs ? trp_meta_copy(&m->meta, arena) : m->meta;
     if (m->numbers_epochs)
         trp_meta_set_int(&docs->meta, "mix_epoch", frame->epoch, arena);
+    return 0;
 }
 
 static int write_all(mixing *m, trp_writer *writer, trp_error *err)
@@ -195,11 +198,7 @@ static void report(const mixing *m)
 
 static int mix(mixing *m, const trp_io *io, const trp_mix_job *job, trp_error *err)
 {
-    trp_loader *loader =
-        trp_loader_new(&m->doc_index, (trp_read_options){.kind = TRP_DOCUMENTS,
-                                                         .field = job->field,
-                                                         .keep = kept_fields(job->keep, &m->arena),
-                                                         .raw = &io->raw});
+    trp_loader *loader = trp_loader_new(&m->doc_index, trp_mix_read_options(io, job, &m->arena));
     trp_outputs outputs;
     int rc = trp_outputs_open(&outputs, io, 0, 0, err);
     if (rc == 0 && (rc = load_sources(m, loader, err)) == 0) {
@@ -216,10 +215,13 @@ static int mix(mixing *m, const trp_io *io, const trp_mix_job *job, trp_error *e
 
 int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err)
 {
+    if (job->plan)
+        return trp_misuse(err, "--plan needs --blend");
     mixing m = {.files = io->files, .blend = job->weights != NULL, .doc_index.split = job->split};
     bool unlimited = job->epochs == TRP_UNSET && job->tokens == TRP_UNSET;
-    m.mixer = trp_mixer_make(m.blend ? io->files.count : 1, job->seed, unlimited ? 1 : job->epochs,
-                             job->tokens, &m.arena);
+    m.mixer = trp_mixer_make(m.blend ? io->files.count : 1,
+                             job->seed == TRP_UNSET ? TRP_DEFAULT_SEED : job->seed,
+                             unlimited ? 1 : job->epochs, job->tokens, &m.arena);
     int rc = job->weights && read_weights(m.mixer.sources, job, m.mixer.count, err) < 0
                  ? -1
                  : mix(&m, io, job, err);

@@ -15,7 +15,8 @@ typedef struct {
     trp_strings files;  /* at least one; "-" is standard input */
     const char **names; /* for each file, the NAME of --input NAME=FILE, or NULL */
     const char *output, *stats, *tensorboard, *plot; /* or NULL */
-    bool json;
+    const char *blend;                               /* or NULL; it is then the only file */
+    bool json, held_out;
     trp_raw_flags raw;
     trp_cluster cluster;
     trp_device_choice device;
@@ -36,18 +37,20 @@ TRP_CHECKED int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_
 TRP_CHECKED int trp_run_decode(const trp_io *io, const trp_encode_job *job, trp_error *err);
 
 typedef struct {
-    int64_t seed;
-    int64_t epochs, tokens;                /* or TRP_UNSET */
+    int64_t seed, epochs, tokens;          /* or TRP_UNSET */
     int64_t split;                         /* or 0 */
     const char *weights, *dataset, *field; /* or NULL */
     trp_strings keep;
+    bool plan;
 } trp_mix_job;
 
+trp_read_options trp_mix_read_options(const trp_io *io, const trp_mix_job *job, trp_arena *arena);
 TRP_CHECKED int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err);
+TRP_CHECKED int trp_run_mix_blend(const trp_io *io, const trp_mix_job *job, trp_error *err);
 
-/* field is the key of the ids, or NULL. */
+/* field is the key of the ids, and mark the text of --resume; either may be NULL. */
 TRP_CHECKED int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field,
-                             trp_error *err);
+                             const char *mark, trp_error *err);
 
 TRP_CHECKED int trp_run_schedule(const trp_io *io, const trp_schedule *schedule, trp_error *err);
 TRP_CHECKED int trp_run_schedule_plan(const trp_io *io, const trp_schedule *schedule,

@@ -22,7 +22,7 @@ static int send_shard(scatter *s, const trp_unsharded *unsharded, int64_t rank, 
     trp_record shard = trp_shard_cut(unsharded, rank, &s->arena);
     if (rank == 0)
         return trp_writer_put(s->writer, &shard, err);
-    trp_encoded encoded = trp_stream_encode(&shard, number, &s->header, &s->arena);
+    trp_encoded encoded = trp_stream_encode(&shard, number, false, &s->header, &s->arena);
     s->frame.size = 0;
     for (size_t i = 0; i < encoded.count; i++)
         trp_buf_add(&s->frame, encoded.parts[i].iov_base, encoded.parts[i].iov_len);

@@ -94,7 +94,7 @@ static int read_all(const char *path, const void *options, trp_buf *out, trp_err
             use(&record);
         if (is_writable(&record)) {
             trp_line_print(&record, true, out, &fuzz_arena);
-            trp_stream_encode(&record, 0, &header, &fuzz_arena);
+            trp_stream_encode(&record, 0, true, &header, &fuzz_arena);
         }
     }
     trp_buf_free(&header);

@@ -1,0 +1,148 @@
+#include "feed/corpus.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/random.h"
+#include "record/doc_fields.h"
+
+enum { MAX_RUNS = 128 };
+
+size_t trp_corpus_file_of(const trp_corpus *corpus, int64_t doc_id)
+{
+    size_t low = 0;
+    for (size_t n = corpus->file_count; n > 1; n -= n / 2)
+        low += corpus->first_doc_id[low + n / 2] <= doc_id ? n / 2 : 0;
+    return low;
+}
+
+static int tokens_before_id(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t doc_id,
+                            int64_t *tokens, trp_error *err)
+{
+    *tokens = corpus->first_token[corpus->file_count];
+    if (doc_id == corpus->first_doc_id[corpus->file_count])
+        return 0;
+    size_t f = trp_corpus_file_of(corpus, doc_id);
+    const trp_indexed_file *file = &corpus->files[f];
+    if (file->format->list(file, cache, doc_id - corpus->first_doc_id[f], 0, NULL, tokens, err) < 0)
+        return -1;
+    *tokens += corpus->first_token[f];
+    return 0;
+}
+
+/* Run r lies at a fixed, pseudo-random place in part r of the corpus. */
+static int hold_out(trp_corpus *corpus, int64_t held, trp_indexed_cache *cache, trp_arena *arena,
+                    trp_error *err)
+{
+    int64_t runs = TRP_MIN(held, MAX_RUNS), kept = corpus->documents -= held, held_tokens = 0;
+    corpus->run_count = (size_t)runs;
+    corpus->runs = trp_arena_alloc(arena, corpus->run_count, sizeof *corpus->runs);
+    for (int64_t r = 0; r < runs; r++) {
+        int64_t within = (int64_t)(trp_splitmix(0, (uint64_t)r) % (uint64_t)(kept + 1)), start, end;
+        int64_t place = (int64_t)(((__int128_t)kept * r + within) / runs);
+        int64_t before = trp_scale(held, r, runs), count = trp_scale(held, r + 1, runs) - before;
+        if (tokens_before_id(corpus, cache, place + before, &start, err) < 0 ||
+            tokens_before_id(corpus, cache, place + before + count, &end, err) < 0)
+            return -1;
+        corpus->runs[r] = (trp_held_out_run){.doc_id = place + before,
+                                             .count = count,
+                                             .place = place,
+                                             .held_tokens = held_tokens += end - start};
+    }
+    corpus->tokens -= held_tokens;
+    return 0;
+}
+
+int trp_corpus_init(trp_corpus *corpus, double held_out, trp_indexed_cache *cache, trp_arena *arena,
+                    trp_error *err)
+{
+    corpus->first_doc_id = trp_arena_zeroed(arena, corpus->file_count + 1, sizeof(int64_t));
+    corpus->first_token = trp_arena_zeroed(arena, corpus->file_count + 1, sizeof(int64_t));
+    for (size_t f = 0; f < corpus->file_count; f++) {
+        corpus->first_doc_id[f + 1] = corpus->documents += corpus->files[f].documents;
+        corpus->first_token[f + 1] = corpus->tokens += corpus->files[f].tokens;
+        if (TRP_MAX(corpus->tokens, corpus->documents) > (int64_t)1 << 50)
+            return trp_fail(err, "%s: its source is over the limit of 2^50 tokens or documents",
+                            corpus->files[f].path);
+    }
+    int64_t held = (int64_t)floor((double)corpus->documents * held_out + 0.5);
+    if (held_out > 0 && corpus->documents > 1)
+        held = TRP_MAX(held, 1);
+    return hold_out(corpus, held, cache, arena, err);
+}
+
+int trp_corpus_list_any(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t doc_id,
+                        int64_t count, trp_doc_ref *refs, trp_error *err)
+{
+    for (int64_t done = 0, n, ignored; done < count; done += n) {
+        size_t f = trp_corpus_file_of(corpus, doc_id + done);
+        const trp_indexed_file *file = &corpus->files[f];
+        int64_t first = doc_id + done - corpus->first_doc_id[f];
+        n = TRP_MIN(count - done, file->documents - first);
+        if (file->format->list(file, cache, first, n, refs + done, &ignored, err) < 0)
+            return -1;
+    }
+    for (int64_t d = 0; d < count; d++)
+        refs[d].doc_id = doc_id + d;
+    return 0;
+}
+
+/* The last run before the document at this place, or NULL. */
+static const trp_held_out_run *run_before(const trp_corpus *corpus, int64_t place)
+{
+    const trp_held_out_run *run = corpus->runs;
+    for (size_t n = corpus->run_count; n > 1; n -= n / 2)
+        run += run[n / 2].place <= place ? n / 2 : 0;
+    return corpus->run_count && run->place <= place ? run : NULL;
+}
+
+static int64_t doc_id_at(const trp_held_out_run *before, int64_t place)
+{
+    return before ? before->doc_id + before->count + (place - before->place) : place;
+}
+
+int trp_corpus_list(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t place,
+                    int64_t count, trp_doc_ref *refs, trp_error *err)
+{
+    for (int64_t end = place + count, n; place < end; place += n, refs += n) {
+        const trp_held_out_run *run = run_before(corpus, place),
+                               *next = run ? run + 1 : corpus->runs;
+        n = (next < corpus->runs + corpus->run_count ? TRP_MIN(next->place, end) : end) - place;
+        if (trp_corpus_list_any(corpus, cache, doc_id_at(run, place), n, refs, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int trp_corpus_tokens_before(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t place,
+                             int64_t *tokens, trp_error *err)
+{
+    const trp_held_out_run *run = run_before(corpus, place);
+    if (tokens_before_id(corpus, cache, doc_id_at(run, place), tokens, err) < 0)
+        return -1;
+    *tokens -= run ? run->held_tokens : 0;
+    return 0;
+}
+
+int trp_corpus_read(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t doc_id,
+                    trp_doc_part part, trp_record *document, trp_arena *arena, trp_error *err)
+{
+    if (trp_indexed_read(&corpus->files[trp_corpus_file_of(corpus, doc_id)], cache, part, document,
+                         arena, err) < 0)
+        return -1;
+    if (!part.with_fields || !corpus->name)
+        return 0;
+    trp_meta fields = trp_doc_fields_parse(trp_doc_fields(&document->docs, 0), arena);
+    trp_meta_set(&fields, "source", corpus->name_json, arena);
+    const char **list = trp_arena_alloc(arena, 1, sizeof *list);
+    *list = trp_doc_fields_text(&fields, arena);
+    document->docs.fields = list;
+    return 0;
+}
+
+int trp_corpus_add_location(const trp_corpus *corpus, int64_t doc_id, trp_error *err)
+{
+    size_t f = trp_corpus_file_of(corpus, doc_id);
+    return trp_fail_at(err, "%s: document %" PRId64, corpus->files[f].path,
+                       doc_id - corpus->first_doc_id[f]);
+}

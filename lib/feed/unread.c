@@ -1,0 +1,171 @@
+#include "feed/unread.h"
+
+#include "base/notice.h"
+#include "base/random.h"
+
+enum { LISTED_AT_ONCE = 4096 };
+
+/* The caller has set all of the document that the ref does not give. */
+static int add(trp_packer *packer, trp_unread_document *document, const trp_doc_ref *ref,
+               trp_indexed_cache *cache, trp_error *err)
+{
+    const trp_corpus *corpus = document->from->unread_from;
+    trp_arena arena = {0};
+    trp_record sample;
+    int rc = 0;
+    document->location = ref->location;
+    document->length = ref->length;
+    document->labelled = ref->labelled;
+    if (trp_packer_samples_next(packer)) {
+        trp_doc_part part = {.location = ref->location,
+                             .count = TRP_MIN(ref->length, TRP_SAMPLED_IDS)};
+        rc = trp_corpus_read(corpus, cache, ref->doc_id, part, &sample, &arena, err);
+        document->first_ids = sample.tensors;
+    }
+    if (rc == 0 && (rc = trp_packer_add_unread(packer, document, err)) == -2)
+        rc = trp_corpus_add_location(corpus, ref->doc_id, err);
+    if (arena.block)
+        trp_arena_free(&arena);
+    return rc;
+}
+
+int trp_pack_blend(trp_packer *packer, const trp_pack_options *options, trp_blend_order *order,
+                   trp_error *err)
+{
+    const trp_blend *blend = order->blend;
+    size_t count = blend->spec.source_count;
+    trp_arena arena = {0};
+    const trp_columns **from = trp_arena_alloc(&arena, count, sizeof(trp_columns *));
+    uint64_t *keys = trp_arena_zeroed(&arena, count, sizeof *keys);
+    int rc = 0;
+    for (size_t s = 0; rc == 0 && s < count; s++) {
+        rc = trp_packer_unread_columns(packer, &blend->meta, &blend->sources[s], &from[s], err);
+        keys[s] = trp_splitmix(0, s);
+    }
+    trp_blend_document next;
+    while (rc >= 0 && (rc = trp_blend_order_next(order, &next, err)) > 0) {
+        trp_unread_document document = {
+            .from = from[next.source],
+            .doc_id = next.ref.doc_id,
+            .fingerprint = trp_splitmix(keys[next.source], (uint64_t)next.ref.doc_id) | 1,
+            .phase = next.phase,
+            .opens_period = next.opens_phase || (next.opens_epoch && !options->allow_copies)};
+        rc = add(packer, &document, &next.ref, blend->files.caches, err);
+        if (order->documents % LISTED_AT_ONCE == 0)
+            trp_progress(order->tokens, TRP_MAX(blend->spec.tokens, 0), "tokens");
+    }
+    trp_arena_free(&arena);
+    return rc;
+}
+
+int trp_pack_indexed_file(trp_packer *packer, const char *path, const trp_read_options *options,
+                          trp_indexed_set *set, trp_arena *arena, trp_error *err)
+{
+    trp_indexed_file *file = trp_arena_alloc(arena, 1, sizeof *file);
+    *file = (trp_indexed_file){.path = trp_arena_text(arena, path), .options = options};
+    /* Documents with a doc_id may have copies, which only their ids can show. */
+    if (!trp_indexed_try_open(set, file) || !file->uniform)
+        return 0;
+    trp_corpus *corpus = trp_arena_alloc(arena, 1, sizeof *corpus);
+    *corpus = (trp_corpus){.files = file, .file_count = 1};
+    trp_unread_document document = {.doc_id = TRP_UNSET};
+    if (trp_corpus_init(corpus, 0, set->caches, arena, err) < 0 ||
+        (file->documents && trp_packer_unread_columns(packer, &file->prototype->meta, corpus,
+                                                      &document.from, err) < 0))
+        return trp_fail_at(err, "%s", path);
+    trp_buf list = {0};
+    trp_doc_ref *refs = trp_buf_push(&list, LISTED_AT_ONCE * sizeof *refs);
+    int rc = 0;
+    for (int64_t first = 0; rc == 0 && first < file->documents; first += LISTED_AT_ONCE) {
+        int64_t count = TRP_MIN(file->documents - first, LISTED_AT_ONCE);
+        rc = trp_corpus_list_any(corpus, set->caches, first, count, refs, err);
+        for (int64_t d = 0; rc == 0 && d < count; d++)
+            rc = add(packer, &document, &refs[d], set->caches, err);
+        trp_progress(first + count, file->documents, "documents");
+    }
+    trp_buf_free(&list);
+    return rc < 0 ? -1 : 1;
+}
+
+typedef struct {
+    const trp_pack_options *options;
+    trp_indexed_cache *cache;
+    trp_arena *arena;
+    trp_error *err;
+} piece_reader;
+
+/* Reads count tokens of the piece's document, from first on. */
+static trp_columns *read_columns(const piece_reader *r, const trp_piece *piece, int64_t first,
+                                 int64_t count, trp_record *document)
+{
+    trp_doc_part part = {.location = piece->location,
+                         .first = first,
+                         .count = count,
+                         .with_fields = r->options->keep.count > 0};
+    if (trp_corpus_read(piece->from->unread_from, r->cache, piece->doc_id, part, document, r->arena,
+                        r->err) < 0)
+        return NULL;
+    trp_columns *columns = trp_columns_of(document, r->options->keep, r->arena);
+    columns->vocab = piece->from->vocab;
+    return columns;
+}
+
+/* Puts the closing token of a truncated document in the piece's last place, if it is special. */
+static int keep_closing_token(const piece_reader *r, const trp_piece *piece, trp_record *document)
+{
+    trp_record closing;
+    const trp_columns *columns = read_columns(r, piece, piece->last, 1, &closing);
+    if (!columns)
+        return -1;
+    for (size_t f = 0; trp_columns_is_special(columns, 0) && f < document->count; f++) {
+        size_t size = trp_dtype_size(document->tensors[f].dtype);
+        memcpy((char *)document->tensors[f].data + (size_t)(piece->length - 1) * size,
+               closing.tensors[f].data, size);
+    }
+    return 0;
+}
+
+static int read_piece(const piece_reader *r, trp_piece *piece)
+{
+    const trp_corpus *corpus = piece->from->unread_from;
+    trp_record document;
+    if (!corpus)
+        return 0;
+    const trp_columns *columns = read_columns(r, piece, piece->at, piece->length, &document);
+    if (!columns || (piece->last != piece->at + piece->length - 1 &&
+                     keep_closing_token(r, piece, &document) < 0))
+        return -1;
+    piece->from = columns;
+    piece->at = 0;
+    piece->last = piece->length - 1;
+    piece->bytes = !document.docs.bytes ? TRP_UNSET : piece->position ? 0 : *document.docs.bytes;
+    piece->fields = document.docs.fields ? *document.docs.fields : NULL;
+    if (trp_columns_check_kept(columns, piece->fields, r->options->keep, r->arena, r->err) == 0)
+        return 0;
+    return corpus->name ? trp_corpus_add_location(corpus, piece->doc_id, r->err)
+                        : trp_fail_at(r->err, "%s", corpus->files->path);
+}
+
+int trp_plan_read(trp_batch_plan *plan, const trp_pack_options *options, trp_indexed_cache *cache,
+                  trp_arena *arena, trp_error *err)
+{
+    piece_reader reader = {.options = options, .cache = cache, .arena = arena, .err = err};
+    size_t count = plan->count + (plan->next != NULL);
+    trp_piece *pieces = trp_arena_alloc(arena, count, sizeof *pieces);
+    memcpy(pieces, plan->pieces, plan->count * sizeof *pieces);
+    if (plan->next) { /* only its first token is needed */
+        trp_piece next = *plan->next;
+        pieces[plan->count] = next.length > 1 ? trp_piece_split(&next, 1) : next;
+        plan->next = &pieces[plan->count];
+    }
+    plan->pieces = pieces;
+    for (size_t i = 0; i < count; i++) {
+        if (read_piece(&reader, &pieces[i]) < 0)
+            return -1;
+        for (size_t k = TRP_KNOWN_FIELDS; k < TRP_KNOWN_FIELDS + options->keep.count; k++)
+            if (!pieces[i].from->columns[k].data != !pieces->from->columns[k].data)
+                return trp_fail(err, "--keep %s: only some documents have it for each token",
+                                options->keep.at[k - TRP_KNOWN_FIELDS]);
+    }
+    return 0;
+}
