@@ -1,6 +1,7 @@
 /* One UTF-8 character at a time. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,6 +23,15 @@ static inline int trp_utf8_get(const char *p, const char *end, uint32_t *code)
     }
     *code = c;
     return c >= least[n] && c <= 0x10ffff && (c < 0xd800 || c > 0xdfff) ? n : 0;
+}
+
+static inline bool trp_utf8_is_valid(const char *text, size_t size)
+{
+    uint32_t code;
+    int n = 1;
+    for (const char *p = text; n && p < text + size; p += n)
+        n = trp_utf8_get(p, text + size, &code);
+    return n != 0;
 }
 
 /* Writes up to 4 bytes and returns their number. */

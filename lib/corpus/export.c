@@ -6,6 +6,7 @@
 #include "base/notice.h"
 #include "corpus/megatron.h"
 #include "io/sink.h"
+#include "record/doc_fields.h"
 
 const char *const trp_export_format_names[] = {"megatron", "raw", NULL};
 
@@ -127,6 +128,8 @@ int trp_export_put(trp_export *out, const trp_record *docs, size_t *bad_index, t
     if (docs->count > 1)
         trp_notice_once("a token file holds only ids: %s and any other field are left out",
                         docs->tensors[1].name);
+    if (trp_doc_fields_any(&docs->docs))
+        trp_notice_once("a token file holds only ids: the document fields are left out");
     if (trp_meta_get(&docs->meta, "repeats"))
         trp_notice_once("doc-mix has repeated documents, and a token file cannot mark the copies, "
                         "so pack-collate may put them in one batch, above all under best-fit; a "

@@ -14,6 +14,7 @@ typedef struct {
     const column *columns; /* by place in the schema; fields that it gained later are not there */
     size_t count;
     const char *bytes, *doc_id; /* I64, or NULL */
+    const char *fields;         /* see trp_doc_index_pack_fields; or NULL */
     int64_t first_id;
 } segment;
 
@@ -36,6 +37,22 @@ void trp_doc_index_set_segment(trp_doc_index *doc_index, uint32_t number, const 
                             .bytes = (const char *)docs->docs.bytes,
                             .doc_id = (const char *)docs->docs.doc_id,
                             .first_id = first_id};
+}
+
+void trp_doc_index_pack_fields(const trp_doc_table *docs, trp_buf *block)
+{
+    block->size = 0;
+    trp_buf_push(block, docs->count * sizeof(int64_t));
+    for (size_t d = 0; d < docs->count; d++) {
+        TRP_ITEMS(*block, int64_t)[d] = (int64_t)block->size;
+        trp_buf_add(block, docs->fields[d], strlen(docs->fields[d]) + 1);
+    }
+}
+
+void trp_doc_index_set_fields(trp_doc_index *doc_index, uint32_t number, const void *block)
+{
+    TRP_ITEMS(doc_index->segments, segment)[number].fields = block;
+    doc_index->has_fields = true;
 }
 
 int trp_doc_index_add(trp_doc_index *doc_index, uint32_t number, size_t document, int64_t start,
@@ -79,6 +96,8 @@ static trp_doc_table gather_index(const trp_doc_index *doc_index, const trp_doc_
     int64_t *doc_id = trp_arena_alloc(arena, count, sizeof *doc_id);
     int64_t *bytes =
         doc_index->schema.some_without_bytes ? NULL : trp_arena_alloc(arena, count, sizeof *bytes);
+    const char **fields =
+        doc_index->has_fields ? trp_arena_alloc(arena, count, sizeof *fields) : NULL;
     offsets[0] = 0;
     for (size_t d = 0; d < count; d++) {
         const trp_doc_entry *e = &entries[d];
@@ -87,8 +106,11 @@ static trp_doc_table gather_index(const trp_doc_index *doc_index, const trp_doc_
         doc_id[d] = s->doc_id ? item(s->doc_id, e->document) : s->first_id + e->document;
         if (bytes)
             bytes[d] = e->later_piece ? 0 : item(s->bytes, e->document);
+        if (fields)
+            fields[d] = s->fields ? s->fields + item(s->fields, e->document) : "{}";
     }
-    return (trp_doc_table){.count = count, .offsets = offsets, .bytes = bytes, .doc_id = doc_id};
+    return (trp_doc_table){
+        .count = count, .offsets = offsets, .bytes = bytes, .doc_id = doc_id, .fields = fields};
 }
 
 /* One field from the entry's first token on. */

@@ -24,6 +24,7 @@ typedef struct {
     bool has_copies, has_pieces; /* in the input; set by the loader */
 
     /* Private. */
+    bool has_fields; /* some segment has document fields */
     trp_buf segments;
     trp_arena arena;
 } trp_doc_index;
@@ -36,12 +37,18 @@ uint32_t trp_doc_index_new_segment(trp_doc_index *doc_index);
 void trp_doc_index_set_segment(trp_doc_index *doc_index, uint32_t segment, const trp_record *docs,
                                int64_t first_id);
 
+/* Replaces the contents of block with the document fields of docs, in the form that a segment
+ * takes: an I64 offset into the block for each document, then the texts, each with its NUL. */
+void trp_doc_index_pack_fields(const trp_doc_table *docs, trp_buf *block);
+/* Gives a segment that has been set its document fields. The block is borrowed. */
+void trp_doc_index_set_fields(trp_doc_index *doc_index, uint32_t segment, const void *block);
+
 /* Adds the document of this number in a segment. Fails if it is too large for an entry. */
 TRP_CHECKED int trp_doc_index_add(trp_doc_index *doc_index, uint32_t segment, size_t document,
                                   int64_t start, int64_t length, trp_error *err);
 
 /* Copies of these documents, converted, with doc_id and the fields of the schema, but without meta.
- * Safe on many threads at once. */
+ * Their document fields are borrowed from the segments. Safe on many threads at once. */
 trp_record trp_doc_index_gather(const trp_doc_index *doc_index, const trp_doc_entry *entries,
                                 size_t count, trp_arena *arena);
 void trp_doc_index_free(trp_doc_index *doc_index);

@@ -21,7 +21,7 @@ typedef struct {
 struct trp_loader {
     trp_doc_index *doc_index;
     trp_read_options options;
-    trp_buf maps, ids;
+    trp_buf maps, ids, fields;
     int64_t small_frames;
     trp_collision_check collisions;
     trp_spool spool;
@@ -56,6 +56,20 @@ static int spool_list(trp_spool *spool, const int64_t **list, size_t count, trp_
     return rc;
 }
 
+/* Even a mapped frame's document fields are copied, since the frame has no index of them. */
+static int spool_doc_fields(trp_loader *loader, uint32_t segment, const trp_doc_table *docs,
+                            trp_error *err)
+{
+    if (!docs->fields)
+        return 0;
+    trp_doc_index_pack_fields(docs, &loader->fields);
+    const void *block = loader->fields.data;
+    if (trp_spool_put(&loader->spool, &block, loader->fields.size, err) < 0)
+        return -1;
+    trp_doc_index_set_fields(loader->doc_index, segment, block);
+    return 0;
+}
+
 static int flush_bin(trp_loader *loader, bin *b, trp_error *err)
 {
     trp_record *all = &b->collector.all;
@@ -68,8 +82,9 @@ static int flush_bin(trp_loader *loader, bin *b, trp_error *err)
         spool_list(&loader->spool, &all->docs.doc_id, all->docs.count, err) < 0)
         return -1;
     trp_doc_index_set_segment(loader->doc_index, b->segment, all, 0);
+    int rc = spool_doc_fields(loader, b->segment, &all->docs, err);
     trp_collector_clear(&b->collector);
-    return 0;
+    return rc;
 }
 
 static int add_to_spool(trp_loader *loader, trp_record docs, trp_error *err)
@@ -115,6 +130,8 @@ static int add_record(trp_loader *loader, trp_reader *reader, const trp_record *
     loader->small_frames += small;
     uint32_t segment = trp_doc_index_new_segment(doc_index);
     trp_doc_index_set_segment(doc_index, segment, docs, doc_index->documents);
+    if (spool_doc_fields(loader, segment, &docs->docs, err) < 0)
+        return -1;
     return add_entries(doc_index, segment, &docs->docs, 0, err);
 }
 
@@ -140,5 +157,6 @@ void trp_loader_free(trp_loader *loader)
     trp_spool_free(&loader->spool);
     trp_mappings_free(&loader->maps);
     trp_buf_free(&loader->ids);
+    trp_buf_free(&loader->fields);
     free(loader);
 }

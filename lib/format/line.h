@@ -9,8 +9,9 @@ typedef struct {
     trp_array arrays[TRP_MAX_FIELDS + 2]; /* the fields, then seq_lengths and position_ids */
     trp_tensor fields[TRP_MAX_FIELDS];
     int64_t offsets[2], bytes, doc_id;
-    trp_buf key;
-    const char *meta_text; /* most documents repeat the meta of the one before */
+    trp_buf key, printed_fields;
+    const char *doc_fields; /* the text in printed_fields */
+    const char *meta_text;  /* most documents repeat the meta of the one before */
     size_t meta_size;
     trp_meta meta;
 } trp_line_parser;

@@ -3,6 +3,7 @@
 
 #include "base/notice.h"
 #include "format/line.h"
+#include "record/doc_fields.h"
 #include "record/packed_row.h"
 
 void trp_line_begin(trp_line_parser *parser, const char *text, size_t size)
@@ -17,6 +18,7 @@ void trp_line_free(trp_line_parser *parser)
     for (size_t i = 0; i < TRP_COUNT(parser->arrays); i++)
         trp_buf_free(&parser->arrays[i].values);
     trp_buf_free(&parser->key);
+    trp_buf_free(&parser->printed_fields);
 }
 
 /* JSON keeps values, not types: a tensor gets the type that models expect under its name. */
@@ -113,6 +115,7 @@ typedef struct {
     bool signed_ids;         /* the ids came under InternLM's key */
     const char *ignored_key; /* a key that looks like a mask or like boundaries, or NULL */
     trp_row_marks marks;
+    trp_meta doc_fields;
 } found_fields;
 
 /* arrow_rows.py has the same rule. */
@@ -135,6 +138,33 @@ static bool read_mark(trp_json *json, trp_array *array, const trp_tensor **mark)
         return trp_json_fault(json, "a key appears twice");
     *mark = &array->tensor;
     return trp_array_read(array, json);
+}
+
+/* A null gives way to any other value of its key, as it does for every key. */
+static bool read_doc_field(trp_json *json, const char *name, found_fields *found, trp_arena *arena)
+{
+    const char *value = trp_doc_field_read(json, arena);
+    if (!value)
+        return false;
+    if (trp_meta_get(&found->doc_fields, name))
+        return trp_same(value, "null") || trp_json_fault(json, "a key appears twice");
+    trp_meta_set(&found->doc_fields, name, value, arena);
+    return true;
+}
+
+static int put_doc_fields(trp_line_parser *parser, const trp_meta *fields, trp_record *record,
+                          trp_error *err)
+{
+    if (!fields->count)
+        return 0;
+    for (size_t f = 0; f < record->count; f++)
+        if (trp_meta_get(fields, record->tensors[f].name))
+            return trp_fail(err, "\"%s\" appears twice", record->tensors[f].name);
+    parser->printed_fields.size = 0;
+    trp_meta_print(fields, &parser->printed_fields);
+    parser->doc_fields = trp_buf_text(&parser->printed_fields);
+    record->docs.fields = &parser->doc_fields;
+    return 0;
 }
 
 static int assemble(trp_line_parser *parser, uint32_t present, const trp_read_options *options,
@@ -195,6 +225,10 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
     for (size_t i = 0; good && trp_json_member(json, i, &parser->key); i++) {
         const char *key = parser->key.data;
         int slot = slot_of(key, options);
+        if (slot >= TRP_KNOWN_FIELDS && trp_json_peek(json) != '[' && trp_json_peek(json) != '{') {
+            good = read_doc_field(json, options->keep.at[slot - TRP_KNOWN_FIELDS], &found, arena);
+            continue;
+        }
         if (trp_json_word(json, "null"))
             continue;
         /* "tokens" stands in for input_ids, and gives way to them. */
@@ -264,11 +298,14 @@ static int parse_document(trp_line_parser *parser, trp_json *json, const trp_rea
     if (!(found.present & 1))
         return trp_fail(err, "there is no \"%s\"; %s--field names another key", field,
                         found.has_text ? "tok-encode turns text into ids, and " : "");
+    if (found.misshapen >= TRP_KNOWN_FIELDS)
+        return trp_fail(err,
+                        "%s is not a flat list with a number for each token, nor a string, a "
+                        "number or a boolean",
+                        options->keep.at[found.misshapen - TRP_KNOWN_FIELDS]);
     if (found.misshapen >= 0)
         return trp_fail(err, "%s is not a flat list with a number for each token",
-                        found.misshapen < TRP_KNOWN_FIELDS
-                            ? trp_field_names[found.misshapen]
-                            : options->keep.at[found.misshapen - TRP_KNOWN_FIELDS]);
+                        trp_field_names[found.misshapen]);
     if (found.signed_ids && !(found.present >> TRP_LOSS_MASK & 1) && mask_negative_ids(parser))
         found.present |= 1u << TRP_LOSS_MASK;
     if (found.ignored_key)
@@ -277,6 +314,7 @@ static int parse_document(trp_line_parser *parser, trp_json *json, const trp_rea
             "flat list seq_lengths or position_ids divides a packed row",
             found.ignored_key);
     if (assemble(parser, found.present, options, record, arena, err) < 0 ||
+        put_doc_fields(parser, &found.doc_fields, record, err) < 0 ||
         trp_row_unpack(record, found.marks, arena, err) < 0)
         return -1;
     return 1;

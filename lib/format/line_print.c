@@ -2,6 +2,7 @@
 
 #include "base/print.h"
 #include "format/line.h"
+#include "record/doc_fields.h"
 
 static void print_values(trp_buf *out, const char *data, trp_dtype dtype, size_t n)
 {
@@ -53,6 +54,11 @@ static int ids_first(const void *a, const void *b)
     return order ? order : strcmp(x, y);
 }
 
+static bool is_key_of_line(const char *name, const void *record)
+{
+    return trp_is_document_key(name) || trp_record_find(record, name);
+}
+
 void trp_line_print(const trp_record *record, bool always_meta, trp_buf *out, trp_arena *arena)
 {
     trp_record sorted = trp_record_view(record, arena);
@@ -75,6 +81,8 @@ void trp_line_print(const trp_record *record, bool always_meta, trp_buf *out, tr
             trp_member_count(out, "bytes", docs->bytes[d]);
         if (docs->doc_id)
             trp_member_count(out, "doc_id", docs->doc_id[d]);
+        if (docs->fields)
+            trp_doc_fields_print(docs->fields[d], is_key_of_line, record, out, arena);
         if (record->meta.count || always_meta) {
             trp_print_key(out, "meta");
             trp_meta_print(&record->meta, out);

@@ -19,7 +19,7 @@ static inline trp_dtype trp_raw_dtype(const trp_raw_flags *flags)
 typedef struct {
     trp_record_kind kind;     /* what the caller can use */
     const char *field;        /* the key of a document's ids; NULL for input_ids */
-    trp_strings keep;         /* more per-token fields of a document; at most TRP_MAX_KEPT */
+    trp_strings keep;         /* more per-token or document fields; at most TRP_MAX_KEPT */
     const trp_raw_flags *raw; /* with this, token files and Arrow's formats are read too */
     bool in_place; /* the caller takes input_ids of any type and alignment, to spare a copy */
 } trp_read_options;

@@ -12,6 +12,9 @@ static inline const char *trp_doc_fields(const trp_doc_table *docs, size_t d)
     return docs->fields ? docs->fields[d] : "{}";
 }
 
+/* Whether any of the documents has a field. */
+bool trp_doc_fields_any(const trp_doc_table *docs);
+
 /* Reads the string, number, boolean or null at the cursor. Returns its JSON text, in which a string
  * has one spelling however it was escaped; or NULL, with the fault in the cursor. */
 const char *trp_doc_field_read(trp_json *json, trp_arena *arena);
@@ -19,6 +22,16 @@ const char *trp_doc_field_read(trp_json *json, trp_arena *arena);
 /* For fields that a reader has checked. */
 trp_meta trp_doc_fields_parse(const char *fields, trp_arena *arena);
 const char *trp_doc_fields_text(const trp_meta *fields, trp_arena *arena);
+
+/* The JSON text of the field "source", as a part of fields; size is 0 if it is absent or null. The
+ * documents of a blend have one doc_id only within their source. */
+const char *trp_doc_fields_source(const char *fields, size_t *size);
+
+/* Appends the fields to an open JSON object. One whose name is_taken is left out, with a warning
+ * unless it is null. */
+typedef bool trp_name_test(const char *name, const void *context);
+void trp_doc_fields_print(const char *fields, trp_name_test *is_taken, const void *context,
+                          trp_buf *out, trp_arena *arena);
 
 /* In a documents frame, the fields are this U8 tensor [bytes, 1] of JSON lines, one a document.
  * Having two dimensions, it cannot pass for a per-token field. */

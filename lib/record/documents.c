@@ -27,6 +27,20 @@ bool trp_documents_labelled(const trp_record *docs)
     return false;
 }
 
+bool trp_is_document_key(const char *name)
+{
+    return trp_is_reserved_name(name) || trp_choice(trp_field_names, name) >= 0;
+}
+
+int trp_check_doc_field_names(trp_strings names, const char *flag, trp_error *err)
+{
+    for (size_t i = 0; i < names.count; i++)
+        if (trp_is_document_key(names.at[i]))
+            return trp_misuse(err, "%s %s: that name has a meaning of its own in a document", flag,
+                              names.at[i]);
+    return 0;
+}
+
 typedef struct {
     trp_dtype dtype;
     int32_t max, also; /* values are whole and from 0 to max, or also */
@@ -224,7 +238,7 @@ trp_record trp_documents_to_tensors(const trp_record *docs, trp_arena *arena)
     for (size_t i = 0; i < TRP_COUNT(lists); i++)
         if (lists[i].data)
             trp_record_append(&record, lists[i], arena);
-    if (index->fields)
+    if (trp_doc_fields_any(index))
         trp_record_append(&record, trp_doc_fields_to_tensor(index, arena), arena);
     record.docs = (trp_doc_table){0};
     return record;

@@ -23,6 +23,10 @@ extern const char *const trp_field_names[];
 
 /* Whether the name is bytes, doc_id, meta or offsets, which no per-token field may have. */
 bool trp_is_reserved_name(const char *name);
+/* Whether the name is reserved or in trp_field_names, so that no document field may have it. */
+bool trp_is_document_key(const char *name);
+/* A usage error if one of the names that the flag gives for document fields is such a key. */
+TRP_CHECKED int trp_check_doc_field_names(trp_strings names, const char *flag, trp_error *err);
 
 /* Whether the documents have labels or a loss mask. */
 bool trp_documents_labelled(const trp_record *docs);

@@ -5,6 +5,7 @@
 
 #include "base/notice.h"
 #include "base/random.h"
+#include "record/doc_fields.h"
 
 enum { HASHED_IDS = 32 };       /* at each end of a document */
 enum { MAX_CHECKED = 1 << 18 }; /* of more documents, a sample is checked for collisions */
@@ -60,16 +61,25 @@ trp_mix_meta trp_mix_meta_read(const trp_meta *meta)
     return mix;
 }
 
+/* A hash of the document's source and doc_id; never 0. */
+static uint64_t key_of(const trp_doc_table *docs, size_t d, int64_t doc_id)
+{
+    size_t size = 0;
+    const char *source = docs->fields ? trp_doc_fields_source(docs->fields[d], &size) : NULL;
+    uint64_t key = 0;
+    for (size_t i = 0; i < size; i++)
+        key = trp_splitmix(key, (uint8_t)source[i]);
+    key = trp_splitmix(key, (uint64_t)doc_id);
+    return key + !key;
+}
+
 /* A document that has only its place as doc_id is a copy of no other, so its ids are not read.
  * The pieces of one document differ in their ids, so pieces are compared by mix_id instead, which
  * stands for the run of doc-mix that split them, and is 0 for whole documents. */
-static bool collides(trp_collision_check *check, const trp_record *docs, size_t d, int64_t doc_id,
+static bool collides(trp_collision_check *check, const trp_record *docs, size_t d, uint64_t key,
                      uint64_t mix_id)
 {
-    if (doc_id < check->numbered)
-        return true;
-    /* The key would be 0 only for a negative doc_id, which no reader accepts. */
-    uint64_t *known = trp_hash_map_at(&check->fingerprints, trp_splitmix(0, (uint64_t)doc_id));
+    uint64_t *known = trp_hash_map_at(&check->fingerprints, key);
     if (!known)
         return false;
     uint64_t earlier = *known;
@@ -93,10 +103,11 @@ void trp_collision_check_add(trp_collision_check *check, const trp_record *docs)
         mix.pieces ? trp_splitmix((uint64_t)mix.epoch_tokens, (uint64_t)mix.epoch_documents) : 0;
     for (size_t d = 0; d < index->count; d++) {
         int64_t doc_id = index->doc_id ? index->doc_id[d] : first + (int64_t)d;
-        bool same_row = check->accepts_packed_rows && index->from_packed_rows &&
-                        first + (int64_t)d && doc_id == check->last_id;
-        check->last_id = doc_id;
-        if (!same_row && collides(check, docs, d, doc_id, mix_id))
+        uint64_t key = key_of(index, d, doc_id);
+        bool same_row =
+            check->accepts_packed_rows && index->from_packed_rows && key == check->last_key;
+        check->last_key = key;
+        if (!same_row && (doc_id < check->numbered || collides(check, docs, d, key, mix_id)))
             trp_notice_once("different documents have the same doc_id, such as %" PRId64
                             ", as in files that were numbered one by one, or in a stream made of "
                             "packed rows; to have the documents numbered anew, pass the input "

@@ -33,11 +33,13 @@ typedef struct {
 /* Users' own keys of these names, with other kinds of value, count as absent. */
 trp_mix_meta trp_mix_meta_read(const trp_meta *meta);
 
-/* Warns once if different documents have one doc_id. A zeroed struct has seen no documents. */
+/* Warns once if different documents have one doc_id and one value, or none, of the field "source".
+ * A zeroed struct has seen no documents. */
 typedef struct {
     bool accepts_packed_rows;  /* the documents of a packed row may share its doc_id */
-    trp_hash_map fingerprints; /* by doc_id */
-    int64_t documents, last_id;
+    trp_hash_map fingerprints; /* by source and doc_id */
+    int64_t documents;
+    uint64_t last_key;
     int64_t numbered;  /* the first documents, which all have their place as doc_id */
     bool found_copies; /* by their fingerprints, so never among pieces */
 } trp_collision_check;

@@ -144,6 +144,12 @@ int trp_row_unpack(trp_record *row, trp_row_marks marks, trp_arena *arena, trp_e
         return -1;
     docs->bytes = spread(docs->bytes, docs->count, false, arena);
     docs->doc_id = spread(docs->doc_id, docs->count, true, arena);
+    if (docs->fields) {
+        const char **fields = trp_arena_alloc(arena, docs->count, sizeof *fields);
+        for (size_t d = 0; d < docs->count; d++)
+            fields[d] = docs->fields[0];
+        docs->fields = fields;
+    }
     docs->from_packed_rows = docs->doc_id && docs->count > 1;
     return 0;
 }

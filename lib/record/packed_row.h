@@ -10,8 +10,8 @@ typedef struct {
 } trp_row_marks;
 
 /* Takes a record of one document that is not yet converted, and divides it where the marks or its
- * attention_mask say. That mask is then 0 or 1. All documents have the row's doc_id, and
- * the first has its bytes. */
+ * attention_mask say. That mask is then 0 or 1. All documents have the row's doc_id and
+ * document fields, and the first has its bytes. */
 TRP_CHECKED int trp_row_unpack(trp_record *row, trp_row_marks marks, trp_arena *arena,
                                trp_error *err);
 

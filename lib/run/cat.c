@@ -1,6 +1,7 @@
 #include "base/notice.h"
 #include "corpus/export.h"
 #include "corpus/reader.h"
+#include "record/doc_fields.h"
 #include "report/report.h"
 #include "run/input_folders.h"
 #include "run/outputs.h"
@@ -23,21 +24,51 @@ static bool selected(trp_strings names, const char *name)
     return !names.count;
 }
 
-static int check_selected(const trp_record *record, trp_strings names, trp_error *err)
+/* The first document that lacks the document field, or the count of documents. */
+static size_t first_without(const trp_doc_table *docs, const char *name, trp_arena *arena)
+{
+    for (size_t d = 0; d < docs->count; d++) {
+        trp_meta fields = trp_doc_fields_parse(trp_doc_fields(docs, d), arena);
+        if (!trp_meta_find(&fields, name))
+            return d;
+    }
+    return docs->count;
+}
+
+/* On failure, *bad_index is the document at fault. */
+static int check_selected(const trp_record *record, trp_strings names, size_t *bad_index,
+                          trp_arena *arena, trp_error *err)
 {
     bool documents = trp_record_holds_documents(record);
     for (size_t i = 0; i < names.count; i++) {
         const char *name = names.at[i];
         bool listed = (trp_same(name, "bytes") && record->docs.bytes) ||
                       (trp_same(name, "doc_id") && documents) || trp_same(name, "meta");
-        if (!listed && !trp_record_find(record, name))
-            return trp_fail(err, "--select %s: the record has no such tensor", name);
+        if (listed || trp_record_find(record, name))
+            continue;
+        *bad_index = first_without(&record->docs, name, arena);
+        if (!documents || *bad_index < record->docs.count)
+            return trp_fail(err, "--select %s: the record has no such tensor%s", name,
+                            documents ? " or field" : "");
     }
     return 0;
 }
 
+static const char *const *selected_fields(const trp_doc_table *docs, trp_strings names,
+                                          trp_arena *arena)
+{
+    const char **texts = trp_arena_alloc(arena, docs->count, sizeof *texts);
+    for (size_t d = 0; d < docs->count; d++) {
+        trp_meta all = trp_doc_fields_parse(docs->fields[d], arena), kept = {0};
+        for (size_t i = 0; i < names.count; i++)
+            trp_meta_set(&kept, names.at[i], trp_meta_find(&all, names.at[i]), arena);
+        texts[d] = trp_doc_fields_text(&kept, arena);
+    }
+    return texts;
+}
+
 /* Documents cannot do without their ids, and meta always stays. */
-static void keep_selected(trp_record *record, trp_strings names)
+static void keep_selected(trp_record *record, trp_strings names, trp_arena *arena)
 {
     size_t kept = trp_record_holds_documents(record);
     for (size_t i = kept; i < record->count; i++)
@@ -46,6 +77,8 @@ static void keep_selected(trp_record *record, trp_strings names)
     record->count = kept;
     if (!selected(names, "bytes"))
         record->docs.bytes = NULL;
+    if (names.count && record->docs.fields)
+        record->docs.fields = selected_fields(&record->docs, names, arena);
 }
 
 /* Narrows the record to what --skip and --take leave of it, and says whether that is anything. */
@@ -60,12 +93,12 @@ static bool narrow(copier *c, trp_record *record)
     c->documents += documents ? n : 0;
     if (first >= end)
         return false;
+    c->first = (size_t)first;
     if (!documents) {
         *record = trp_record_view(record, &c->arena);
         return true;
     }
     size_t count = (size_t)(end - first);
-    c->first = (size_t)first;
     *record = trp_documents_slice(record, c->first, count, &c->arena);
     /* A doc_id is written out if the document's position changes, or if --select asks for it. */
     bool asked = job->select.count && selected(job->select, "doc_id");
@@ -80,18 +113,18 @@ static bool narrow(copier *c, trp_record *record)
 
 static int put(copier *c, trp_reader *reader, trp_record *record, trp_error *err)
 {
-    size_t bad_index;
+    size_t bad_index = 0;
     if (c->export && trp_export_put(c->export, record, &bad_index, err) < 0)
         return bad_index == SIZE_MAX ? -1
                                      : trp_reader_add_location(reader, c->first + bad_index, err);
     if (c->export)
         return 0;
-    bool absent = check_selected(record, c->job->select, err) < 0;
+    bool absent = check_selected(record, c->job->select, &bad_index, &c->arena, err) < 0;
     if (absent && !c->writer)
         trp_notice_once("%s", err->message);
     if (c->writer ? absent : trp_summary_add(&c->summary, record, &c->arena, err) < 0)
-        return trp_reader_add_location(reader, 0, err);
-    keep_selected(record, c->job->select);
+        return trp_reader_add_location(reader, c->writer ? c->first + bad_index : 0, err);
+    keep_selected(record, c->job->select, &c->arena);
     return c->writer ? trp_writer_put(c->writer, record, err) : 0;
 }
 
