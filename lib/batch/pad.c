@@ -1,4 +1,5 @@
 #include "batch/layout.h"
+#include "batch/piece_lists.h"
 
 void trp_layout_pad(trp_layout *layout, trp_arena *arena)
 {
@@ -132,6 +133,7 @@ int trp_layout_apply(const trp_layout *layout, const trp_layout *old, const trp_
         else if (per_sequence)
             gather_per_sequence(&next, t, arena);
     }
+    trp_piece_lists_follow(&out->meta, &next, old, batch, arena);
     trp_layout_describe(&next, out, arena);
     return 0;
 }

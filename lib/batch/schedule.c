@@ -4,6 +4,7 @@
 
 #include "base/notice.h"
 #include "batch/labels.h"
+#include "batch/piece_lists.h"
 
 int trp_schedule_check(const trp_schedule *s, trp_error *err)
 {
@@ -153,8 +154,13 @@ static int cut(const trp_record *batch, trp_layout *layout, int64_t length, bool
     int objective = TRP_UNSET;
     const uint8_t *real = truncate ? trp_layout_real(layout, batch, arena).data : NULL;
     trp_layout pieces = cut_layout(layout, length, real, arena);
+    trp_record uncut = trp_record_view(batch, arena);
+    if (trp_piece_lists_remove_unaligned(&uncut.meta, layout, arena))
+        trp_notice_once(
+            "meta.fields and meta.doc_offsets are left out of the batches that are cut, "
+            "since they do not have one item for each sequence");
     if (trp_objective_read(&batch->meta, &objective, err) < 0 ||
-        trp_layout_apply(&pieces, layout, batch, out, arena, err) < 0)
+        trp_layout_apply(&pieces, layout, &uncut, out, arena, err) < 0)
         return -1;
     if (objective == TRP_UNSET && trp_record_find(out, "labels"))
         trp_notice_once("there is no meta.objective, so labels are cut as they are; a causal model "
