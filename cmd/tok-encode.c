@@ -13,6 +13,7 @@ int main(int argc, char **argv)
         TEXT("field", "NAME", &job.field, "the key or column of the text (text)"),
         TEXT("prompt-field", "NAME", &job.prompt_field,
              "put the text of this key first, and give it no loss"),
+        NAMES("keep", &job.keep, TRP_MAX_KEPT, "keys or columns to carry as document fields"),
         FLAG("lines", &job.lines, "plain text, with a document on each line"),
         CHOICE("on-error", &job.on_error, ONE_OF("error", "skip"),
                "at a record that cannot be read or encoded"),

@@ -6,6 +6,7 @@
 #include "corpus/folder.h"
 #include "format/json_array.h"
 #include "format/sniff.h"
+#include "record/documents.h"
 
 const char *const trp_text_format_names[] = {"jsonl", "fasta", "fastq", "text", "csv", "tsv", NULL};
 
@@ -58,6 +59,7 @@ static int find_fasta(trp_text_cursor *cursor, trp_text_entry *entry, trp_error 
         return rc;
     if (trp_cursor_first_char(cursor) != '>')
         return trp_fail(err, "expected a FASTA header, which begins with '>'");
+    entry->header = cursor->start;
     entry->start = cursor->stop;
     for (trp_text_cursor before = *cursor; (rc = trp_cursor_next_line(cursor, err)) > 0;
          before = *cursor) {
@@ -84,6 +86,7 @@ static int find_fastq(trp_text_cursor *cursor, trp_text_entry *entry, trp_error 
     if (trp_cursor_first_char(cursor) != '@')
         return trp_fail(err, "expected a FASTQ header, which begins with '@'");
     size_t bases = 0, qualities = 0;
+    entry->header = cursor->start;
     entry->start = cursor->stop;
     while ((rc = trp_cursor_next_line(cursor, err)) > 0 && trp_cursor_first_char(cursor) != '+' &&
            trp_cursor_first_char(cursor) != '@') {
@@ -120,7 +123,10 @@ static int check_for_zero_bytes(trp_text_cursor *cursor, trp_text_cursor before,
 /* Hands a table, or else Parquet or Arrow, to arrow-cat. */
 static int open_rows(trp_text_file *file, const char *table_format, trp_error *err)
 {
-    trp_strings keep = {&file->options.prompt_field, !!file->options.prompt_field};
+    const char *columns[TRP_MAX_KEPT + 1] = {file->options.prompt_field};
+    trp_strings keep = {columns, file->options.prompt_field != NULL};
+    for (size_t i = 0; i < file->options.keep.count; i++)
+        columns[keep.count++] = file->options.keep.at[i];
     file->format = TRP_ROWS;
     return table_format
                ? trp_arrow_open_table(&file->source, table_format, file->options.field, keep, err)
@@ -253,11 +259,6 @@ static int64_t extract_json(const trp_text_file *file, trp_json json, trp_buf *t
     return extract_member(file, json, false, text, key, err) < 0 ? -1 : prompt;
 }
 
-static bool is_json(const trp_text_file *file)
-{
-    return file->format == TRP_JSONL || file->format == TRP_JSON_ARRAY || file->format == TRP_ROWS;
-}
-
 static void add_nonspace(trp_buf *text, const char *p, const char *end)
 {
     char *to = trp_buf_room(text, (size_t)(end - p)), *start = to;
@@ -274,7 +275,7 @@ int64_t trp_text_extract(const trp_text_file *file, const trp_text_entry *entry,
     const char *p = file->source.data + entry->start, *end = file->source.data + entry->stop;
     text->size = 0;
     trp_buf_room(text, 0);
-    if (is_json(file))
+    if (trp_text_is_json(file))
         return extract_json(file, (trp_json){p, end, NULL}, text, scratch, err);
     while (p < end) {
         const char *newline = memchr(p, '\n', (size_t)(end - p)), *stop = newline ? newline : end;
@@ -294,7 +295,7 @@ int64_t trp_text_extract(const trp_text_file *file, const trp_text_entry *entry,
 bool trp_text_is_damaged(const trp_text_file *file, const trp_text_entry *entry, trp_error *err)
 {
     trp_json json = trp_json_over(file->source.data + entry->start, entry->stop - entry->start);
-    if (!is_json(file))
+    if (!trp_text_is_json(file))
         return false;
     if (memmem(json.p, entry->stop - entry->start, "\0\0\0", 4))
         return trp_fail(err, "there are zero bytes among the records; the file is damaged");

@@ -17,6 +17,11 @@ typedef struct {
     trp_buf entries;
 } trp_text_file;
 
+static inline bool trp_text_is_json(const trp_text_file *file)
+{
+    return file->format == TRP_JSONL || file->format == TRP_JSON_ARRAY || file->format == TRP_ROWS;
+}
+
 /* Errors name the file, and the line if there is one. Close the file even if this fails. */
 TRP_CHECKED int trp_text_open(trp_text_file *file, const char *path, trp_text_options options,
                               trp_error *err);

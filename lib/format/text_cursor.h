@@ -9,6 +9,7 @@
 typedef struct {
     size_t start, stop;   /* in the source's window */
     int64_t line, number; /* from 1, and from 0 */
+    size_t header;        /* where the header of FASTA or FASTQ begins; it ends at start */
 } trp_text_entry;
 
 typedef struct {

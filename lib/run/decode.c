@@ -3,8 +3,9 @@
 
 #include "base/notice.h"
 #include "base/print.h"
-#include "batch/layout.h"
+#include "batch/piece_lists.h"
 #include "corpus/reader.h"
+#include "record/doc_fields.h"
 #include "run/outputs.h"
 
 typedef struct {
@@ -15,9 +16,15 @@ typedef struct {
     trp_arena arena;
 } decoder;
 
-/* real and doc_id may be NULL. */
+static bool is_key_of_line(const char *name, const void *unused)
+{
+    (void)unused;
+    return trp_same(name, "text") || trp_same(name, "doc_id");
+}
+
+/* real, doc_id and fields may be NULL. */
 static int add_line(decoder *d, const int64_t *ids, const uint8_t *real, int64_t count,
-                    const int64_t *doc_id, trp_error *err)
+                    const int64_t *doc_id, const char *fields, trp_error *err)
 {
     const trp_vocab *vocab = &d->tokenizer->vocab;
     int32_t *kept = (void *)trp_buf_room(&d->ids, (size_t)count * sizeof *kept);
@@ -40,6 +47,8 @@ static int add_line(decoder *d, const int64_t *ids, const uint8_t *real, int64_t
     trp_print_string(&d->lines, trp_buf_text(&d->text), d->text.size);
     if (doc_id)
         trp_member_count(&d->lines, "doc_id", *doc_id);
+    if (fields)
+        trp_doc_fields_print(fields, is_key_of_line, NULL, &d->lines, &d->arena);
     trp_buf_puts(&d->lines, "}\n");
     return 0;
 }
@@ -51,7 +60,8 @@ static int add_documents(decoder *d, const trp_record *record, trp_error *err)
     for (size_t i = 0; i < docs->count; i++) {
         d->document = i;
         if (add_line(d, ids + docs->offsets[i], NULL, docs->offsets[i + 1] - docs->offsets[i],
-                     docs->doc_id ? docs->doc_id + i : NULL, err) < 0)
+                     docs->doc_id ? docs->doc_id + i : NULL, docs->fields ? docs->fields[i] : NULL,
+                     err) < 0)
             return -1;
     }
     return 0;
@@ -85,11 +95,16 @@ static int add_batch(decoder *d, const trp_record *batch, trp_error *err)
     const int64_t *ids = trp_tensor_as(tokens, TRP_I64, &d->arena);
     const int64_t *doc_ids = doc_ids_of(batch, count, &d->arena);
     const uint8_t *real = trp_layout_real(&layout, batch, &d->arena).data;
+    trp_piece_lists lists;
+    if (!trp_piece_lists_read(&lists, &batch->meta, &layout, &d->arena) &&
+        trp_meta_get(&batch->meta, "fields"))
+        trp_notice_once("meta.fields is left out where it does not list one document a sequence");
     for (size_t i = 0; i < count; i++) {
         const trp_sequence *s = &layout.sequences[i];
+        const char *fields = lists.fields ? trp_doc_fields_text(&lists.fields[i], &d->arena) : NULL;
         if (memchr(real + s->from, 1, (size_t)s->span) &&
-            add_line(d, ids + s->from, real + s->from, s->span, doc_ids ? doc_ids + i : NULL, err) <
-                0)
+            add_line(d, ids + s->from, real + s->from, s->span, doc_ids ? doc_ids + i : NULL,
+                     fields, err) < 0)
             return -1;
     }
     return 0;
@@ -116,12 +131,15 @@ int trp_run_decode(const trp_io *io, const trp_encode_job *job, trp_error *err)
         job->dataset || job->prompt_field || job->format != TRP_UNSET)
         return trp_misuse(err, "--decode takes no --bos, --eos, --split-special, --lines, "
                                "--format, --prompt-field or --dataset");
+    if (trp_check_doc_field_names(job->keep, "--keep", err) < 0)
+        return -1;
     decoder d = {.no_special = job->specials.no_template};
     if (trp_tokenizer_open(&d.tokenizer, job->tokenizer, true, err) < 0)
         return -1;
-    trp_reader *reader = trp_reader_new(
-        io->files,
-        (trp_read_options){.kind = TRP_ANY_RECORDS, .field = job->field, .raw = &io->raw});
+    trp_reader *reader = trp_reader_new(io->files, (trp_read_options){.kind = TRP_ANY_RECORDS,
+                                                                      .field = job->field,
+                                                                      .keep = job->keep,
+                                                                      .raw = &io->raw});
     trp_sink *sink;
     int rc = trp_reports_open(&sink, io, err) < 0 ? -1 : decode_all(&d, reader, sink, err);
     trp_reader_free(reader);

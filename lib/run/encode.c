@@ -3,7 +3,7 @@
 #include "base/notice.h"
 #include "base/pool.h"
 #include "corpus/folder.h"
-#include "corpus/text.h"
+#include "corpus/text_fields.h"
 #include "record/identity.h"
 #include "run/outputs.h"
 
@@ -21,6 +21,7 @@ typedef struct {
     trp_token_losses losses; /* of all its tasks */
     trp_buf doc_ids;         /* int64_t: each document's index among the records of all inputs */
     trp_buf skips;           /* trp_error: the task's first skipped records */
+    trp_text_fields fields;
     bool failed;
     trp_error error;
 } worker;
@@ -71,14 +72,16 @@ static int mask_prompt(const encoder *e, worker *w, size_t prompt_size, int thre
 /* Adds a document to the worker's. A failure leaves the earlier documents as they were. */
 static int encode_entry(const encoder *e, worker *w, const trp_text_entry *entry, int thread_id)
 {
-    size_t size_before = w->ids.size;
+    size_t size_before = w->ids.size, mask_before = w->completion_mask.size;
     trp_token_losses losses = w->losses;
     int64_t prompt = trp_text_extract(&e->file, entry, &w->text, &w->scratch, &w->error);
     if (prompt < 0 ||
         trp_tokenize(e->tokenizer, e->job->specials, w->text.data, w->text.size, thread_id, &w->ids,
                      &losses, &w->error) < 0 ||
-        (e->job->prompt_field && mask_prompt(e, w, (size_t)prompt, thread_id) < 0)) {
+        (e->job->prompt_field && mask_prompt(e, w, (size_t)prompt, thread_id) < 0) ||
+        (e->job->keep.count && trp_text_fields_add(&w->fields, &e->file, entry, &w->error) < 0)) {
         w->ids.size = size_before;
+        w->completion_mask.size = mask_before;
         return -1;
     }
     w->losses = losses;
@@ -110,6 +113,7 @@ static void encode_entries(void *context, size_t task, int thread_id)
     const size_t *task_starts = TRP_ITEMS(e->task_starts, size_t);
     w->ids.size = w->offsets.size = w->bytes.size = w->completion_mask.size = 0;
     w->doc_ids.size = w->skips.size = 0;
+    trp_text_fields_clear(&w->fields);
     w->failed = false;
     trp_buf_room(&w->ids, 0);
     trp_buf_add(&w->offsets, &(int64_t){0}, sizeof(int64_t));
@@ -147,7 +151,8 @@ static int write_entries(void *context, size_t task, int thread_id)
     worker *w = &e->workers[thread_id];
     trp_doc_table index = {.count = TRP_LENGTH(w->bytes, int64_t),
                            .offsets = TRP_ITEMS(w->offsets, int64_t),
-                           .bytes = TRP_ITEMS(w->bytes, int64_t)};
+                           .bytes = TRP_ITEMS(w->bytes, int64_t),
+                           .fields = TRP_ITEMS(w->fields.texts, const char *)};
     int64_t tokens = index.offsets[index.count];
     trp_tensor fields[] = {{"input_ids", TRP_I32, 1, {tokens}, w->ids.data},
                            {"completion_mask", TRP_BOOL, 1, {tokens}, w->completion_mask.data}};
@@ -193,12 +198,15 @@ static int encode_file(encoder *e, const char *path)
     trp_text_options options = {.format = job->format,
                                 .field = text_field(job),
                                 .prompt_field = job->prompt_field,
+                                .keep = job->keep,
                                 .needs_fields = json_flag(job) != NULL,
                                 .vocab_size = e->tokenizer->vocab.size,
                                 .by_line = job->lines};
     size_t count;
     int64_t documents_before = e->documents;
     int rc = trp_text_open(&e->file, path, options, e->err);
+    if (rc == 0)
+        rc = trp_text_fields_check(&e->file, e->err);
     bool empty = e->file.format != TRP_ROWS && !e->file.source.size; /* opening has warned */
     while (rc >= 0 && (rc = trp_text_next(&e->file, &e->entries, &count, e->err)) > 0) {
         split_into_tasks(e, count);
@@ -237,7 +245,7 @@ static int check_job(const trp_encode_job *job, const trp_tokenizer *tokenizer, 
                            job->format == TRP_PLAIN))
         return trp_misuse(err, "%s is for JSON lines and tables, not %s", json_flag(job),
                           job->lines ? "--lines" : "another --format");
-    return 0;
+    return trp_check_doc_field_names(job->keep, "--keep", err);
 }
 
 static void warn_of_lost_text(const worker *workers, size_t threads)
@@ -251,6 +259,15 @@ static void warn_of_lost_text(const worker *workers, size_t threads)
         trp_notice("tokens that the tokenizer does not know: %" PRId64, unknown);
     if (dropped)
         trp_notice("characters dropped, as the tokenizer has no id for them: %" PRId64, dropped);
+}
+
+static int report_lacking_fields(const encoder *e, size_t threads)
+{
+    int64_t lacking[TRP_MAX_KEPT] = {0};
+    for (const worker *w = e->workers; w < e->workers + threads; w++)
+        for (size_t i = 0; i < e->job->keep.count; i++)
+            lacking[i] += w->fields.lacking[i];
+    return trp_text_fields_report(e->job->keep, lacking, e->documents, e->err);
 }
 
 static int report_skips(encoder *e)
@@ -294,6 +311,8 @@ static int encode_all(const trp_io *io, const trp_encode_job *job, const trp_tok
         warn_of_lost_text(e.workers, threads);
     if (rc >= 0 && e.named_skips)
         rc = report_skips(&e);
+    if (rc >= 0)
+        rc = report_lacking_fields(&e, threads);
 
     for (worker *w = e.workers; w < e.workers + threads; w++) {
         trp_buf *buffers[] = {
@@ -301,6 +320,7 @@ static int encode_all(const trp_io *io, const trp_encode_job *job, const trp_tok
             &w->prompt_ids, &w->completion_mask, &w->doc_ids, &w->skips};
         for (size_t i = 0; i < TRP_COUNT(buffers); i++)
             trp_buf_free(buffers[i]);
+        trp_text_fields_free(&w->fields);
     }
     trp_buf_free(&e.task_starts);
     trp_buf_free(&e.skips);

@@ -26,6 +26,7 @@ typedef enum { TRP_ON_ERROR_FAIL, TRP_ON_ERROR_SKIP } trp_on_error;
 
 typedef struct {
     const char *tokenizer, *field, *prompt_field, *dataset;
+    trp_strings keep;
     int format;   /* trp_text_format, or TRP_UNSET */
     int on_error; /* trp_on_error */
     bool lines;
