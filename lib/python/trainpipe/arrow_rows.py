@@ -4,12 +4,13 @@ import itertools
 import re
 import warnings
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from . import doc_fields
 from .arrays import Array, Tensors
 from .documents import PER_DOCUMENT, PER_TOKEN, DocumentError, document_of, offsets_of
 from .packed_rows import MARKS, unpack
@@ -37,6 +38,14 @@ def is_number(kind: pa.DataType) -> bool:
 
 def is_number_list(kind: pa.DataType) -> bool:
     return isinstance(kind, LISTS) and is_number(kind.value_type)
+
+
+def is_scalar(kind: pa.DataType) -> bool:
+    """Whether a document field can hold it. Dates and decimals become text."""
+    if pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    tests = (is_text, is_number, pa.types.is_temporal, pa.types.is_decimal)
+    return any(test(kind) for test in tests)
 
 
 def type_of(schema: pa.Schema, name: str) -> pa.DataType:
@@ -69,6 +78,7 @@ class Documents:
 
     def __init__(self, field: str, keep: list[str], out: IO[bytes]) -> None:
         self.field, self.keep, self.writer = field, keep, Writer(out)
+        self.doc_field_names: list[str] = []  # the kept columns of scalars in the current file
 
     def columns(self, schema: pa.Schema) -> list[str]:
         texts = [column.name for column in schema if is_text(column.type)]
@@ -77,9 +87,14 @@ class Documents:
         known = [name for name in PER_TOKEN[1:] if name in schema.names]
         known += [c.name for c in schema if c.name in MARKS and is_number_list(c.type)]
         types = {name: type_of(schema, name) for name in (self.field, *known, *self.keep)}
+        kept = set(self.keep) - {self.field, "meta", *PER_TOKEN, *PER_DOCUMENT}
+        self.doc_field_names = [name for name in kept if is_scalar(types[name])]
         for name, kind in types.items():
-            if not is_number_list(kind) and kind != pa.null() and name not in PER_DOCUMENT:
-                raise ValueError(f"{name} holds {kind}, not lists of numbers")
+            if name in (*PER_DOCUMENT, *self.doc_field_names):
+                continue
+            if not is_number_list(kind) and kind != pa.null():
+                other = ", nor strings, numbers or booleans" if name in kept else ""
+                raise ValueError(f"{name} holds {kind}, not lists of numbers{other}")
         for column in schema:
             unread = column.name not in types and isinstance(column.type, LISTS)
             if unread and LIKE_MASK_OR_BOUNDARIES.fullmatch(column.name):
@@ -98,15 +113,20 @@ class Documents:
             batch = batch.set_column(
                 batch.schema.names.index(name), name, counts(name, batch[name])
             )
+        fields = fields_of(batch.select(self.doc_field_names)) if self.doc_field_names else None
+        batch = batch.drop_columns(self.doc_field_names)
         for first, last in runs(batch):
+            rows = batch.slice(first, last - first)
             try:
-                self.writer.write_documents(self.tensors(batch.slice(first, last - first)))
+                self.writer.write_documents(self.tensors(rows, fields and fields[first:last]))
             except DocumentError as error:
                 raise DocumentError(first + error.place, error.cause) from None
 
-    def tensors(self, rows: pa.RecordBatch) -> Tensors:
+    def tensors(self, rows: pa.RecordBatch, fields: list[dict[str, Any]] | None) -> Tensors:
         lengths = to_numpy(rows[self.field].value_lengths())
         docs = {"offsets": offsets_of(lengths)}
+        if fields:
+            docs[doc_fields.NAME] = doc_fields.objects(fields)
         seq_lengths = None
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             if column.null_count:
@@ -131,6 +151,13 @@ class Documents:
 
     def finish(self) -> None:
         self.writer.finish()
+
+
+def fields_of(rows: pa.RecordBatch) -> list[dict[str, Any]]:
+    return [
+        {name: v if v is None or isinstance(v, int | float) else str(v) for name, v in row.items()}
+        for row in rows.to_pylist()
+    ]
 
 
 def counts(name: str, column: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from . import doc_fields
 from .arrays import Array, Tensors
 from .frame import Record, StreamError
 
@@ -12,6 +13,7 @@ PER_TOKEN = ("input_ids", "labels", "token_type_ids", *MASKS)
 PER_DOCUMENT = ("bytes", "doc_id")
 NO_LOSS = -100
 FULL_FRAME = 65_536
+NO_FIELDS = doc_fields.to_line({})
 
 
 class DocumentError(StreamError):
@@ -23,6 +25,10 @@ class DocumentError(StreamError):
 
     def __str__(self) -> str:
         return f"document {self.place}: {self.cause}"
+
+
+def is_per_document(name: str, values: Array) -> bool:
+    return name in PER_DOCUMENT or doc_fields.are_fields(name, values)
 
 
 def validate(tensors: Tensors) -> Tensors:
@@ -39,6 +45,8 @@ def validate(tensors: Tensors) -> Tensors:
     for name, values in tensors.items():
         if name in PER_DOCUMENT:
             docs[name] = whole_numbers(name, values, np.arange(len(offsets)))
+        elif doc_fields.are_fields(name, values):
+            docs[name] = doc_fields.to_dicts(values, len(offsets) - 1)
         elif name in PER_TOKEN:
             docs[name] = whole_numbers(name, values, offsets)
         elif name != "offsets" and values.shape == ids.shape:
@@ -46,7 +54,11 @@ def validate(tensors: Tensors) -> Tensors:
 
     real = docs.pop("attention_mask", None)
     if real is not None and not real.all():
-        docs |= {name: docs[name][real] for name in docs.keys() - {"offsets", *PER_DOCUMENT}}
+        docs |= {
+            name: values[real]
+            for name, values in docs.items()
+            if name != "offsets" and not is_per_document(name, values)
+        }
         docs["offsets"] = offsets_of(real)[offsets]
     return docs
 
@@ -83,20 +95,20 @@ def cut(docs: Tensors, first: int, last: int) -> Tensors:
     """Views of the fields of documents first to last - 1, without offsets."""
     tokens = slice(docs["offsets"][first], docs["offsets"][last])
     return {
-        name: values[first:last] if name in PER_DOCUMENT else values[tokens]
+        name: values[first:last] if is_per_document(name, values) else values[tokens]
         for name, values in docs.items()
         if name != "offsets"
     }
 
 
 def each_document(records: Iterable[Record]) -> Iterator[Record]:
-    """A record for each document, in which bytes and doc_id are scalars."""
+    """A record for each document, in which bytes, doc_id and doc_fields are scalars."""
     for docs, meta, kind in records:
         if kind != "documents":
             raise StreamError("expected documents, but found a batch or other tensors")
         for place in range(len(docs["offsets"]) - 1):
             one = cut(docs, place, place + 1)
-            one |= {name: one[name].reshape(()) for name in PER_DOCUMENT if name in one}
+            one |= {name: v.reshape(()) for name, v in one.items() if is_per_document(name, v)}
             yield Record(one, meta, kind)
 
 
@@ -105,12 +117,17 @@ class Collector:
 
     def __init__(self) -> None:
         self.parts: list[Tensors] = []
+        self.field_lines: list[bytes] = []  # one for each document
         self.types: dict[str, object] = {}
         self.meta = ""
         self.tokens = self.count = 0
 
     def add(self, docs: Tensors, meta: str) -> Iterator[tuple[Tensors, str]]:
         """Yields the frames that are complete, and keeps a copy of the rest."""
+        lines = [NO_FIELDS] * (len(docs["offsets"]) - 1)
+        if doc_fields.NAME in docs and docs[doc_fields.NAME].dtype == object:
+            docs = docs.copy()
+            lines = [doc_fields.to_line(fields) for fields in docs.pop(doc_fields.NAME)]
         types: dict[str, object] = {name: values.dtype for name, values in docs.items()}
         if (types, meta) != (self.types, self.meta):
             yield from self.flush()
@@ -121,6 +138,7 @@ class Collector:
             last = min(filling, first + FULL_FRAME - self.count, len(offsets) - 1)
             part = {name: values.copy() for name, values in cut(docs, first, last).items()}
             self.parts.append(part | {"offsets": np.diff(offsets[first : last + 1])})
+            self.field_lines += lines[first:last]
             self.tokens += len(part["input_ids"])
             self.count += last - first
             if max(self.tokens, self.count) >= FULL_FRAME:
@@ -129,6 +147,9 @@ class Collector:
 
     def flush(self) -> Iterator[tuple[Tensors, str]]:
         parts, self.parts, self.tokens, self.count = self.parts, [], 0, 0
+        lines, self.field_lines = self.field_lines, []
         if parts:
             docs = {name: np.concatenate([part[name] for part in parts]) for name in self.types}
+            if lines.count(NO_FIELDS) < len(lines):
+                docs[doc_fields.NAME] = doc_fields.to_tensor(lines)
             yield docs | {"offsets": offsets_of(docs["offsets"])}, self.meta

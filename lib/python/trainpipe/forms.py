@@ -102,10 +102,13 @@ def megatron(record: Record) -> Batch:
 
 
 def tensors_of(record: Record) -> Batch:
-    return {
-        name: to_torch(array) if array.ndim else to_torch(array).item()
-        for name, array in record.tensors.items()
-    }
+    return {name: to_value(array) for name, array in record.tensors.items()}
+
+
+def to_value(array: Array) -> Any:
+    if array.dtype == object:  # the fields of documents
+        return array.tolist()
+    return to_torch(array) if array.ndim else to_torch(array).item()
 
 
 def whole_batch(record: Record, why_no_shard: str) -> Batch:

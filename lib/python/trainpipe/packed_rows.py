@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from .arrays import Array, Tensors
-from .documents import DocumentError, document_of, offsets_of, validate
+from .documents import DocumentError, document_of, is_per_document, offsets_of, validate
 
 MARKS = ("seq_lengths", "position_ids")
 
@@ -44,8 +44,9 @@ def unpack(rows: Tensors, seq_lengths: tuple[Array, Array] | None = None) -> Ten
                 stacklevel=1,
             )
     counts = 1 + count_by_row(inner, offsets)
-    if "doc_id" in docs:
-        docs["doc_id"] = np.repeat(docs["doc_id"], counts)
+    for name, values in docs.items():
+        if name != "bytes" and is_per_document(name, values):
+            docs[name] = np.repeat(values, counts)
     if "bytes" in docs:
         sizes = np.zeros(counts.sum(), np.int64)
         sizes[offsets_of(counts)[:-1]] = docs["bytes"]
