@@ -1,4 +1,4 @@
-/* Adds scores up by dataset and, if asked, by document, or prints a line for each.
+/* Adds scores up by dataset and, if asked, by document or by value, or prints a line for each.
  *
  * Data-parallel ranks take the batches round-robin, and keep the sums of each batch. Rank 0 gathers
  * the sums periodically and merges them in batch order, so reports are those of one process. */
@@ -17,12 +17,13 @@ typedef struct {
     const trp_group *data_parallel;
     const trp_datasets *datasets;
     trp_sink *sink;
-    trp_validation common;                   /* what all reports share */
-    trp_validations by_dataset, by_document; /* on rank 0 */
-    int64_t batches;                         /* of all ranks, so far */
-    int64_t pending_batches, pending_tokens; /* of all ranks, since the last gather */
-    trp_buf messages;                        /* for the next gather */
+    trp_validation common;                             /* what all reports share */
+    trp_validations by_dataset, by_document, by_value; /* on rank 0 */
+    int64_t batches;                                   /* of all ranks, so far */
+    int64_t pending_batches, pending_tokens;           /* of all ranks, since the last gather */
+    trp_buf messages;                                  /* for the next gather */
     trp_buf lines;
+    trp_arena scratch;
 } trp_accumulator;
 
 /* data_parallel is the cluster's dp_cp, or its dp if context-parallel ranks share each batch. Only
@@ -40,7 +41,7 @@ bool trp_accumulator_assign(trp_accumulator *acc, int64_t tokens, int64_t *numbe
  * only the first of the last stage needs complete scores; the calls of the others do nothing. */
 TRP_CHECKED int trp_accumulator_add(trp_accumulator *acc, const trp_batch_tag *tag,
                                     const trp_score *scores, size_t count, trp_error *err);
-/* Adds a saved report of a dataset or a document. */
+/* Adds a saved report of a dataset, a document or a value. */
 TRP_CHECKED int trp_accumulator_add_report(trp_accumulator *acc, trp_validation report,
                                            trp_error *err);
 

@@ -1,5 +1,7 @@
 #include "eval/job.h"
 
+#include "report/validation.h"
+
 const char *const trp_precision_names[] = {"f32", "bf16", NULL};
 
 int trp_eval_job_validate(const trp_eval_job *job, bool mpi, trp_error *err)
@@ -18,5 +20,13 @@ int trp_eval_job_validate(const trp_eval_job *job, bool mpi, trp_error *err)
     if (job->per_token && (job->per_document || job->merge))
         return trp_misuse(err, "--per-token does not go with %s",
                           job->merge ? "--merge" : "--per-document");
-    return 0;
+    if (job->by && trp_eval_job_needs_doc_ids(job))
+        return trp_misuse(err, "--by does not go with %s",
+                          job->per_token ? "--per-token" : "--per-document");
+    const char *by = job->by;
+    if (by && trp_validation_has_key(by))
+        return trp_misuse(err, "--by %s: a report has its own use for that key", by);
+    if (trp_check_doc_field_names((trp_strings){&by, by != NULL}, "--by", err) < 0)
+        return -1;
+    return trp_check_doc_field_names(job->keep, "--keep", err);
 }

@@ -7,7 +7,8 @@ typedef enum { TRP_PRECISION_F32, TRP_PRECISION_BF16 } trp_precision;
 extern const char *const trp_precision_names[];
 
 typedef struct {
-    const char *model, *field; /* or NULL */
+    const char *model, *field, *by; /* or NULL */
+    trp_strings keep;
     trp_windows windows;
     int precision; /* trp_precision */
     int64_t micro_batch_tokens;
@@ -24,4 +25,16 @@ TRP_CHECKED int trp_eval_job_validate(const trp_eval_job *job, bool mpi, trp_err
 static inline bool trp_eval_job_needs_doc_ids(const trp_eval_job *job)
 {
     return job->per_document || job->per_token;
+}
+
+/* Whether the scores of a batch must be divided among its sequences. */
+static inline bool trp_eval_job_needs_sequences(const trp_eval_job *job)
+{
+    return trp_eval_job_needs_doc_ids(job) || job->by;
+}
+
+/* The document field that --by names; NULL without the flag, and for --by position. */
+static inline const char *trp_eval_job_by_field(const trp_eval_job *job)
+{
+    return trp_same(job->by, "position") ? NULL : job->by;
 }

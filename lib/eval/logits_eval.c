@@ -30,9 +30,9 @@ int trp_logits_eval_begin(trp_logits_eval *e, const trp_record *batch, size_t da
     if (trp_scores_begin(&e->scores, batch, objective, &e->arena, err) < 0 ||
         trp_objective_read(&batch->meta, &objective, err) < 0 ||
         trp_batch_tag_read(&e->tag, batch, dataset, err) < 0 ||
-        (trp_eval_job_needs_doc_ids(e->acc->job) &&
-         trp_batch_tag_sequences(&e->tag, batch, objective != TRP_MLM, &e->sequences_seen,
-                                 &e->arena, err) < 0))
+        (trp_eval_job_needs_sequences(e->acc->job) &&
+         trp_batch_tag_sequences(&e->tag, batch, e->acc->job, objective != TRP_MLM,
+                                 &e->sequences_seen, &e->arena, err) < 0))
         return -1;
     e->labels = *trp_batch_labels(batch);
     e->labels.data = trp_arena_copy(&e->arena, e->labels.data, trp_tensor_bytes(&e->labels));

@@ -136,19 +136,22 @@ static int begin_batch(trp_model_eval *e, size_t dataset, int64_t max_tokens, si
 }
 
 /* Adds a window to the batch, which has room. bytes is the size of the text that it scores. */
-static int add_window(trp_model_eval *e, const trp_document *doc, int64_t doc_id, trp_window window,
-                      int64_t bytes, trp_error *err)
+static int add_window(trp_model_eval *e, const trp_document *doc, int64_t doc_id,
+                      const char *fields, trp_window window, int64_t bytes, trp_error *err)
 {
     trp_batch_tag *batch = &e->batch.tag;
     trp_sequence_tag tag = {.first_cell = e->window_tokens,
                             .doc_id = doc_id,
-                            .offset = window.offset + 1,
+                            .in_sequence = 1,
+                            .position = window.offset + 1,
+                            .offset = window.offset + 1 - doc->added_bos,
                             .text = {.bytes = bytes}};
     e->window_tokens += window.length;
     if (!e->ours)
         return 0;
     trp_text_size_add(&batch->text, tag.text);
-    if (trp_eval_job_needs_doc_ids(e->acc->job)) {
+    if (trp_eval_job_needs_sequences(e->acc->job)) {
+        tag.fields = trp_arena_text(&e->tags_arena, fields);
         trp_buf_add(&e->window_tags, &tag, sizeof tag);
         batch->sequences = TRP_ITEMS(e->window_tags, trp_sequence_tag);
         batch->sequence_count++;
@@ -176,13 +179,15 @@ static int add_document(trp_model_eval *e, const trp_record *docs, size_t index,
     trp_document doc = trp_document_view(docs, index, bos_id);
     int64_t doc_id = docs->docs.doc_id ? docs->docs.doc_id[index] : e->documents_seen;
     int64_t bytes = docs->docs.bytes ? docs->docs.bytes[index] : TRP_UNSET;
+    const char *fields = docs->docs.fields ? docs->docs.fields[index] : NULL;
     int64_t budget = TRP_MAX(trp_windows_length(&e->windows), WINDOW_BATCH_TOKENS);
     e->documents_seen++;
     *bad_index = index;
     for (trp_window window = {0}; trp_window_next(&window, &e->windows, doc.length);) {
         bool fits = e->window_tokens && e->window_tokens + window.length <= budget;
         if ((!fits && begin_batch(e, e->dataset, budget, bad_index, err) < 0) ||
-            add_window(e, &doc, doc_id, window, scored_bytes(e, &doc, window, bytes), err) < 0)
+            add_window(e, &doc, doc_id, fields, window, scored_bytes(e, &doc, window, bytes), err) <
+                0)
             return -1;
     }
     return 0;
@@ -303,9 +308,9 @@ static int add_batch(trp_model_eval *e, const trp_record *record, size_t dataset
     if (begin_batch(e, dataset, tokens, bad_index, err) < 0 ||
         (e->ours && queue_sequences(e, record, err) < 0) ||
         trp_batch_tag_read(tag, record, dataset, err) < 0 ||
-        (trp_eval_job_needs_doc_ids(job) &&
-         trp_batch_tag_sequences(tag, record, !e->spec->masked_lm, &e->sequences_seen, &e->scratch,
-                                 err) < 0))
+        (trp_eval_job_needs_sequences(job) &&
+         trp_batch_tag_sequences(tag, record, job, !e->spec->masked_lm, &e->sequences_seen,
+                                 e->ours ? &e->tags_arena : &e->scratch, err) < 0))
         return -1;
     end_batch(e);
     return 0;

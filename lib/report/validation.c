@@ -6,6 +6,7 @@
 
 #include "base/print.h"
 #include "batch/token_counts.h"
+#include "record/doc_fields.h"
 
 static const struct {
     const char *key;
@@ -34,12 +35,48 @@ trp_validation trp_validation_empty(void)
                             .vocab_size = TRP_UNSET};
 }
 
+bool trp_validation_has_key(const char *key)
+{
+    static const char *const keys[] = {"dataset",       "step",
+                                       "doc_id",        "by",
+                                       "loss",          "perplexity",
+                                       "acc",           "loss_stderr",
+                                       "bits_per_byte", "batch_mean_loss",
+                                       "macro_loss",    "model",
+                                       "precision",     "protocol",
+                                       "max_length",    "stride",
+                                       "vocab_size",    "bytes",
+                                       "loose_ends",    NULL};
+    for (size_t i = 0; i < TRP_COUNT(sums_table); i++)
+        if (trp_same(sums_table[i].key, key))
+            return true;
+    return trp_choice(keys, key) >= 0;
+}
+
+static int text_order(const char *a, const char *b)
+{
+    return strcmp(a ? a : "", b ? b : "");
+}
+
+static int source_order(const char *a_fields, const char *b_fields)
+{
+    size_t n, m;
+    const char *a = trp_doc_fields_source(a_fields ? a_fields : "{}", &n);
+    const char *b = trp_doc_fields_source(b_fields ? b_fields : "{}", &m);
+    return n != m ? TRP_ORDER(n, m) : memcmp(a, b, n);
+}
+
 static int by_key(const void *a, const void *b)
 {
     const trp_validation *x = a, *y = b;
     if (x->doc_id != y->doc_id)
         return TRP_ORDER(x->doc_id, y->doc_id);
-    return x->step != y->step ? TRP_ORDER(x->step, y->step) : strcmp(x->dataset, y->dataset);
+    if (x->step != y->step)
+        return TRP_ORDER(x->step, y->step);
+    int order = strcmp(x->dataset, y->dataset);
+    order = order ? order : text_order(x->by, y->by);
+    order = order ? order : text_order(x->value, y->value);
+    return order ? order : source_order(x->fields, y->fields);
 }
 
 /* Ignores trailing slashes, which completion in a shell adds. */
@@ -64,20 +101,26 @@ static const char *differing_setting(const trp_validation *a, const trp_validati
                                                    : NULL;
 }
 
+trp_validation *trp_validations_find(const trp_validations *all, const trp_validation *like)
+{
+    trp_validation **found = tfind(like, &all->tree, by_key);
+    return found ? *found : NULL;
+}
+
 int trp_validations_add(trp_validations *all, const trp_validation *more, trp_error *err)
 {
-    trp_validation **found = tfind(more, &all->tree, by_key);
-    if (!found) {
-        trp_validation *report = trp_arena_copy(&all->arena, more, sizeof *more);
-        const char **texts[] = {&report->dataset, &report->model, &report->precision,
-                                &report->protocol};
+    trp_validation *report = trp_validations_find(all, more);
+    if (!report) {
+        report = trp_arena_copy(&all->arena, more, sizeof *more);
+        const char **texts[] = {&report->dataset,  &report->model,  &report->precision,
+                                &report->protocol, &report->fields, &report->by,
+                                &report->value};
         for (size_t i = 0; i < TRP_COUNT(texts); i++)
             *texts[i] = trp_arena_text(&all->arena, *texts[i]);
         all->at = trp_arena_extend(&all->arena, all->at, all->count, sizeof(void *));
         all->at[all->count++] = report;
         return tsearch(report, &all->tree, by_key) ? 0 : trp_fail(err, "out of memory");
     }
-    trp_validation *report = *found;
     const char *differs = differing_setting(report, more);
     if (differs)
         return trp_fail(err,
@@ -89,6 +132,8 @@ int trp_validations_add(trp_validations *all, const trp_validation *more, trp_er
         report->max_length = more->max_length;
         report->stride = more->stride;
     }
+    if (!report->fields)
+        report->fields = trp_arena_text(&all->arena, more->fields);
     const trp_loss_sums *s = &report->sums;
     if (TRP_MAX(TRP_MAX(s->tokens, s->correct), TRP_MAX(s->batches, s->scored_batches)) > MAX_COUNT)
         return trp_fail(err, "the counts are too large to add");
@@ -107,36 +152,70 @@ void trp_validations_free(trp_validations *all)
     trp_arena_free(&all->arena);
 }
 
-static void print_key_members(trp_buf *out, const trp_validation *report)
+static bool is_key_of_report(const char *name, const void *unused)
+{
+    (void)unused;
+    return trp_validation_has_key(name);
+}
+
+static bool is_key_of_token(const char *name, const void *unused)
+{
+    static const char *const keys[] = {"dataset", "step", "doc_id",    "position", "offset",
+                                       "token",   "loss", "predicted", NULL};
+    (void)unused;
+    return trp_choice(keys, name) >= 0;
+}
+
+static void print_opening(trp_buf *out, const trp_validation *report, trp_name_test *is_taken,
+                          trp_arena *scratch)
 {
     trp_buf_puts(out, "{");
     trp_member_text(out, "dataset", report->dataset);
     trp_member_count(out, "step", report->step);
     if (report->doc_id != TRP_UNSET)
         trp_member_count(out, "doc_id", report->doc_id);
+    if (report->fields)
+        trp_doc_fields_print(report->fields, is_taken, NULL, out, scratch);
+    if (report->by) {
+        trp_member_text(out, "by", report->by);
+        trp_print_key(out, report->by);
+        trp_buf_puts(out, report->value);
+    }
 }
 
-void trp_validation_print_token(trp_buf *out, const trp_validation *report, const trp_score *score,
-                                int64_t position)
+const char *trp_validation_token_opening(const trp_validation *report, trp_arena *arena)
 {
-    print_key_members(out, report);
+    trp_buf text = {0};
+    print_opening(&text, report, is_key_of_token, arena);
+    const char *opening = trp_arena_copy(arena, text.data, text.size);
+    trp_buf_free(&text);
+    return opening;
+}
+
+void trp_validation_print_token(trp_buf *out, const char *opening, const trp_score *score,
+                                int64_t position, int64_t offset)
+{
+    trp_buf_puts(out, opening);
     trp_member_count(out, "position", position);
+    trp_member_count(out, "offset", offset);
     trp_member_count(out, "token", score->target);
     trp_member_real(out, "loss", trp_score_loss(score));
     trp_member_count(out, "predicted", score->softmax.argmax);
     trp_buf_puts(out, "}\n");
 }
 
-void trp_validation_print(trp_buf *out, const trp_validation *report)
+void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena *scratch)
 {
     trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
-    print_key_members(out, report);
+    print_opening(out, report, is_key_of_report, scratch);
     trp_member_real(out, "loss", metrics.loss);
     trp_member_real(out, "perplexity", metrics.perplexity);
     trp_member_real(out, "acc", metrics.acc);
     trp_member_real(out, "loss_stderr", metrics.loss_stderr);
     trp_member_real(out, "bits_per_byte", metrics.bits_per_byte);
     trp_member_real(out, "batch_mean_loss", metrics.batch_mean_loss);
+    if (report->has_macro_loss)
+        trp_member_real(out, "macro_loss", report->macro_loss);
     trp_member_text(out, "model", report->model);
     trp_member_text(out, "precision", report->precision);
     trp_member_text(out, "protocol", report->protocol);
@@ -155,6 +234,38 @@ void trp_validation_print(trp_buf *out, const trp_validation *report)
     if (report->sums.text.loose_ends && report->sums.text.bytes != TRP_UNSET)
         trp_member_count(out, "loose_ends", report->sums.text.loose_ends);
     trp_buf_puts(out, "}\n");
+}
+
+/* The text of a member that is a string, a number, a boolean or null; else NULL. */
+static const char *scalar_of(const char *member, trp_arena *arena)
+{
+    if (!member)
+        return NULL;
+    trp_json json = trp_json_over(member, strlen(member));
+    return trp_doc_field_read(&json, arena);
+}
+
+/* A document's fields are the scalars under the keys that a report has no use for. */
+static const char *parse_fields(const trp_meta *members, trp_arena *arena)
+{
+    trp_meta fields = {0};
+    for (const struct trp_member *m = members->members; m < members->members + members->count; m++)
+        if (!trp_validation_has_key(m->key))
+            trp_meta_set(&fields, m->key, scalar_of(m->json, arena), arena);
+    return fields.count ? trp_doc_fields_text(&fields, arena) : NULL;
+}
+
+static int parse_by(trp_validation *report, const trp_meta *members, trp_arena *arena,
+                    trp_error *err)
+{
+    if (trp_meta_text(members, "by", &report->by, arena, err) < 0)
+        return -1;
+    if (!report->by)
+        return 0;
+    report->value = scalar_of(trp_meta_find(members, report->by), arena);
+    if (!report->value || trp_validation_has_key(report->by))
+        return trp_fail(err, "this report is by \"%s\", but has no such field", report->by);
+    return 0;
 }
 
 int trp_validation_parse(trp_validation *report, const char *line, size_t size, trp_arena *arena,
@@ -190,6 +301,9 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
     }
     if (report->sums.nonfinite + report->sums.correct > report->sums.tokens)
         return trp_fail(err, "correct and nonfinite are more than tokens");
+    if (report->doc_id == TRP_UNSET)
+        return parse_by(report, &fields, arena, err);
+    report->fields = parse_fields(&fields, arena);
     return 0;
 }
 

@@ -1,4 +1,4 @@
-/* Validation reports: one for each dataset, step and doc_id, in order of appearance. */
+/* Validation reports: of datasets, of documents, or of the values that --by tells apart. */
 #pragma once
 
 #include "metric/sums.h"
@@ -7,30 +7,42 @@ typedef struct {
     const char *dataset;
     const char *model, *precision, *protocol;             /* each may be NULL */
     int64_t step, doc_id, max_length, stride, vocab_size; /* each may be TRP_UNSET */
+    const char *fields;     /* of a document, as in record/doc_fields.h; or NULL */
+    const char *by, *value; /* a name and one of its values, as JSON text; or NULL */
+    bool has_macro_loss;    /* see breakdown.h */
+    double macro_loss;
     trp_loss_sums sums;
 } trp_validation;
 
 /* A report with zero sums, and all else NULL or TRP_UNSET. */
 trp_validation trp_validation_empty(void);
 
-/* A zeroed struct has no reports. */
+/* Whether a report has its own use for this key. */
+bool trp_validation_has_key(const char *key);
+
+/* Reports in order of appearance. A zeroed struct has none. */
 typedef struct {
     trp_validation **at;
     size_t count;
-    void *tree; /* for tsearch, by dataset, step and doc_id */
+    void *tree; /* for tsearch */
     trp_arena arena;
 } trp_validations;
 
-/* Adds to the report of that dataset, step and doc_id, and refuses to mix models or windows. */
+/* Adds to the report of that dataset, step, doc_id, field "source", by and value, and refuses to
+ * mix models or windows. A document keeps the first fields that come. */
 TRP_CHECKED int trp_validations_add(trp_validations *all, const trp_validation *more,
                                     trp_error *err);
+/* The report that `like` would be added to, or NULL. */
+trp_validation *trp_validations_find(const trp_validations *all, const trp_validation *like);
 void trp_validations_free(trp_validations *all);
 
 /* Appends one JSON line. */
-void trp_validation_print(trp_buf *out, const trp_validation *report);
-/* Appends the line of one token of the report's document. */
-void trp_validation_print_token(trp_buf *out, const trp_validation *report, const trp_score *score,
-                                int64_t position);
+void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena *scratch);
+/* How the line of each token of the report's document opens. The text lives in the arena. */
+const char *trp_validation_token_opening(const trp_validation *report, trp_arena *arena);
+/* Appends the line of one token. */
+void trp_validation_print_token(trp_buf *out, const char *opening, const trp_score *score,
+                                int64_t position, int64_t offset);
 /* Reads a report's line back. Its strings live in the arena. */
 TRP_CHECKED int trp_validation_parse(trp_validation *report, const char *line, size_t size,
                                      trp_arena *arena, trp_error *err);

@@ -44,9 +44,13 @@ static int add_empty_file(evaluation *e, size_t file, trp_error *err)
 
 static int run_model_on_file(evaluation *e, trp_model_eval *eval, size_t file, trp_error *err)
 {
-    trp_reader *reader =
-        trp_reader_new((trp_strings){e->io->files.at + file, 1},
-                       (trp_read_options){.field = e->job->field, .raw = &e->io->raw});
+    const char *names[TRP_MAX_KEPT] = {trp_eval_job_by_field(e->job)};
+    trp_strings keep = {names, names[0] != NULL};
+    for (size_t i = 0; i < e->job->keep.count; i++)
+        names[keep.count++] = e->job->keep.at[i];
+    trp_reader *reader = trp_reader_new(
+        (trp_strings){e->io->files.at + file, 1},
+        (trp_read_options){.field = e->job->field, .keep = keep, .raw = &e->io->raw});
     trp_record record;
     bool empty = true;
     int rc;

@@ -1,12 +1,14 @@
 /* What tok-encode reads: FASTA, FASTQ, JSON and plain text; and val-eval's saved reports. */
-#include "corpus/text.h"
 #include "../fuzz.h"
-#include "report/validation.h"
+#include "corpus/text_fields.h"
+#include "report/breakdown.h"
 #include "tokenizer/tokenizer.h"
 
 static int read_texts(const char *path, const void *format, trp_buf *out, trp_error *err)
 {
-    trp_text_options options = {.format = *(const int *)format, .field = "text"};
+    const char *kept[] = {"name", "description"};
+    trp_text_options options = {.format = *(const int *)format, .field = "text", .keep = {kept, 2}};
+    trp_text_fields fields = {0};
     trp_text_file file;
     trp_buf text = {0}, scratch = {0}, ids = {0};
     const trp_text_entry *entries;
@@ -17,10 +19,15 @@ static int read_texts(const char *path, const void *format, trp_buf *out, trp_er
             if ((rc = (int)trp_text_extract(&file, &entries[i], &text, &scratch, err)) == 0)
                 rc = trp_tokenize(trp_tokenizer_builtin("esm2"), (trp_specials){0}, text.data,
                                   text.size, 0, &ids, &(trp_token_losses){0}, err);
+            if (rc == 0 && trp_text_fields_check(&file, err) == 0)
+                rc = trp_text_fields_add(&fields, &file, &entries[i], err);
             trp_buf_add(out, text.data, text.size);
             trp_buf_add(out, &entries[i].line, sizeof entries[i].line);
         }
     }
+    for (size_t i = 0; i < TRP_LENGTH(fields.texts, char *); i++)
+        trp_buf_puts(out, TRP_ITEMS(fields.texts, char *)[i]);
+    trp_text_fields_free(&fields);
     trp_buf_free(&text);
     trp_buf_free(&scratch);
     trp_buf_free(&ids);
@@ -33,19 +40,23 @@ static int add_report(void *all, const char *line, size_t size, trp_arena *arena
     trp_validation report;
     if (trp_validation_parse(&report, line, size, arena, err) < 0)
         return -1;
-    return trp_validations_add(all, &report, err);
+    return trp_validations_add((trp_validations *)all + (report.by != NULL), &report, err);
 }
 
 static int merge_reports(const char *path, trp_error *err)
 {
-    trp_validations all = {0};
-    trp_buf out = {0};
-    int rc = trp_text_each_line(path, add_report, &all, err);
-    for (size_t i = 0; i < all.count; i++)
-        trp_validation_print(&out, all.at[i]);
+    trp_validations all[2] = {0}; /* the reports without "by", and those with it */
+    trp_buf order = {0}, out = {0};
+    int rc = trp_text_each_line(path, add_report, all, err);
+    if (rc == 0)
+        rc = trp_breakdown_finish(&all[0], &all[1], NULL, &order, err);
+    for (size_t i = 0; i < TRP_LENGTH(order, void *); i++)
+        trp_validation_print(&out, TRP_ITEMS(order, trp_validation *)[i], &fuzz_arena);
+    trp_buf_free(&order);
     trp_buf_free(&out);
-    trp_validations_free(&all);
-    return all.count ? rc : -1;
+    trp_validations_free(&all[0]);
+    trp_validations_free(&all[1]);
+    return all[0].count ? rc : -1;
 }
 
 int fuzz_text(char *data, size_t size, trp_error *err)
