@@ -6,23 +6,7 @@
 #include "base/notice.h"
 #include "report/breakdown.h"
 
-enum { WRITE_BYTES = 1 << 20, GATHER_TOKENS = 1 << 21, GATHER_BATCHES = 1 << 16 };
-
-/* What a rank sends to rank 0. A text with its NUL may follow. */
-typedef struct {
-    enum {
-        BATCH_SUMS,
-        DOCUMENT_SUMS, /* of one sequence; the text is its document's fields */
-        VALUE_SUMS,    /* of one sequence, or some of its positions; the text is the value */
-        TOKEN_LINES,   /* the text is lines of --per-token */
-    } kind;
-    int64_t batch_number;
-    size_t text_bytes;
-    size_t dataset;
-    int64_t doc_id; /* TRP_UNSET except in DOCUMENT_SUMS */
-    trp_windows windows;
-    trp_loss_sums sums;
-} message;
+enum { GATHER_TOKENS = 1 << 21, GATHER_BATCHES = 1 << 16 };
 
 trp_accumulator trp_accumulator_new(const trp_eval_job *job, const trp_cluster *cluster,
                                     const trp_group *data_parallel, const trp_datasets *datasets,
@@ -93,9 +77,10 @@ static int write_lines(trp_accumulator *acc, const char *lines, size_t bytes, tr
     return trp_sink_write(acc->sink, &(trp_buf){.data = (char *)lines, .size = bytes}, err);
 }
 
-static int merge_message(trp_accumulator *acc, const message *m, const char *text, trp_error *err)
+static int merge_message(trp_accumulator *acc, const trp_eval_message *m, const char *text,
+                         trp_error *err)
 {
-    if (m->kind == TOKEN_LINES)
+    if (m->kind == TRP_TOKEN_LINES)
         return write_lines(acc, text, m->text_bytes - 1, err);
     trp_validation report = empty_report(acc, m->dataset, m->doc_id);
     report.protocol =
@@ -105,9 +90,9 @@ static int merge_message(trp_accumulator *acc, const message *m, const char *tex
     report.sums = m->sums;
     if (add_new_datasets(acc, err) < 0)
         return -1;
-    if (m->kind == BATCH_SUMS)
+    if (m->kind == TRP_BATCH_SUMS)
         return trp_validations_add(&acc->by_dataset, &report, err);
-    if (m->kind == DOCUMENT_SUMS) {
+    if (m->kind == TRP_DOCUMENT_SUMS) {
         report.fields = m->text_bytes ? text : NULL;
         return trp_validations_add(&acc->by_document, &report, err);
     }
@@ -117,9 +102,9 @@ static int merge_message(trp_accumulator *acc, const message *m, const char *tex
 }
 
 /* A message that follows a text is not aligned. */
-static message message_at(const char *place)
+static trp_eval_message message_at(const char *place)
 {
-    message m;
+    trp_eval_message m;
     memcpy(&m, place, sizeof m);
     return m;
 }
@@ -137,13 +122,13 @@ static int merge_gathered(trp_accumulator *acc, const trp_buf *gathered, trp_err
     trp_arena arena = {0};
     trp_strings places = {0};
     for (size_t at = 0; at < gathered->size;
-         at += sizeof(message) + message_at(gathered->data + at).text_bytes)
+         at += sizeof(trp_eval_message) + message_at(gathered->data + at).text_bytes)
         trp_strings_add(&places, gathered->data + at, &arena);
     if (places.count)
         qsort(places.at, places.count, sizeof *places.at, by_batch);
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < places.count; i++) {
-        message m = message_at(places.at[i]);
+        trp_eval_message m = message_at(places.at[i]);
         rc = m.dataset < acc->datasets->names.count
                  ? merge_message(acc, &m, places.at[i] + sizeof m, err)
                  : trp_fail(err, "another rank has read other input than this one");
@@ -165,8 +150,8 @@ int trp_accumulator_gather(trp_accumulator *acc, trp_error *err)
     return rc;
 }
 
-/* text may be NULL. A single process has no gather to wait for. */
-static int send_message(trp_accumulator *acc, message m, const char *text, trp_error *err)
+/* A single process has no gather to wait for. */
+int trp_accumulator_send(trp_accumulator *acc, trp_eval_message m, const char *text, trp_error *err)
 {
     m.text_bytes = text ? strlen(text) + 1 : 0;
     if (acc->cluster->world.size == 1)
@@ -174,112 +159,6 @@ static int send_message(trp_accumulator *acc, message m, const char *text, trp_e
     trp_buf_add(&acc->messages, &m, sizeof m);
     trp_buf_add(&acc->messages, text, m.text_bytes);
     return 0;
-}
-
-/* One sequence of a batch, and its scores. */
-typedef struct {
-    message batch;
-    const trp_sequence_tag *tag;
-    const trp_score *scores;
-    size_t count;
-    bool last; /* of the batch */
-} scored_sequence;
-
-static int send_document(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
-{
-    message m = s->batch;
-    m.kind = DOCUMENT_SUMS;
-    m.doc_id = s->tag->doc_id;
-    m.sums = trp_loss_sums_of(s->scores, s->count, s->tag->text);
-    return send_message(acc, m, s->tag->fields, err);
-}
-
-static int send_value(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
-{
-    message m = s->batch;
-    m.kind = VALUE_SUMS;
-    m.sums = trp_loss_sums_of(s->scores, s->count, s->tag->text);
-    return send_message(acc, m, trp_breakdown_value(s->tag->fields, acc->job->by, &acc->scratch),
-                        err);
-}
-
-static int64_t bucket_of(const scored_sequence *s, size_t t)
-{
-    return trp_position_bucket(s->tag->in_sequence + s->scores[t].cell - s->tag->first_cell);
-}
-
-static int send_positions(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
-{
-    message m = s->batch;
-    m.kind = VALUE_SUMS;
-    for (size_t first = 0, end = 0; first < s->count; first = end) {
-        int64_t bucket = bucket_of(s, first);
-        while (end < s->count && bucket_of(s, end) == bucket)
-            end++;
-        m.sums =
-            trp_loss_sums_of(s->scores + first, end - first, (trp_text_size){.bytes = TRP_UNSET});
-        if (send_message(acc, m, trp_arena_printf(&acc->scratch, "%" PRId64, bucket), err) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-/* The lines wait in acc->lines until they are many, or the batch ends. */
-static int send_tokens(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
-{
-    trp_validation document = empty_report(acc, s->batch.dataset, s->tag->doc_id);
-    document.fields = s->tag->fields;
-    const char *opening = trp_validation_token_opening(&document, &acc->scratch);
-    for (const trp_score *score = s->scores; score < s->scores + s->count; score++) {
-        int64_t t = score->cell - s->tag->first_cell;
-        trp_validation_print_token(&acc->lines, opening, score, s->tag->position + t,
-                                   s->tag->offset + t);
-    }
-    if (acc->lines.size < (s->last ? 1 : WRITE_BYTES))
-        return 0;
-    message m = s->batch;
-    m.kind = TOKEN_LINES;
-    int rc = send_message(acc, m, trp_buf_text(&acc->lines), err);
-    acc->lines.size = 0;
-    return rc;
-}
-
-static int send_sequence(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
-{
-    trp_arena_reset(&acc->scratch);
-    return acc->job->per_document            ? send_document(acc, s, err)
-           : acc->job->per_token             ? send_tokens(acc, s, err)
-           : trp_eval_job_by_field(acc->job) ? send_value(acc, s, err)
-                                             : send_positions(acc, s, err);
-}
-
-static bool has_complete_scores(const trp_accumulator *acc)
-{
-    const trp_cluster *c = acc->cluster;
-    bool cp_shares_batches = acc->data_parallel->size < c->dp_cp.size;
-    return c->tp.rank == 0 && c->pp.rank == c->pp.size - 1 && !(cp_shares_batches && c->cp.rank);
-}
-
-int trp_accumulator_add(trp_accumulator *acc, const trp_batch_tag *tag, const trp_score *scores,
-                        size_t count, trp_error *err)
-{
-    if (!has_complete_scores(acc))
-        return 0;
-    message m = {.kind = BATCH_SUMS,
-                 .batch_number = tag->number,
-                 .dataset = tag->dataset,
-                 .doc_id = TRP_UNSET,
-                 .windows = tag->windows,
-                 .sums = trp_loss_sums_of(scores, count, tag->text)};
-    int rc = send_message(acc, m, NULL, err);
-    for (size_t i = 0, first = 0, end = 0; rc == 0 && i < tag->sequence_count; i++, first = end) {
-        const trp_sequence_tag *s = &tag->sequences[i];
-        bool last = i + 1 == tag->sequence_count;
-        while (end < count && (last || scores[end].cell < s[1].first_cell))
-            end++;
-        rc = send_sequence(acc, &(scored_sequence){m, s, scores + first, end - first, last}, err);
-    }
-    return rc;
 }
 
 int trp_accumulator_add_report(trp_accumulator *acc, trp_validation report, trp_error *err)
@@ -328,7 +207,7 @@ static int write_reports(trp_accumulator *acc, trp_validation *const *reports, s
     for (size_t i = 0; i < count; i++) {
         trp_arena_reset(&acc->scratch);
         trp_validation_print(&acc->lines, reports[i], &acc->scratch);
-        if (i + 1 < count && acc->lines.size < WRITE_BYTES)
+        if (i + 1 < count && acc->lines.size < TRP_REPORT_WRITE_BYTES)
             continue;
         if (write_lines(acc, acc->lines.data, acc->lines.size, err) < 0)
             return -1;

@@ -11,6 +11,25 @@
 #include "io/sink.h"
 #include "report/validation.h"
 
+/* Lines of output wait until they take this much. */
+enum { TRP_REPORT_WRITE_BYTES = 1 << 20 };
+
+/* What a rank sends to rank 0. A text with its NUL may follow. */
+typedef struct {
+    enum {
+        TRP_BATCH_SUMS,
+        TRP_DOCUMENT_SUMS, /* of one sequence; the text is its document's fields */
+        TRP_VALUE_SUMS,    /* of one sequence, or some of its positions; the text is the value */
+        TRP_TOKEN_LINES,   /* the text is lines of --per-token */
+    } kind;
+    int64_t batch_number;
+    size_t text_bytes;
+    size_t dataset;
+    int64_t doc_id; /* TRP_UNSET except in TRP_DOCUMENT_SUMS */
+    trp_windows windows;
+    trp_loss_sums sums;
+} trp_eval_message;
+
 typedef struct {
     const trp_eval_job *job;
     const trp_cluster *cluster;
@@ -41,6 +60,9 @@ bool trp_accumulator_assign(trp_accumulator *acc, int64_t tokens, int64_t *numbe
  * only the first of the last stage needs complete scores; the calls of the others do nothing. */
 TRP_CHECKED int trp_accumulator_add(trp_accumulator *acc, const trp_batch_tag *tag,
                                     const trp_score *scores, size_t count, trp_error *err);
+/* For trp_accumulator_add: sends a message, with a text or NULL, to rank 0. */
+TRP_CHECKED int trp_accumulator_send(trp_accumulator *acc, trp_eval_message m, const char *text,
+                                     trp_error *err);
 /* Adds a saved report of a dataset, a document or a value. */
 TRP_CHECKED int trp_accumulator_add_report(trp_accumulator *acc, trp_validation report,
                                            trp_error *err);

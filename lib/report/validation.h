@@ -3,6 +3,9 @@
 
 #include "metric/sums.h"
 
+/* Far above any real count, and far enough below 2^63 to add. */
+#define TRP_MAX_REPORT_COUNT ((int64_t)1 << 60)
+
 typedef struct {
     const char *dataset;
     const char *model, *precision, *protocol;             /* each may be NULL */

@@ -8,7 +8,7 @@ encode() {
 }
 
 @test "--keep makes document fields of scalars, and per-token fields of lists" {
-    echo '{"z":"caf\u00e9\/\n","w":[1,2],"input_ids":[5,6],"n":1.50,"b":false,"no":null,"other":1}' >in
+    printf '%s\n' '{"z":"caf\u00e9\/\n","w":[1,2],"input_ids":[5,6],"n":1.50,"b":false,"no":null,"other":1}' >in
     want='{"input_ids":[5,6],"w":[1,2],"b":false,"n":1.50,"no":null,"z":"café/\n"}'
     same "$(tensor-cat --json --keep z,w,n,b,no,absent in)" "$want"
     same "$(tensor-cat --keep no,b,n,w,z in | tensor-cat --json)" "$want"
@@ -155,10 +155,10 @@ packed() {
 }
 
 @test "cp-shard passes fields and offsets on, also when its padding takes the filler's place" {
-    packed '.meta.doc_offsets = [10,3,0]' >batch
+    packed '.meta.doc_offsets = [10,3,0]' >whole
     lists='[.doc_ids, .meta.fields.a, .meta.doc_offsets]'
-    cp-shard --cp-size 2 batch >shards
+    cp-shard --cp-size 2 whole >shards
     gives "$lists" '[[4,9],["x","y"],[10,3]] [[4,9],["x","y"],[10,3]]' tensor-cat --json shards
     gives "$lists" '[[4,9],["x","y"],[10,3]]' cp-shard --merge --cp-size 2 --json shards
-    gives "$lists" '[[4,9,-1],["x","y",null],[10,3,0]]' cp-shard --cp-size 2 --cp-rank 1 --mode contiguous --json batch
+    gives "$lists" '[[4,9,-1],["x","y",null],[10,3,0]]' cp-shard --cp-size 2 --cp-rank 1 --mode contiguous --json whole
 }

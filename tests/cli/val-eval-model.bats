@@ -87,7 +87,8 @@ variant() {
     printf '%s\n' '[0,11,12,13]' '[13,14,15,16]' '{"input_ids":[14,15,16,17],"loss_mask":[0,0,0,1]}' >windows
     local fields='[.token, (.loss * 1e3 | round)]'
     gives "$fields" "$(jq -c "$fields" rolling | paste -sd ' ')" "${run[@]}" windows
-    prints rolling "${run[@]}" --protocol lm-eval --max-length 3 <<<'[0,11,12,13,14,15,16,17]'
+    gives '.offset -= 1' "$(jq -c . rolling | paste -sd ' ')" \
+        "${run[@]}" --protocol lm-eval --max-length 3 <<<'[0,11,12,13,14,15,16,17]'
 }
 
 @test "the model starts before all windows of a long document are in memory" {
@@ -269,7 +270,7 @@ END
     echo '{"bos_token":null,"eos_token":"c"}' >model/tokenizer_config.json
     echo '{"model":{"type":"WordLevel","vocab":{"a":0,"b":1,"x":2,"c":3},"unk_token":"a"}}' >model/tokenizer.json
     val-eval --model model --per-token <<<'[3,7,8]' >want
-    prints want val-eval --model model --per-token --protocol lm-eval <<<'[7,8]'
+    gives '.offset += 1' "$(jq -c . want | paste -sd ' ')" val-eval --model model --per-token --protocol lm-eval <<<'[7,8]'
 }
 
 @test "--merge takes a path with its slash, but not another --vocab-size" {

@@ -1,0 +1,208 @@
+/* Validation reports as lines of text, and back. */
+#include <inttypes.h>
+
+#include "base/print.h"
+#include "batch/token_counts.h"
+#include "record/doc_fields.h"
+#include "report/validation.h"
+
+static const struct {
+    const char *key;
+    size_t offset;
+    bool real;
+} sums_table[] = {
+    {"tokens", offsetof(trp_loss_sums, tokens), false},
+    {"correct", offsetof(trp_loss_sums, correct), false},
+    {"nonfinite", offsetof(trp_loss_sums, nonfinite), false},
+    {"loss_sum", offsetof(trp_loss_sums, loss_sum), true},
+    {"loss_scatter", offsetof(trp_loss_sums, loss_scatter), true},
+    {"batches", offsetof(trp_loss_sums, batches), false},
+    {"scored_batches", offsetof(trp_loss_sums, scored_batches), false},
+    {"batch_mean_sum", offsetof(trp_loss_sums, batch_mean_sum), true},
+};
+
+bool trp_validation_has_key(const char *key)
+{
+    static const char *const keys[] = {"dataset",       "step",
+                                       "doc_id",        "by",
+                                       "loss",          "perplexity",
+                                       "acc",           "loss_stderr",
+                                       "bits_per_byte", "batch_mean_loss",
+                                       "macro_loss",    "model",
+                                       "precision",     "protocol",
+                                       "max_length",    "stride",
+                                       "vocab_size",    "bytes",
+                                       "loose_ends",    NULL};
+    for (size_t i = 0; i < TRP_COUNT(sums_table); i++)
+        if (trp_same(sums_table[i].key, key))
+            return true;
+    return trp_choice(keys, key) >= 0;
+}
+
+static bool is_key_of_report(const char *name, const void *unused)
+{
+    (void)unused;
+    return trp_validation_has_key(name);
+}
+
+static bool is_key_of_token(const char *name, const void *unused)
+{
+    static const char *const keys[] = {"dataset", "step", "doc_id",    "position", "offset",
+                                       "token",   "loss", "predicted", NULL};
+    (void)unused;
+    return trp_choice(keys, name) >= 0;
+}
+
+static void print_opening(trp_buf *out, const trp_validation *report, trp_name_test *is_taken,
+                          trp_arena *scratch)
+{
+    trp_buf_puts(out, "{");
+    trp_member_text(out, "dataset", report->dataset);
+    trp_member_count(out, "step", report->step);
+    if (report->doc_id != TRP_UNSET)
+        trp_member_count(out, "doc_id", report->doc_id);
+    if (report->fields)
+        trp_doc_fields_print(report->fields, is_taken, NULL, out, scratch);
+    if (report->by) {
+        trp_member_text(out, "by", report->by);
+        trp_print_key(out, report->by);
+        trp_buf_puts(out, report->value);
+    }
+}
+
+const char *trp_validation_token_opening(const trp_validation *report, trp_arena *arena)
+{
+    trp_buf text = {0};
+    print_opening(&text, report, is_key_of_token, arena);
+    const char *opening = trp_arena_copy(arena, text.data, text.size);
+    trp_buf_free(&text);
+    return opening;
+}
+
+void trp_validation_print_token(trp_buf *out, const char *opening, const trp_score *score,
+                                int64_t position, int64_t offset)
+{
+    trp_buf_puts(out, opening);
+    trp_member_count(out, "position", position);
+    trp_member_count(out, "offset", offset);
+    trp_member_count(out, "token", score->target);
+    trp_member_real(out, "loss", trp_score_loss(score));
+    trp_member_count(out, "predicted", score->softmax.argmax);
+    trp_buf_puts(out, "}\n");
+}
+
+void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena *scratch)
+{
+    trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
+    print_opening(out, report, is_key_of_report, scratch);
+    trp_member_real(out, "loss", metrics.loss);
+    trp_member_real(out, "perplexity", metrics.perplexity);
+    trp_member_real(out, "acc", metrics.acc);
+    trp_member_real(out, "loss_stderr", metrics.loss_stderr);
+    trp_member_real(out, "bits_per_byte", metrics.bits_per_byte);
+    trp_member_real(out, "batch_mean_loss", metrics.batch_mean_loss);
+    if (report->has_macro_loss)
+        trp_member_real(out, "macro_loss", report->macro_loss);
+    trp_member_text(out, "model", report->model);
+    trp_member_text(out, "precision", report->precision);
+    trp_member_text(out, "protocol", report->protocol);
+    trp_member_count(out, "max_length", report->max_length);
+    trp_member_count(out, "stride", report->stride);
+    if (report->vocab_size != TRP_UNSET)
+        trp_member_count(out, "vocab_size", report->vocab_size);
+    for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
+        const void *sum = (const char *)&report->sums + sums_table[i].offset;
+        if (sums_table[i].real)
+            trp_member_real(out, sums_table[i].key, *(const double *)sum);
+        else
+            trp_member_count(out, sums_table[i].key, *(const int64_t *)sum);
+    }
+    trp_member_count(out, "bytes", report->sums.text.bytes);
+    if (report->sums.text.loose_ends && report->sums.text.bytes != TRP_UNSET)
+        trp_member_count(out, "loose_ends", report->sums.text.loose_ends);
+    trp_buf_puts(out, "}\n");
+}
+
+/* The text of a member that is a string, a number, a boolean or null; else NULL. */
+static const char *scalar_of(const char *member, trp_arena *arena)
+{
+    if (!member)
+        return NULL;
+    trp_json json = trp_json_over(member, strlen(member));
+    return trp_doc_field_read(&json, arena);
+}
+
+/* A document's fields are the scalars under the keys that a report has no use for. */
+static const char *parse_fields(const trp_meta *members, trp_arena *arena)
+{
+    trp_meta fields = {0};
+    for (const struct trp_member *m = members->members; m < members->members + members->count; m++)
+        if (!trp_validation_has_key(m->key))
+            trp_meta_set(&fields, m->key, scalar_of(m->json, arena), arena);
+    return fields.count ? trp_doc_fields_text(&fields, arena) : NULL;
+}
+
+static int parse_by(trp_validation *report, const trp_meta *members, trp_arena *arena,
+                    trp_error *err)
+{
+    if (trp_meta_text(members, "by", &report->by, arena, err) < 0)
+        return -1;
+    if (!report->by)
+        return 0;
+    report->value = scalar_of(trp_meta_find(members, report->by), arena);
+    if (!report->value || trp_validation_has_key(report->by))
+        return trp_fail(err, "this report is by \"%s\", but has no such field", report->by);
+    return 0;
+}
+
+int trp_validation_parse(trp_validation *report, const char *line, size_t size, trp_arena *arena,
+                         trp_error *err)
+{
+    trp_meta fields;
+    if (trp_meta_read(&fields, line, size, arena, err) < 0)
+        return -1;
+    *report = trp_validation_empty();
+    report->sums.text.bytes = TRP_UNSET;
+    if (trp_meta_text(&fields, "dataset", &report->dataset, arena, err) < 0 ||
+        trp_meta_text(&fields, "model", &report->model, arena, err) < 0 ||
+        trp_meta_text(&fields, "precision", &report->precision, arena, err) < 0 ||
+        trp_meta_text(&fields, "protocol", &report->protocol, arena, err) < 0 ||
+        trp_meta_int(&fields, "doc_id", 0, INT64_MAX, &report->doc_id, err) < 0 ||
+        trp_meta_int(&fields, "step", 0, INT64_MAX, &report->step, err) < 0 ||
+        trp_meta_int(&fields, "max_length", 0, TRP_MAX_REPORT_COUNT, &report->max_length, err) <
+            0 ||
+        trp_meta_int(&fields, "vocab_size", 0, INT64_MAX, &report->vocab_size, err) < 0 ||
+        trp_meta_int(&fields, "stride", 0, TRP_MAX_REPORT_COUNT, &report->stride, err) < 0 ||
+        trp_meta_int(&fields, "loose_ends", 0, TRP_LOOSE_ENDS_MASK, &report->sums.text.loose_ends,
+                     err) < 0 ||
+        trp_meta_int(&fields, "bytes", 0, INT64_MAX, &report->sums.text.bytes, err) < 0)
+        return -1;
+    for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
+        const char *key = report->dataset ? sums_table[i].key : "dataset";
+        void *sum = (char *)&report->sums + sums_table[i].offset;
+        if (!trp_meta_get(&fields, key))
+            return trp_fail(err, "this is not a dataset's report from val-eval: it has no \"%s\"",
+                            key);
+        if ((sums_table[i].real
+                 ? trp_meta_real(&fields, key, sum, err)
+                 : trp_meta_int(&fields, key, 0, TRP_MAX_REPORT_COUNT, sum, err)) < 0)
+            return -1;
+    }
+    if (report->sums.nonfinite + report->sums.correct > report->sums.tokens)
+        return trp_fail(err, "correct and nonfinite are more than tokens");
+    if (report->doc_id == TRP_UNSET)
+        return parse_by(report, &fields, arena, err);
+    report->fields = parse_fields(&fields, arena);
+    return 0;
+}
+
+void trp_validation_log(trp_buf *out, const trp_validation *report)
+{
+    trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
+    const char *name = report->dataset;
+    trp_buf_printf(out, "Validation on %s: ", name);
+    if (report->step != TRP_UNSET)
+        trp_buf_printf(out, "step=%" PRId64 " ", report->step);
+    trp_buf_printf(out, "val/%s_loss=%.7g val/%s_acc=%.7g val/%s_plex=%.7g", name, metrics.loss,
+                   name, metrics.acc, name, metrics.perplexity);
+}
