@@ -129,8 +129,13 @@ static bool is_plain(const cJSON *tree, bool document)
                      member(tree, "attention_mask")))
         return false;
     size_t metas = 0;
-    for (const cJSON *item = tree->child; item; item = item->next)
+    for (const cJSON *item = tree->child; item; item = item->next) {
         metas += trp_same(item->string, "meta");
+        /* Of a key that comes twice, a later value that is no tensor is left out. */
+        const cJSON *last = item->string ? member(tree, item->string) : NULL;
+        if (last && last != item && !tensor_of(last).data)
+            return false;
+    }
     return metas < 2 && !member(tree, "tokens");
 }
 
