@@ -45,6 +45,7 @@ int main(int argc, char **argv)
         .example = "tok-encode --tokenizer smollm2/ --bos val.jsonl.gz | val-eval --model smollm2/",
         .options = options,
         .reads_documents = true,
+        .reads_blends = true,
         .writes_metrics = true,
         .tp_size = &job.tp_size,
     };

@@ -83,6 +83,11 @@ static void flush(trp_packer *packer, bool drop_short)
         trp_in_order_flush(&packer->in_order, &packer->queue, drop_short);
 }
 
+void trp_packer_flush(trp_packer *packer)
+{
+    flush(packer, false);
+}
+
 /* A batch has one dataset and one vocabulary, so a change of either ends the open one. */
 static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
 {

@@ -23,6 +23,9 @@ TRP_CHECKED int trp_packer_add(trp_packer *packer, const trp_record *docs, size_
 TRP_CHECKED int trp_packer_add_borrowed(trp_packer *packer, const trp_record *docs,
                                         const void **oldest, size_t *bad_index, trp_error *err);
 
+/* Makes batches of all documents so far, so that none holds later ones too. */
+void trp_packer_flush(trp_packer *packer);
+
 /* A document whose tokens are read only once they are in one of this rank's batches. */
 typedef struct {
     const trp_columns *from; /* by trp_packer_unread_columns */

@@ -29,6 +29,12 @@ TRP_CHECKED int trp_blend_reader_init(trp_blend_reader *reader, const trp_blend 
 /* Returns 1 and a record that lasts until the next call, or 0 at the end. */
 TRP_CHECKED int trp_blend_reader_next(trp_blend_reader *reader, trp_record *docs, trp_error *err);
 
+/* The source of the last record's first document. */
+static inline size_t trp_blend_reader_source(const trp_blend_reader *reader)
+{
+    return TRP_ITEMS(reader->frame, trp_blend_document)->source;
+}
+
 /* Puts the location of this document of the last record before err's message. Returns -1. */
 int trp_blend_reader_add_location(const trp_blend_reader *reader, size_t document, trp_error *err);
 

@@ -1,6 +1,8 @@
 #include "feed/loader.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "corpus/reader.h"
 #include "io/spool.h"
@@ -147,6 +149,19 @@ int trp_loader_add(trp_loader *loader, const char *path, trp_error *err)
     for (size_t i = 0; rc == 0 && i < BINS; i++)
         rc = flush_bin(loader, &loader->bins[i], err);
     return rc;
+}
+
+/* The kernel reads far around each fault. That pays only if those pages are wanted too, and stay in
+ * memory until then. */
+void trp_loader_advise(const trp_loader *loader, double share)
+{
+    const trp_mapping *maps = TRP_ITEMS(loader->maps, trp_mapping);
+    size_t count = TRP_LENGTH(loader->maps, trp_mapping), bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += maps[i].size;
+    bool fits = bytes / (size_t)sysconf(_SC_PAGESIZE) < (size_t)sysconf(_SC_PHYS_PAGES) / 2;
+    for (size_t i = 0; i < count && (share < 0.1 || !fits); i++)
+        madvise(maps[i].data, maps[i].size, MADV_RANDOM);
 }
 
 void trp_loader_free(trp_loader *loader)

@@ -13,5 +13,8 @@ trp_loader *trp_loader_new(trp_doc_index *doc_index, trp_read_options options);
 /* Appends the file's documents to the document index's entries, in order. */
 TRP_CHECKED int trp_loader_add(trp_loader *loader, const char *path, trp_error *err);
 
+/* After the last file: says what share of the documents will be read. */
+void trp_loader_advise(const trp_loader *loader, double share);
+
 /* Ends the mappings that the document index points to. */
 void trp_loader_free(trp_loader *loader);

@@ -1,7 +1,12 @@
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/notice.h"
+#include "base/random.h"
 #include "corpus/text.h"
 #include "eval/logits_eval.h"
 #include "eval/model_eval.h"
+#include "feed/blend_reader.h"
 #include "run/dashboard.h"
 #include "run/input_folders.h"
 #include "run/outputs.h"
@@ -42,23 +47,38 @@ static int add_empty_file(evaluation *e, size_t file, trp_error *err)
     return trp_datasets_find(&e->datasets, file, &(trp_meta){0}, &dataset, err);
 }
 
-static int run_model_on_file(evaluation *e, trp_model_eval *eval, size_t file, trp_error *err)
+/* names is room for the list of kept fields. */
+static trp_read_options read_options(const evaluation *e, const char *names[TRP_MAX_KEPT])
 {
-    const char *names[TRP_MAX_KEPT] = {trp_eval_job_by_field(e->job)};
+    names[0] = trp_eval_job_by_field(e->job);
     trp_strings keep = {names, names[0] != NULL};
     for (size_t i = 0; i < e->job->keep.count; i++)
         names[keep.count++] = e->job->keep.at[i];
-    trp_reader *reader = trp_reader_new(
-        (trp_strings){e->io->files.at + file, 1},
-        (trp_read_options){.field = e->job->field, .keep = keep, .raw = &e->io->raw});
+    return (trp_read_options){.field = e->job->field, .keep = keep, .raw = &e->io->raw};
+}
+
+static int add_record(evaluation *e, trp_model_eval *eval, size_t file, const trp_record *record,
+                      size_t *bad_index, trp_error *err)
+{
+    size_t dataset;
+    *bad_index = 0;
+    return trp_datasets_find(&e->datasets, file, &record->meta, &dataset, err) < 0
+               ? -1
+               : trp_model_eval_add(eval, record, dataset, bad_index, err);
+}
+
+static int run_model_on_file(evaluation *e, trp_model_eval *eval, size_t file, trp_error *err)
+{
+    const char *names[TRP_MAX_KEPT];
+    trp_reader *reader =
+        trp_reader_new((trp_strings){e->io->files.at + file, 1}, read_options(e, names));
     trp_record record;
     bool empty = true;
     int rc;
     while ((rc = trp_reader_next(reader, &record, err)) > 0) {
-        size_t dataset, bad_index = 0;
+        size_t bad_index;
         empty = false;
-        if (trp_datasets_find(&e->datasets, file, &record.meta, &dataset, err) < 0 ||
-            trp_model_eval_add(eval, &record, dataset, &bad_index, err) < 0) {
+        if (add_record(e, eval, file, &record, &bad_index, err) < 0) {
             rc = bad_index == SIZE_MAX ? -1 : trp_reader_add_location(reader, bad_index, err);
             break;
         }
@@ -67,7 +87,21 @@ static int run_model_on_file(evaluation *e, trp_model_eval *eval, size_t file, t
     return rc == 0 && empty ? add_empty_file(e, file, err) : rc;
 }
 
-static int run_model(evaluation *e, trp_error *err)
+static int run_model_on_blend(evaluation *e, trp_model_eval *eval, trp_blend_reader *reader,
+                              trp_error *err)
+{
+    trp_record docs;
+    size_t bad_index;
+    int rc;
+    while ((rc = trp_blend_reader_next(reader, &docs, err)) > 0)
+        if (add_record(e, eval, 0, &docs, &bad_index, err) < 0)
+            return bad_index == SIZE_MAX ? -1
+                                         : trp_blend_reader_add_location(reader, bad_index, err);
+    return rc;
+}
+
+/* blend is NULL for input files. */
+static int run_model(evaluation *e, trp_blend_reader *blend, trp_error *err)
 {
     trp_loaded_model model;
     trp_model_eval *eval = NULL;
@@ -75,11 +109,42 @@ static int run_model(evaluation *e, trp_error *err)
     if (rc == 0)
         rc = trp_model_eval_open(&eval, &model, &e->acc, err);
     for (size_t file = 0; rc == 0 && file < e->io->files.count; file++)
-        rc = run_model_on_file(e, eval, file, err);
+        rc =
+            blend ? run_model_on_blend(e, eval, blend, err) : run_model_on_file(e, eval, file, err);
     if (rc == 0)
         rc = trp_model_eval_finish(eval, err);
     trp_model_eval_free(eval);
     trp_unload_model(&model);
+    return rc;
+}
+
+static int check_same_blend(const trp_group *world, const trp_blend *blend, trp_error *err)
+{
+    uint64_t hash = 0;
+    for (const trp_corpus *s = blend->sources; s < blend->sources + blend->spec.source_count; s++)
+        for (size_t f = 0; f < s->file_count; f++)
+            hash = trp_splitmix(hash, s->files[f].fingerprint);
+    char text[48];
+    snprintf(text, sizeof text, "files with checksum %016" PRIx64, hash);
+    return trp_group_check_same(world, text, err) < 0
+               ? trp_fail_at(err, "all ranks need the same files for %s", blend->path)
+               : 0;
+}
+
+/* The blend is opened first, as a model may take minutes to load. */
+static int evaluate_blend(evaluation *e, trp_error *err)
+{
+    const trp_group *world = &e->io->cluster.world;
+    const char *names[TRP_MAX_KEPT];
+    trp_blend blend;
+    trp_blend_reader reader = {0};
+    int rc = trp_blend_open(&blend, e->io->blend, read_options(e, names), world->size > 1, err);
+    if (rc == 0 && world->size > 1)
+        rc = check_same_blend(world, &blend, err);
+    if (rc == 0 && (rc = trp_blend_reader_init(&reader, &blend, e->io->held_out, true, err)) == 0)
+        rc = run_model(e, &reader, err);
+    trp_blend_reader_free(&reader);
+    trp_blend_close(&blend);
     return rc;
 }
 
@@ -163,7 +228,8 @@ static int evaluate(const trp_io *io, const trp_eval_job *job, trp_error *err)
     e.acc = trp_accumulator_new(job, &io->cluster, data_parallel, &e.datasets, step, sink);
     if (rc == 0)
         rc = job->merge   ? merge_reports(&e, err)
-             : job->model ? run_model(&e, err)
+             : io->blend  ? evaluate_blend(&e, err)
+             : job->model ? run_model(&e, NULL, err)
                           : score_logits(&e, err);
     if (rc == 0)
         rc = trp_accumulator_finish(&e.acc, err);
@@ -177,6 +243,8 @@ static int evaluate(const trp_io *io, const trp_eval_job *job, trp_error *err)
 
 int trp_run_eval(const trp_io *io, const trp_eval_job *job, trp_error *err)
 {
+    if (io->blend && !job->model)
+        return trp_misuse(err, "--blend gives documents, so it needs --model");
     trp_io expanded = *io;
     trp_arena paths = {0};
     int rc = trp_eval_job_validate(job, io->cluster.mpi, err);

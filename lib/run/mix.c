@@ -85,9 +85,13 @@ static int load_sources(mixing *m, trp_loader *loader, trp_error *err)
         if (mixer->sources[i].count)
             mixer->sources[i].entries = TRP_ITEMS(m->doc_index.entries, trp_doc_entry) + at;
     trp_mixer_start(mixer);
-    for (size_t i = 0; i < mixer->count && mixer->tokens != TRP_UNSET; i++)
+    double tokens = 1;
+    for (size_t i = 0; i < mixer->count && mixer->tokens != TRP_UNSET; i++) {
         if (mixer->sources[i].share && !mixer->sources[i].tokens)
             return trp_fail(err, "%s: no tokens to draw for --tokens", name_of(m, i));
+        tokens += (double)mixer->sources[i].tokens;
+    }
+    trp_loader_advise(loader, mixer->tokens == TRP_UNSET ? 1 : (double)mixer->tokens / tokens);
     return 0;
 }
 

@@ -141,9 +141,13 @@ static int pack_held_out(packing *p, const trp_blend *blend, trp_error *err)
     trp_record docs;
     size_t bad_index;
     int rc = trp_blend_reader_init(&reader, blend, true, true, err);
-    while (rc >= 0 && (rc = trp_blend_reader_next(&reader, &docs, err)) > 0)
+    for (size_t source = 0; rc >= 0 && (rc = trp_blend_reader_next(&reader, &docs, err)) > 0;
+         source = trp_blend_reader_source(&reader)) {
+        if (trp_blend_reader_source(&reader) != source)
+            trp_packer_flush(p->packer);
         if ((rc = trp_packer_add(p->packer, &docs, &bad_index, err)) < 0 && bad_index != SIZE_MAX)
             trp_blend_reader_add_location(&reader, bad_index, err);
+    }
     trp_blend_reader_free(&reader);
     return rc < 0 ? -1 : trp_packer_finish(p->packer, &p->counts, err);
 }

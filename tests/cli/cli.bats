@@ -81,13 +81,14 @@ each() {
         tensor-cat docs -o "$name"
     done
     cmp out want.tps
+    tensor-cat docs | cat >want.tps # only an uncompressed file has an index
     gzip -dc out.tps.gz | cmp - want.tps
     zstd -dc out.tps.zst | cmp - want.tps
     jq -c '{input_ids}' out.jsonl | cmp - docs
     gzip -dc out.jsonl.gz | cmp - out.jsonl
     zstd -dc out.jsonl.zst | cmp - out.jsonl
     cp out.tps.zst misnamed.jsonl
-    tensor-cat misnamed.jsonl | cmp - want.tps
+    prints out tensor-cat misnamed.jsonl
 }
 
 @test "a terminal gets JSON lines" {
@@ -167,7 +168,7 @@ each() {
     check process prompt batch.tps 'cp-shard --cp-size 2'
 }
 
-@test "threads, vector level, and file or pipe never show in the bytes" {
+@test "threads, vector level, and whether the input is a pipe never show in the bytes" {
     documents 1500 >part
     for _ in {1..10}; do cat part; done >docs
     jq -c '{text: tostring}' docs >text
@@ -175,10 +176,12 @@ each() {
     while read -r input command; do
         read -ra words <<<"$command --quiet"
         echo "$command"
-        TRAINPIPE_ISA=scalar "${words[@]}" --threads 1 "$input" >want
+        TRAINPIPE_ISA=scalar "${words[@]}" --threads 1 "$input" | cat >want
         TRAINPIPE_ISA=avx2 "${words[@]}" --threads 2 "$input" | cmp - want
         TRAINPIPE_ISA=neon "${words[@]}" --threads 3 "$input" | cmp - want
         dd if="$input" bs=4099 status=none | "${words[@]}" --threads 7 | cmp - want
+        "${words[@]}" --threads 1 "$input" >want
+        dd if="$input" bs=4099 status=none | prints want "${words[@]}" --threads 7
     done <<'END'
 text tok-encode --tokenizer bytes --eos
 docs tensor-cat
@@ -312,7 +315,7 @@ END
     local unblock='import os, sys
 os.set_blocking(0, False), os.set_blocking(1, False), os.execvp(sys.argv[1], sys.argv[1:])'
     jq -nc 'range(300) | [range(3000)]' >docs
-    tensor-cat docs >want
+    tensor-cat docs | cat >want
     # The pauses let the tool meet an empty pipe, and then a full one.
     { sleep 0.3 && cat docs; } | python3 -c "$unblock" tensor-cat | { sleep 0.6 && cmp - want; }
 }

@@ -105,9 +105,9 @@ doc-mix: b: 0.00 epochs, 0 tokens drawn from 1, 0.0% of the blend'
 
 @test "damaged input gives no output at all" {
     documents 3000 | tensor-cat -o good
-    head -c -128 good >short
+    tensor-cat good | head -c -128 >short
     cp good bad
-    printf X | dd of=bad bs=1 seek=400000 conv=notrunc status=none
+    printf X | dd of=bad bs=1 seek=200000 conv=notrunc status=none
     ends 1 '^doc-mix: bad: frame 1: wrong checksum' doc-mix --tokens 1 good bad
     ends 1 '^doc-mix: short: .*without an end frame' doc-mix short
     ends 1 'not documents' doc-mix < <(pack-collate --max-tokens 99 <<<'[1]')
@@ -119,8 +119,8 @@ doc-mix: b: 0.00 epochs, 0 tokens drawn from 1, 0.0% of the blend'
     tensor-cat docs -o docs.tps
     mkdir tmp
     TMPDIR=absent doc-mix docs.tps >want
-    TMPDIR=absent doc-mix <docs.tps | cmp - want
-    TMPDIR=tmp doc-mix < <(cat docs.tps) | cmp - want
+    TMPDIR=absent prints want doc-mix <docs.tps
+    TMPDIR=tmp prints want doc-mix < <(cat docs.tps)
     same "$(ls -A tmp)" ''
     ends 1 'absent: No such file.*TMPDIR' env TMPDIR=absent doc-mix docs
     ends 1 'temporary file .*too large' bash -c 'ulimit -f 4 && exec doc-mix docs'

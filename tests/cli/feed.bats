@@ -26,11 +26,16 @@ load ../helpers
     done
 }
 
-@test "frames are checked even if none of their batches is built" {
+@test "up to four ranks check all frames, and more ranks check what they read" {
     documents 3000 | tensor-cat -o docs
     printf X | dd of=docs bs=1 seek=100000 conv=notrunc status=none
     ends 1 'frame 0: wrong checksum' pack-collate --max-tokens 999 --skip-steps 140 docs
-    ends 1 'frame 0: wrong checksum' pack-collate --max-tokens 999 --dp-size 999 --dp-rank 100 docs
+    for rank in 0 1 2 3; do
+        ends 1 'frame 0: wrong checksum' pack-collate --max-tokens 999 --dp-size 4 --dp-rank $rank docs
+    done
+    ends 0 '^$' pack-collate --max-tokens 30000 --dp-size 5 --dp-rank 3 docs
+    ends 1 'docs: the frame at byte 0 is damaged: wrong checksum' \
+        pack-collate --max-tokens 30000 --dp-size 5 --dp-rank 1 docs
 }
 
 @test "a rank's memory does not grow with a mapped file" {

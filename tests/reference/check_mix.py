@@ -129,7 +129,7 @@ def worst_miss(command: str, shares: list[float]) -> tuple[float, str]:
                 break
             data = memoryview(out.read(header["input_ids"]["data_offsets"][1]))
             offsets = data[slice(*header["offsets"]["data_offsets"])].cast("q")
-            ids = data[slice(*header["input_ids"]["data_offsets"])].cast("i")
+            ids = data[slice(*header["input_ids"]["data_offsets"])].cast("H")
             for start, end in pairwise(offsets):
                 drawn[ids[start]] += end - start
                 for k, share in enumerate(shares):

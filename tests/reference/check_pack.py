@@ -71,6 +71,7 @@ def compare(options: Record, docs: list[Record], as_stream: bool = False) -> int
         return 0
     got = from_lines(run(command, data))
     for k, (a, b) in enumerate(zip(got, want)):
+        assert a["meta"].pop("resume").startswith(f"step{b['meta']['step']}-"), command
         same(a, b, f"{command}: batch {k}")
     same(len(got), len(want), f"{command}: batches")
     stats = json.loads(Path("stats").read_text())

@@ -15,6 +15,7 @@ class Token(NamedTuple):
     label: int
     kept: int  # its value in the field of --keep
     doc_id: int
+    pos: int  # in its document
 
 
 Piece = list[Token]
@@ -81,7 +82,7 @@ class Packer:
                 label = NO_LOSS
             elif not self.causal:
                 id, label = self.mask(place, len(tokens), id, label)
-            tokens.append(Token(id, label, at.get("extra", 0), doc.get("doc_id", place)))
+            tokens.append(Token(id, label, at.get("extra", 0), doc.get("doc_id", place), t))
         self.stats["tokens_in"] += len(tokens)
         limit = self.limit
         if len(tokens) <= limit:
@@ -176,7 +177,7 @@ class Packer:
             spans = [round_up(len(row), self.each) for row in rows]
             if filler := -sum(spans) % self.multiple:
                 rows, spans = [*rows, []], [*spans, filler]
-        pad = Token(o.get("pad_id", 0), NO_LOSS, 0, -1)
+        pad = Token(o.get("pad_id", 0), NO_LOSS, 0, -1, 0)
         padded = [row + [pad] * (span - len(row)) for row, span in zip(rows, spans)]
         out: Record = {"input_ids": [[token.id for token in row] for row in padded]}
         labels = [[token.label for token in row] for row in padded]
@@ -207,6 +208,8 @@ class Packer:
         meta |= {"pad_id": pad.id} | ({"filler": filler} if filler else {})
         if "max_length" in o or "max_tokens" in o:
             meta["max_length"] = o.get("max_length", self.budget)
+        if "doc_ids" in o and any(offsets := [piece[0].pos for piece in batch]):
+            meta["doc_offsets"] = offsets + [0] * bool(filler)
         meta |= {k: o[k] for k in ("pad_to_multiple_of", "pad_sequences_to", "dataset") if k in o}
         self.stats["padding"] += sum(spans) - sum(map(len, batch))
         self.stats["loss_tokens"] += loss_tokens
