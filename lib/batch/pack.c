@@ -215,7 +215,7 @@ static void track_copies(trp_packer *packer, const trp_record *docs, size_t d, t
     if (trp_epochs_next(&packer->epochs, tracked ? piece->fingerprint : 0)) {
         if (best_fit)
             trp_fit_buffer_end_epoch(&packer->fit_buffer, &packer->queue);
-        packer->queue.opens_period = true;
+        packer->queue.period_start = packer->documents;
     }
     piece->original = originals && packer->epochs.counted;
 }
@@ -314,7 +314,8 @@ int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *documen
     trp_queue *queue = &packer->queue;
     if (document->opens_period && o->strategy == TRP_BEST_FIT)
         flush(packer, false);
-    queue->opens_period |= document->opens_period;
+    if (document->opens_period)
+        queue->period_start = packer->documents;
     queue->phase = document->phase;
     if (o->doc_ids && document->doc_id == TRP_UNSET)
         trp_collision_check_add(&packer->collisions, &(trp_record){.docs.count = 1});

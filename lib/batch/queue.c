@@ -49,13 +49,12 @@ void trp_queue_group(trp_queue *queue, size_t count)
 {
     const trp_pack_options *o = queue->options;
     const trp_piece *pieces = TRP_ITEMS(queue->pieces, trp_piece) + queue->grouped;
-    trp_queued_batch batch = {.first = queue->grouped,
-                              .count = count,
-                              .cost = trp_batch_cost(o, pieces, count),
-                              .opens_period = queue->opens_period};
+    trp_queued_batch batch = {
+        .first = queue->grouped, .count = count, .cost = trp_batch_cost(o, pieces, count)};
     int64_t longest = 0;
     for (size_t i = 0; i < count; i++) {
         batch.tokens += pieces[i].length;
+        batch.opens_period |= queue->period_start && pieces[i].doc_index >= queue->period_start;
         batch.hash += hash_piece(queue, &pieces[i]);
         longest = TRP_MAX(longest, pieces[i].length);
     }
@@ -66,7 +65,8 @@ void trp_queue_group(trp_queue *queue, size_t count)
     queue->position.hash = trp_hash_after(queue->position.hash, &batch);
     queue->position.phase = queue->phase;
     batch.end = queue->position;
-    queue->opens_period = false;
+    if (batch.opens_period)
+        queue->period_start = 0;
     queue->grouped += count;
     queue->batch_count++;
     trp_buf_add(&queue->batches, &batch, sizeof batch);

@@ -6,6 +6,8 @@
 
 typedef struct trp_source_turn turn;
 
+enum { VERY_LONG = 4000000 }; /* tokens: as many as a large step has */
+
 static void begin_phase(trp_blend_order *order, size_t phase)
 {
     const trp_blend *blend = order->blend;
@@ -158,6 +160,10 @@ int trp_blend_order_next(trp_blend_order *order, trp_blend_document *document, t
                              .opens_epoch = s == order->slowest && given &&
                                             given % order->blend->sources[s].documents == 0};
     trp_source_shuffle_take(&source->shuffle, source->next);
+    if (document->ref.length > VERY_LONG)
+        trp_notice_once("source \"%s\" has a document of %" PRIu32 " tokens, which come in a row, "
+                        "unshuffled and unblended; doc-mix --split cuts such documents",
+                        order->blend->sources[s].name, document->ref.length);
     order->documents++;
     order->tokens += document->ref.length;
     if (look_ahead(order, s, err) < 0)

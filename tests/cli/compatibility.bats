@@ -53,6 +53,26 @@ c97a47e67c36cd03626528a077ad8da8ca52b6f745875a45b2ff210c092db6b7 pack-collate --
 END
 }
 
+# Users store marks, and change blends in mid-run. The test of the reference vouches for this order.
+@test "the order of a blend never changes, and stored marks go on working" {
+    documents 500 | tensor-cat -o web.tps
+    documents 90 | tensor-cat --to megatron -o code
+    echo '{"seed": 7, "tokens": 40000, "phases": [{"from_tokens": 9000, "weights": {"web": 1, "code": 1}}],
+        "sources": {"web": {"files": ["web.tps"], "held_out": 0.1}, "code": {"files": ["code"]}}}' >blend.json
+    same "$(doc-mix --blend blend.json --json | jq -c '[.source, .doc_id]' | sha256sum)" \
+        'e8739c3995a089000451c29e148fc2266aec0dd33fa2439ac3c8e94ef9ec3cfd  -'
+    while read -r mark arguments; do
+        read -ra words <<<"--max-tokens 256 --buffer-tokens 5000 --batches-per-step 2 $arguments"
+        pack-collate --quiet "${words[@]}" --skip-steps 30 >want
+        prints want pack-collate "${words[@]}" --resume "$mark"
+    done <<'END'
+step30-1FyuGFABPjFOPGVrY1 web.tps
+step30-1SDuLFME-8000TLzAwpYZPZBjJLDIVvSCEZLiD-ep01 --blend blend.json --strategy fill
+step30-1AAaDOwGQeRwWyTo21TLzAwpYZPZBjJLDIVvSCEZLiRQd031 --blend blend.json --strategy best-fit --balance steps
+step30-1JG5GJLAL4FOPGVrY1 web.tps --objective mlm --mask-id 1 --vocab-size 1000 --special-ids 1
+END
+}
+
 # These sums are not the first release's, whose order for such input is now that of --allow-copies.
 # They pin the order that a Python state calls version 2.
 @test "the order of batches for input with repeats never changes" {

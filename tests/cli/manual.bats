@@ -100,6 +100,10 @@ check_examples() {
     check_examples trainpipe-stream.5
 }
 
+@test "the examples of trainpipe-blend(5) print what it shows" {
+    check_examples trainpipe-blend.5
+}
+
 @test "the examples of trainpipe-tokens(5) print what it shows" {
     check_examples trainpipe-tokens.5
 }

@@ -61,7 +61,9 @@ def phases_of(blend: Record, sizes: dict[str, int]) -> list[tuple[int, dict[str,
     own = {name: source.get("weight") for name, source in blend["sources"].items()}
     by_size = {name: sizes[name] for name in own if own[name] is None and sizes[name]}
     first = shares({n: w for n, w in own.items() if w}) or by_size
-    return [(0, first)] + [(p["from_tokens"], shares(p["weights"])) for p in blend.get("phases", [])]
+    return [(0, first)] + [
+        (p["from_tokens"], shares(p["weights"])) for p in blend.get("phases", [])
+    ]
 
 
 def order(blend: Record, lengths: Lengths) -> Iterator[tuple[str, int, int]]:

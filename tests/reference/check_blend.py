@@ -42,7 +42,9 @@ def write_source(folder: str, name: str, lengths: list[int], rng: random.Random)
     """The documents in a few files of any formats."""
     os.makedirs(folder)
     documents = [ids_of(name, d, length) for d, length in enumerate(lengths)]
-    cuts = sorted({0, len(lengths), *(rng.randrange(len(lengths)) for _ in range(rng.randrange(4)))})
+    cuts = sorted(
+        {0, len(lengths), *(rng.randrange(len(lengths)) for _ in range(rng.randrange(4)))}
+    )
     for part, (start, end) in enumerate(itertools.pairwise(cuts)):
         kind = rng.choice(FORMATS) if any(lengths[start:end]) else "jsonl"
         write(f"{folder}/part{part}", kind, documents[start:end])
@@ -70,7 +72,9 @@ def random_blend(case: int) -> tuple[Record, reference.Lengths]:
     blend["phases"] = [
         {
             "from_tokens": start,
-            "weights": {n: rng.randint(1, 5) for n in rng.sample(names, rng.randint(1, len(names)))},
+            "weights": {
+                n: rng.randint(1, 5) for n in rng.sample(names, rng.randint(1, len(names)))
+            },
         }
         for start in starts
     ]
@@ -166,7 +170,9 @@ def first_batches(command: str, count: int) -> list[Record]:
 def shuffle_is_good() -> None:
     sparse_corpus("web", 100, 100_000, 8)
     save({"sources": {"web": {"files": ["web"]}}})
-    batches = first_batches("pack-collate --blend blend.json --batch-size 64 --doc-ids --json", 3000)
+    batches = first_batches(
+        "pack-collate --blend blend.json --batch-size 64 --doc-ids --json", 3000
+    )
     early = Counter(d // 100_000 for batch in batches[:100] for d in batch["doc_ids"])
     # A uniform shuffle gives 99, with a standard deviation of 14.
     chi_square = sum((early[shard] - 64) ** 2 / 64 for shard in range(100))
@@ -330,7 +336,9 @@ def balance(strategy: str) -> None:
         ids.truncate(2 * sum(lengths))
     got, results = {}, {}
     for mode in "none", "ranks", "steps":
-        command = f"pack-collate --max-tokens 32768 --strategy {strategy} --balance {mode} --doc-ids"
+        command = (
+            f"pack-collate --max-tokens 32768 --strategy {strategy} --balance {mode} --doc-ids"
+        )
         command += " --dtype int32 --no-position-ids --dp-size 8 --batches-per-step 4 --drop-last"
         own = []
         for rank in range(8):
@@ -344,3 +352,31 @@ def balance(strategy: str) -> None:
     for plain, dealt in zip(results["none"], results["ranks"], strict=True):
         same(contents([dealt]), contents([plain]), "a step under --balance ranks")
     same(contents(results["steps"]), contents(results["none"]), "all under --balance steps")
+
+
+def trillion() -> None:
+    sparse_corpus("web", 1000, 100_000, 10_000)
+    later = [{"from_tokens": 9e11, "weights": {"web": 1}}]
+    save({"sources": {"web": {"files": ["web"], "held_out": 0.001}}, "phases": later})
+    plan = from_lines(run("doc-mix --blend blend.json --plan"))
+    same([line["tokens"] for line in plan], [9 * 10**11, 99 * 10**9], "tokens")
+    command = "pack-collate --blend blend.json --max-tokens 8192 --strategy best-fit --doc-ids"
+    command += " --dp-size 512 --dp-rank 3 --json"
+    batches = first_batches(command, 30)
+    resumed = first_batches(f"{command} --resume {batches[19]['meta']['resume']}", 10)
+    same(resumed, batches[20:], "after step 20")
+
+
+def damage() -> None:
+    write("docs", "stream", [ids_of("a", d, 60) for d in range(1200)])
+    save({"sources": {"a": {"files": ["docs.tps"]}}})
+    good, want = Path("docs.tps").read_bytes(), run("doc-mix --blend blend.json")
+    rng, refused = random.Random(0), 0
+    for at in [*range(0, 700, 7), *rng.sample(range(len(good)), 60), *range(-5400, 0, 47)]:
+        changed = bytearray(good)
+        changed[at] ^= 1 << rng.randrange(8)
+        Path("docs.tps").write_bytes(changed)
+        done = attempt("doc-mix --blend blend.json")
+        refused += done.returncode == 1 and b"docs.tps" in done.stderr
+        assert done.stdout == want or (done.returncode == 1 and b"docs.tps" in done.stderr), at
+    assert refused > 250, refused

@@ -82,7 +82,9 @@ class Packer:
                 label = NO_LOSS
             elif not self.causal:
                 id, label = self.mask(place, len(tokens), id, label)
-            tokens.append(Token(id, label, at.get("extra", 0), doc.get("doc_id", place), t))
+            tokens.append(
+                Token(id, label, at.get("extra", 0), doc.get("doc_id", place), len(tokens))
+            )
         self.stats["tokens_in"] += len(tokens)
         limit = self.limit
         if len(tokens) <= limit:
