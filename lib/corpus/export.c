@@ -5,6 +5,7 @@
 
 #include "base/notice.h"
 #include "corpus/megatron.h"
+#include "corpus/megatron_index.h"
 #include "io/sink.h"
 #include "record/doc_fields.h"
 

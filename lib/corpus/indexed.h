@@ -3,7 +3,7 @@
  * name the file. indexed_open.h opens them. */
 #pragma once
 
-#include "corpus/megatron.h"
+#include "corpus/megatron_index.h"
 #include "format/frame_view.h"
 #include "format/read_options.h"
 

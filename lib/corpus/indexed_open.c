@@ -8,6 +8,7 @@
 #include "base/pool.h"
 #include "base/random.h"
 #include "corpus/indexed_spool.h"
+#include "corpus/megatron.h"
 #include "corpus/sidecar.h"
 #include "format/extension.h"
 #include "io/listing.h"

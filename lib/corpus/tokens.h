@@ -4,7 +4,7 @@
 #pragma once
 
 #include "corpus/mask_file.h"
-#include "corpus/megatron.h"
+#include "corpus/megatron_index.h"
 #include "format/read_options.h"
 #include "io/source.h"
 

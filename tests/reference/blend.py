@@ -76,7 +76,8 @@ def order(blend: Record, lengths: Lengths) -> Iterator[tuple[str, int, int]]:
     end = blend.get("tokens", math.inf)
     epochs = blend.get("epochs", math.inf if "tokens" in blend else 1)
     sequences: dict[str, Iterator[int]] = {}
-    upcoming, given, total = {}, dict.fromkeys(ids, 0), 0
+    upcoming: dict[str, int] = {}
+    given, total = dict.fromkeys(ids, 0), 0
 
     def turn(name: str, drawn: int, share: int) -> tuple[Fraction, bool, str, int]:
         finished = given[name] >= epochs * len(ids[name])
