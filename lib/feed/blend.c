@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/span.h"
 #include "corpus/folder.h"
+#include "corpus/megatron.h"
 #include "corpus/sidecar.h"
 #include "format/sniff.h"
 #include "io/listing.h"

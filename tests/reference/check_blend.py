@@ -276,7 +276,10 @@ def changes(strategy: str) -> None:
     save(old)
     batches = from_lines(run(command))
     for done, start in (20, 9000), (len(batches), 12000):
-        new: Record = old | {"tokens": 20000, "phases": [{"from_tokens": start, "weights": {"math": 1}}]}
+        new: Record = old | {
+            "tokens": 20000,
+            "phases": [{"from_tokens": start, "weights": {"math": 1}}],
+        }
         new["sources"] = {"math": sources["math"] | {"weight": 0}} | old["sources"]
         save(new)
         resume = f"{command} --resume {batches[done - 1]['meta']['resume']}"
