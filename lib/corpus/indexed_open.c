@@ -211,7 +211,6 @@ static int open_slowly(trp_indexed_set *set, opener *o, trp_indexed_file *file, 
 {
     trp_extension named = trp_extension_of(file->path);
     bool is_small_stream = named == TRP_NAMED_STREAM && file->data.size < SMALL_STREAM;
-    trp_indexed_cache_free(o->cache); /* it may know the file's parts by their addresses */
     if (!is_small_stream && named != TRP_NAMED_ARROW &&
         (is_regular(file->path) || trp_megatron_is_prefix(file->path)) &&
         open_array(set, o, file, true, err) < 0)
@@ -283,6 +282,9 @@ int trp_indexed_open_all(trp_indexed_set *set, trp_indexed_file *files, size_t c
         lone_pairs[i] = is_lone_pair(files[i].path, &o.scratch);
     trp_pool_run((size_t)trp_divide_up((int64_t)count, FILES_PER_TASK), open_some,
                  &(opening){set, files, lone_pairs, count, fingerprints});
+    /* A cache knows a file by its address, and open_slowly may put another file there. */
+    for (int i = 0; i < trp_pool_threads(); i++)
+        trp_indexed_cache_free(&set->caches[i]);
     int rc = 0;
     for (trp_indexed_file *file = files; rc == 0 && file < files + count; file++) {
         if (!file->format)

@@ -31,6 +31,18 @@ two_sources() {
     check blend many_files
 }
 
+@test "files that one thread looked at and another opened anew are read alike on all threads" {
+    documents 30 >docs.jsonl
+    tensor-cat docs.jsonl --to megatron -o pair
+    jq -j '.input_ids[] | "\u0001"' docs.jsonl >mask
+    for n in {10..137}; do ln pair.bin "$n.bin" && ln pair.idx "$n.idx" && ln mask "${n}_mask.bin"; done
+    jq -n '{sources: {a: {files: [range(10; 138) | "\(.).idx"]}}, epochs: 8}' >blend.json
+    doc-mix --quiet --blend blend.json --threads 1 | cksum >want
+    for _ in {1..20}; do
+        doc-mix --quiet --blend blend.json --threads 8 | prints want cksum
+    done
+}
+
 @test "a trillion tokens are planned and entered without a pass over their index" {
     check blend trillion
 }
