@@ -116,8 +116,7 @@ static int64_t phase_limit(const trp_blend_order *order, size_t phase)
     return phase + 1 < spec->phase_count ? spec->phases[phase + 1].from_tokens : INT64_MAX;
 }
 
-/* Ends the feed, or begins a phase, if that is due before the next document. */
-static void follow_limits(trp_blend_order *order)
+void trp_blend_order_follow_limits(trp_blend_order *order)
 {
     order->ended |= order->tokens >= token_limit(order);
     size_t phase = order->phase;
@@ -142,7 +141,7 @@ static void end_by_epochs(trp_blend_order *order, size_t source)
 int trp_blend_order_next(trp_blend_order *order, trp_blend_document *document, trp_error *err)
 {
     size_t previous_phase = order->phase;
-    follow_limits(order);
+    trp_blend_order_follow_limits(order);
     if (order->ended || (order->heap_is_stale && build_heap(order, err) < 0))
         return order->ended ? 0 : -1;
     size_t s = order->heap[0];
@@ -219,7 +218,7 @@ static int approach(trp_blend_order *order, int64_t goal, trp_error *err)
 
 int trp_blend_order_seek(trp_blend_order *order, int64_t tokens, trp_error *err)
 {
-    while (order->tokens < tokens && (follow_limits(order), !order->ended)) {
+    while (order->tokens < tokens && (trp_blend_order_follow_limits(order), !order->ended)) {
         int64_t goal =
             TRP_MIN(tokens, TRP_MIN(token_limit(order), phase_limit(order, order->phase)));
         int rc = approach(order, goal, err);

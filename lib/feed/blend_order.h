@@ -38,6 +38,10 @@ TRP_CHECKED int trp_blend_order_next(trp_blend_order *order, trp_blend_document 
  * each phase and source, not for each document. */
 TRP_CHECKED int trp_blend_order_seek(trp_blend_order *order, int64_t tokens, trp_error *err);
 
+/* Ends the feed, or begins a phase, if that is due before the next document. The two calls above
+ * do so themselves, but only once they need that document. */
+void trp_blend_order_follow_limits(trp_blend_order *order);
+
 static inline const trp_source_shuffle *trp_blend_order_given(const trp_blend_order *order,
                                                               size_t source)
 {

@@ -158,7 +158,11 @@ static int pack_feed(packing *p, const trp_blend *blend, const trp_position *fro
     int rc = trp_blend_order_init(&order, blend, err);
     if (rc == 0)
         rc = trp_blend_order_seek(&order, from->restart.tokens, err);
-    if (rc == 0 && order.tokens != from->restart.tokens && order.ended)
+    /* A mark within a document needs that document to come next still. */
+    bool within = from->restart.offset > 0;
+    if (rc == 0 && within)
+        trp_blend_order_follow_limits(&order);
+    if (rc == 0 && order.ended && (within || order.tokens != from->restart.tokens))
         rc = trp_fail(err, "--resume: the feed of %s now ends before the mark", blend->path);
     else if (rc == 0 &&
              (order.tokens != from->restart.tokens || (int64_t)order.phase > from->phase))

@@ -23,6 +23,23 @@ mark() {
     done
 }
 
+@test "a new phase or end that would replace the document that a mark lies in is refused" {
+    jq -nc 'range(20) | [range(100)]' | tensor-cat -o a.tps
+    jq -n '{sources: {a: {files: "a.tps"}, b: {files: "a.tps", weight: 0}}}' >old.json
+    set -- --quiet --strategy fill --max-tokens 250 --blend
+    mark=$(mark 1 "$@" old.json)
+    for tokens in 150 200 201; do
+        jq ".phases = [{from_tokens: $tokens, weights: {b: 1}}]" old.json >phase-$tokens.json
+        jq ".tokens = $tokens" old.json >end-$tokens.json
+    done
+    for tokens in 150 200; do
+        ends 1 'by a new phase' pack-collate --resume "$mark" "$@" phase-$tokens.json
+        ends 1 'now ends before the mark' pack-collate --resume "$mark" "$@" end-$tokens.json
+    done
+    ends 0 '^$' pack-collate --resume "$mark" "$@" phase-201.json
+    gives .cu_seq_lens_q '[0,50]' pack-collate --resume "$mark" --json "$@" end-201.json
+}
+
 @test "a mark from other options or other data is refused" {
     documents 300 >docs
     mark=$(mark 20 --max-tokens 200 docs)
