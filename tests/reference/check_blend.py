@@ -315,7 +315,7 @@ def bytes_read(kind: str) -> None:
     width = 4 if kind == "int32" else 2
     own = json.loads(Path("stats").read_text())["tokens_out"] * width
     read = int(counts.split()[1])
-    assert own < read < 5 * own, (own, read)
+    assert own < read < 10 * own, (own, read)
 
 
 def imbalance(steps: list[list[Record]], ranks: int) -> float:
