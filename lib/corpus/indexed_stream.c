@@ -14,15 +14,19 @@ static int damaged(const trp_indexed_file *file, trp_error *err)
                     file->path);
 }
 
-static int open_frame(const trp_indexed_file *file, trp_indexed_cache *cache, int64_t byte,
-                      trp_error *err)
-{
-    return trp_frame_view_open(&cache->frame, &cache->files, &file->data, byte, "documents", err);
-}
-
 static const trp_tensor *find(const trp_frame_view *view, const char *name)
 {
     return trp_record_find(&view->header.record, name);
+}
+
+/* Moves cache->frame to a documents frame, which then has 1-D input_ids. */
+static int open_frame(const trp_indexed_file *file, trp_indexed_cache *cache, int64_t byte,
+                      trp_error *err)
+{
+    if (trp_frame_view_open(&cache->frame, &cache->files, &file->data, byte, "documents", err) < 0)
+        return -1;
+    const trp_tensor *ids = find(&cache->frame, "input_ids");
+    return ids && ids->ndim == 1 ? 0 : damaged(file, err);
 }
 
 static int read_ints(const trp_frame_view *view, trp_indexed_cache *cache, const char *name,
@@ -138,7 +142,7 @@ static int list_stream(const trp_indexed_file *file, trp_indexed_cache *cache, i
             return -1;
         const trp_tensor *offsets = find(&cache->frame, "offsets"),
                          *ids = find(&cache->frame, "input_ids");
-        if (!offsets || !ids || ids->ndim != 1 || !trp_tensor_count(offsets) ||
+        if (!offsets || !trp_tensor_count(offsets) ||
             trp_tensor_count(offsets) > (1 << PLACE_BITS) + 1 ||
             ids->shape[0] > file->tokens - row.token || find(&cache->frame, "attention_mask"))
             return damaged(file, err);
@@ -201,8 +205,7 @@ static int read_stream(const trp_indexed_file *file, trp_indexed_cache *cache, t
     if (open_frame(file, cache, part.location >> PLACE_BITS, err) < 0 ||
         read_ints(view, cache, "offsets", place, 2, span, err) < 0)
         return -1;
-    if (!find(view, "input_ids") || span[0] < 0 || span[1] < span[0] ||
-        part.first + part.count > span[1] - span[0])
+    if (span[0] < 0 || span[1] < span[0] || part.first + part.count > span[1] - span[0])
         return damaged(file, err);
     if (find(view, "bytes")) {
         if (read_ints(view, cache, "bytes", place, 1, &bytes, err) < 0)
@@ -251,7 +254,7 @@ bool trp_indexed_stream_open(trp_indexed_file *file, trp_indexed_cache *cache,
     *prototype = (trp_record){0};
     if (!file->documents)
         return true;
-    if (open_frame(file, cache, 0, &ignored) < 0 || !find(&cache->frame, "input_ids"))
+    if (open_frame(file, cache, 0, &ignored) < 0)
         return false;
     add_fields(&cache->frame, prototype, arena);
     prototype->meta = cache->frame.header.record.meta;

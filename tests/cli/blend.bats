@@ -118,6 +118,10 @@ two_sources() {
     check blend damage
 }
 
+@test "a frame whose ids are not 1-D is an error in a stream that seeks" {
+    check blend ids_in_rows
+}
+
 @test "input that cannot seek is copied, with a notice that says how to convert it" {
     documents 3000 | tensor-cat | cat >piped.tps
     tensor-cat piped.tps -o indexed.tps

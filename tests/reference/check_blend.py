@@ -8,12 +8,13 @@ import os
 import random
 import resource
 import subprocess
+import zlib
 from collections import Counter
 from pathlib import Path
 
 import blend as reference
 import token_files
-from harness import Record, attempt, flags, from_lines, run, same, to_lines
+from harness import Record, attempt, flags, from_lines, refuses, run, same, to_lines
 
 FORMATS = "megatron", "int32", "sentences", "datatrove", "olmo", "stream", "jsonl", "gzip"
 
@@ -383,3 +384,19 @@ def damage() -> None:
         refused += done.returncode == 1 and b"docs.tps" in done.stderr
         assert done.stdout == want or (done.returncode == 1 and b"docs.tps" in done.stderr), at
     assert refused > 250, refused
+
+
+def ids_in_rows() -> None:
+    """The second frame says that its ids are 2-D, under a good checksum of its header."""
+    write("docs", "stream", [[1] * 1000] * 77)
+    save({"sources": {"a": {"files": ["docs.tps"]}}})
+    stream = bytearray(Path("docs.tps").read_bytes().replace(b"[11000]", b"[110,100]"))
+    shape = stream.index(b"[110,100]")
+    start = stream.rindex(b'{"__metadata__"', 0, shape)
+    end = start + int.from_bytes(stream[start - 8 : start], "little")
+    same(bytes(stream[end : end + 2]), b"  ", "the padding that makes room")
+    del stream[end : end + 2]
+    crc = stream.index(b'"header_crc32":"', start) + 16
+    stream[crc : crc + 8] = b"%08x" % zlib.crc32(stream[crc + 8 : end])
+    Path("docs.tps").write_bytes(stream)
+    refuses("doc-mix --blend blend.json", b"", "docs.tps: its index and its frames disagree")
