@@ -62,9 +62,7 @@ uint64_t trp_pack_hash(const trp_pack_options *o)
                               mlm ? (int64_t)(o->mlm_probability * 0x1p53) : 0,
                               mlm ? (int64_t)(o->mask_replace_prob * 0x1p53) : 0,
                               mlm ? (int64_t)(o->random_replace_prob * 0x1p53) : 0};
-    /* A zero adds nothing, so a new option at the end leaves the hashes in stored marks as they
-     * are.
-     */
+    /* A zero adds nothing, so a new option at the end leaves stored marks valid. */
     uint64_t hash = 0;
     for (size_t i = 0; i < TRP_COUNT(values); i++)
         hash += values[i] ? trp_splitmix(trp_splitmix(0, i), (uint64_t)values[i]) : 0;

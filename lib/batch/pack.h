@@ -33,9 +33,8 @@ typedef struct {
     int64_t doc_id;       /* TRP_UNSET for its place in the input */
     uint64_t fingerprint; /* the same for its copies; 0 if it has none */
     bool labelled;
-    int64_t phase;     /* of a blend */
-    bool opens_period; /* the first of a phase or an epoch, which no buffer mixes with earlier ones
-                        */
+    int64_t phase;               /* of a blend */
+    bool opens_period;           /* the first of a phase or an epoch, before which buffers end */
     const trp_tensor *first_ids; /* TRP_SAMPLED_IDS of them or all, if trp_packer_samples_next */
 } trp_unread_document;
 
@@ -54,8 +53,8 @@ bool trp_packer_samples_next(const trp_packer *packer);
 TRP_CHECKED int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *document,
                                       trp_error *err);
 
-/* The next two come before any document. This one says that the input can seek, and begins after
- * so many documents and tokens, the last of which were of this phase. */
+/* Says that the input can seek, and begins after so many documents and tokens, in this phase. Call
+ * it, and trp_packer_resume, before any document. */
 void trp_packer_seek(trp_packer *packer, int64_t documents, int64_t tokens, int64_t phase);
 /* Goes on after the step that ended at this position, at whose restart point the input begins. */
 void trp_packer_resume(trp_packer *packer, trp_position position, int64_t step);

@@ -21,8 +21,7 @@ typedef struct {
     bool seekable;                 /* the input can be entered at a restart point */
     trp_restart_point cursor;      /* at the piece that is being added */
     int64_t phase, previous_phase; /* of that piece's document, and of the document before */
-    int64_t period_start; /* the doc_index that begins a phase or an epoch, until a batch has it; or
-                             0 */
+    int64_t period_start; /* the first doc_index of a phase or epoch that no batch has yet, or 0 */
     uint64_t samples[64]; /* hashes of the first ids of the documents at places 2^k - 1 */
 
     /* How many leading pieces of each list outlast their record. Reordering must lower these. */
