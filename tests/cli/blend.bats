@@ -88,8 +88,8 @@ two_sources() {
     jq -Sc . docs.jsonl >want
     prints want jq -Ssc 'sort_by(.doc_id)[] | del(.doc_id, .source, .meta)' out
     pack-collate --blend blend.json --batch-size 5 --keep name,w --doc-ids --json >out
-    gives '.meta.fields.name == (.doc_ids | map("n\(. + 1)")) and
-        .w[0] == (.input_ids[0] | map(. / 8 + 0.0625)) | select(not)' '' cat out
+    gives 'map(.meta.fields.name == (.doc_ids | map("n\(. + 1)")) and
+        .w[0] == (.input_ids[0] | map(. / 8 + 0.0625))) | [length, all]' '[180,true]' jq -s . out
 }
 
 @test "a stream in a file takes two bytes a token if its ids fit, and a pipe gets four" {
