@@ -410,7 +410,8 @@ def test_an_unused_iterator_loses_no_place(whole):
     assert ids(itertools.islice(batches, 2)) == whole[3:5]
     iter(batches)
     state = batches.state_dict()
-    assert state == {"step": 1, "batches": 2, "dp_size": 2, "batches_per_step": 3, "version": 2}
+    released = {"step": 1, "batches": 2, "dp_size": 2, "batches_per_step": 3, "version": 2}
+    assert state.items() >= released.items()
     batches.load_state_dict(state)
     assert ids(early) == whole[5:]
     iter(batches)  # after the end of a pass, the place is the start of the next

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import itertools
 import multiprocessing
 import os
 import sys
@@ -10,13 +11,15 @@ import threading
 import traceback
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping
+from typing import Any
 
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
-from .forms import Batch, hugging_face
+from .forms import Batch, hugging_face, without_loss
 from .frame import Record
 from .pipeline import Command, PipelineError, read_from, stages_of
+from .place import Place, step_of
 from .shared_state import SharedState
 
 # A DataLoader's worker prefetches even for an iterator that is never used, and is not told its
@@ -30,22 +33,31 @@ class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
     """The batches that a pipeline writes, each put in a form. Every pass runs it anew.
 
     The stages work ahead in their own processes, so this needs no DataLoader. It bears one that has
-    batch_size=None.
+    batch_size=None. With mask_repeated, the copies that fill the last step have no loss.
     """
 
-    def __init__(self, command: Command, form: Callable[[Record], Batch] = hugging_face) -> None:
+    def __init__(
+        self,
+        command: Command,
+        form: Callable[[Record], Batch] = hugging_face,
+        *,
+        mask_repeated: bool = False,
+    ) -> None:
         self.form = form
+        self.mask_repeated = mask_repeated
         self._stages = stages_of(command)
         tools = [os.path.basename(words[0]) for words in self._stages]
         self._packer = tools.index("pack-collate") if "pack-collate" in tools else None
         options = step_options([] if self._packer is None else self._stages[self._packer][1:])
         self.dp_size: int = options.dp_size
+        self.dp_rank: int = options.dp_rank
         self.batches_per_step: int = options.batches_per_step
         self.skip_steps: int = options.skip_steps
-        self._first = self.skip_steps * self.batches_per_step
-        self._taken = self._first
+        self._balance = f"{options.balance} {options.balance_length}".strip()
+        self._first = Place(max(self.skip_steps, step_of(options.resume)), resume=options.resume)
+        self._place = self._first
         self._at_end = False
-        self._restored: int | None = None  # the place that a StatefulDataLoader has loaded
+        self._restored: Place | None = None  # the place that a StatefulDataLoader has loaded
         self._shared_state = SharedState()
 
     @property
@@ -59,14 +71,14 @@ class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
             return iter(())  # each would only repeat the first worker's batches
         restored, self._restored = self._restored, None
         if self._at_end or in_stateful_dataloader():
-            self._taken = self._next_start() if restored is None else restored
+            self._place = self._next_start() if restored is None else restored
         return self._pass(restored)
 
-    def _next_start(self) -> int:
+    def _next_start(self) -> Place:
         shared = self._shared
-        return self._first if shared.resumed_load == shared.loads else int(shared.loaded_place)
+        return self._first if shared.resumed_load == shared.loads else shared.loaded_place
 
-    def _pass(self, restored: int | None) -> Iterator[Batch]:
+    def _pass(self, restored: Place | None) -> Iterator[Batch]:
         shared, in_worker = self._shared, get_worker_info() is not None
         if in_worker:
             exit_with_parent(os.getpid())
@@ -80,72 +92,109 @@ class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
                 stacklevel=2,
             )
         shared.worker_has_read.fill_(in_worker)
-        self._taken, self._at_end = start, False
+        self._place, self._at_end = start, False
         with contextlib.closing(self._records(start)) as records:
-            for count, record in enumerate(records, 1):
-                batch = self.form(record)
+            for count, (record, place) in enumerate(records, 1):
+                masked = self.mask_repeated and record.meta.get("repeated")
+                batch = self.form(without_loss(record) if masked else record)
                 if int(shared.loads) != load:
                     report_late_load(in_worker)
                 elif count == (MAX_PREFETCH + 1 if in_worker else 1):
                     shared.resumed_load.fill_(load)
-                self._taken = start + count
+                self._place = place
                 yield batch
         if shared.loads == load:
             shared.resumed_load.fill_(load)
             shared.finished_load.fill_(load)
         self._at_end = True
 
-    def _records(self, start: int) -> Generator[Record, None, None]:
-        stages, place = list(self._stages), 0
+    def _records(self, start: Place) -> Generator[tuple[Record, Place], None, None]:
+        """Each record after start, and the place after it."""
+        stages, place = list(self._stages), Place()
         if self._packer is not None:
-            steps = start // self.batches_per_step
-            options = ["--skip-steps", str(steps)]
+            options = ["--resume", start.resume] if start.resume else []
+            options += ["--skip-steps", str(0 if start.is_at_mark else start.step)]
             options += ["--allow-copies"] if self._shared.allows_copies else []
             stages[self._packer] = with_options(stages[self._packer], *options)
-            place = steps * self.batches_per_step
+            place = Place(start.step, resume=start.resume)
         with contextlib.closing(read_from(stages)) as records:
-            for record in records:
-                step = place // self.batches_per_step + 1
-                if self._packer is not None and record.meta.get("step", step) != step:
-                    raise PipelineError(
-                        f"got a batch of step {record.meta['step']} in step {step}: "
-                        "the stages after pack-collate must write one record for each they read"
-                    )
-                place += 1
-                if place > start:
-                    yield record
-        if place < start:
-            raise PipelineError(f"cannot resume after {start} batches: there are only {place}")
+            wanted = self._records_after(records, place, start)
+            try:
+                first = list(itertools.islice(wanted, 1))
+            except PipelineError as error:
+                if start == self._first:
+                    raise
+                raise PipelineError(
+                    f"cannot resume after step {start.step}: {error}. A state holds only for the "
+                    "data and the packing options with which it was saved"
+                ) from None
+            yield from itertools.chain(first, wanted)
 
-    def state_dict(self) -> dict[str, int]:
-        """The steps that are finished, and the batches taken since."""
+    def _records_after(
+        self, records: Iterator[Record], place: Place, start: Place
+    ) -> Iterator[tuple[Record, Place]]:
+        """Counts the records, which begin at place, and leaves out those up to start."""
+        for record in records:
+            step = place.step + 1
+            if self._packer is not None and record.meta.get("step", step) != step:
+                raise PipelineError(
+                    f"got a batch of step {record.meta['step']} in step {step}: "
+                    "the stages after pack-collate must write one record for each they read"
+                )
+            place = place.after(record.meta.get("resume", ""), self.batches_per_step)
+            if place.position > start.position:
+                yield record, place
+            elif place.position == start.position and start.last_mark not in ("", place.last_mark):
+                raise PipelineError("the last batch before the place is not the one that was taken")
+        if place.position < start.position:
+            raise PipelineError(f"the batches end after step {place.step}")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place after the last batch taken, as numbers and strings under the same keys always."""
         if self._shared.worker_has_read and not get_worker_info():
             raise RuntimeError(
                 "a DataLoader's worker reads ahead, so the place is unknown here; use no workers, "
                 'or resume with load_state_dict({"step": FINISHED_STEPS})'
             )
-        step, batches = divmod(self._taken, self.batches_per_step)
         version = 1 if self._shared.allows_copies else STATE_VERSION
-        return {"step": step, "batches": batches, "version": version} | self._step_size()
+        return self._place._asdict() | {"version": version} | self._step_options()
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from there. Only "step" is required."""
-        for name, ours in self._step_size().items():
-            if state.get(name, ours) != ours:
-                raise ValueError(
-                    f"the state is for {name} {state[name]}, but the pipeline has {ours}"
-                )
+        place = self._place_of(state)
         self._follow_version(state)
-        self._taken = state["step"] * self.batches_per_step + state.get("batches", 0)
-        self._at_end = False
+        self._place, self._at_end = place, False
         if in_stateful_dataloader():
-            self._restored = self._taken
+            self._restored = place
         else:
-            self._shared.loaded_place.fill_(self._taken)
+            self._shared.loaded_place = place
             self._shared.loads.add_(1)
         self._shared.worker_has_read.zero_()
 
-    def _follow_version(self, state: Mapping[str, int]) -> None:
+    def _place_of(self, state: Mapping[str, Any]) -> Place:
+        """Refuses a state that would repeat or lose batches of this pipeline."""
+        mark = state.get("resume") or self._first.resume
+        place = Place(state["step"], state.get("batches", 0), mark, state.get("last_mark", ""))
+        if place.step < step_of(mark):
+            raise ValueError(f"the state's step {place.step} lies before the mark {mark}")
+        if self._packer is None or not place.is_at_mark:
+            self._require_same_steps(state)
+        steps, batches = divmod(place.batches, self.batches_per_step)
+        return place._replace(step=int(place.step + steps), batches=int(batches))
+
+    def _require_same_steps(self, state: Mapping[str, Any]) -> None:
+        if "dp_size" in state:  # states were saved without this key before there was --balance
+            state = {"balance": "none", **state}
+        for name, ours in self._step_options().items():
+            if state.get(name, ours) != ours:
+                why = "lies within a step" if state.get("batches") else "has no mark to resume from"
+                raise ValueError(
+                    f"the state is for {name} {state[name]}, but the pipeline has {ours}, and the "
+                    f"state {why}. Resume as it was saved; a state from the end of a later step of "
+                    "pack-collate then loads at any size"
+                )
+
+    def _follow_version(self, state: Mapping[str, Any]) -> None:
         """A state without a version is the first release's, unless it was written by hand."""
         version = state.get("version", 1 if "dp_size" in state else STATE_VERSION)
         if not 1 <= version <= STATE_VERSION:
@@ -173,8 +222,12 @@ class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
                 "over them without a DataLoader, or use trainpipe.trainer.Trainer"
             )
 
-    def _step_size(self) -> dict[str, int]:
-        return {"dp_size": self.dp_size, "batches_per_step": self.batches_per_step}
+    def _step_options(self) -> dict[str, Any]:
+        return {
+            "dp_size": self.dp_size,
+            "batches_per_step": self.batches_per_step,
+            "balance": self._balance,
+        }
 
 
 def in_stateful_dataloader() -> bool:
@@ -206,10 +259,19 @@ def exit_with_parent(worker_pid: int) -> None:
 
 
 def step_options(words: list[str]) -> argparse.Namespace:
-    """The options of pack-collate that say which batches make a step."""
+    """The options of pack-collate that say which batches make a rank's step, and which is first."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name, default in (("--dp-size", 1), ("--batches-per-step", 1), ("--skip-steps", 0)):
-        parser.add_argument(name, type=int, default=default)
+    defaults = {
+        "--dp-size": 1,
+        "--dp-rank": 0,
+        "--batches-per-step": 1,
+        "--balance": "none",
+        "--balance-length": "",
+        "--skip-steps": 0,
+        "--resume": "",
+    }
+    for name, default in defaults.items():
+        parser.add_argument(name, type=type(default), default=default)
     return parser.parse_known_args(words)[0]
 
 

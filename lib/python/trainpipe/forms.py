@@ -4,6 +4,7 @@ import sys
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 
 from . import megatron_args
@@ -99,6 +100,13 @@ def megatron(record: Record) -> Batch:
     if (args := megatron_args.running()) and (mismatch := megatron_args.mismatch(fields, args)):
         warnings.warn(f"Megatron's get_batch will hang or misread: {mismatch}", stacklevel=2)
     return fields
+
+
+def without_loss(record: Record) -> Record:
+    """The batch with no token to learn from."""
+    names = record.tensors.keys() & {"labels", "shift_labels"}
+    masked = {name: np.full_like(record.tensors[name], NO_LOSS) for name in names}
+    return record._replace(tensors=record.tensors | masked)
 
 
 def tensors_of(record: Record) -> Batch:

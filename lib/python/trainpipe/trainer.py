@@ -7,14 +7,22 @@ from typing import Any
 import transformers
 
 from .dataset import Batches
+from .trainer_resume import Passes, Resume
 
 RECURRENT_LAYER_TYPES = {"conv", "hybrid", "linear_attention", "mamba"}
 
 
 class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
-    """Takes Batches as its train_dataset. The pipeline sets their size; max_steps is required."""
+    """Takes Batches as its train_dataset. The pipeline sets their size; max_steps is required.
+
+    With one_pass, training ends with a checkpoint when the batches do, even before max_steps.
+    """
 
     _checked_packing = False
+
+    def __init__(self, *args: Any, one_pass: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.one_pass = one_pass
 
     def get_train_dataloader(self) -> Any:
         batches = self.train_dataset
@@ -22,15 +30,27 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
             return super().get_train_dataloader()
         if self.args.n_gpu > 1:
             raise ValueError("DataParallel would cut packed batches apart; start with torchrun")
-        if self.args.world_size > 1 and batches.dp_size == 1:
-            warnings.warn(
-                "pack-collate has no --dp-size, so all ranks may train on the same batches",
-                stacklevel=2,
-            )
+        self._compare_step_sizes(batches)
         self.args.ignore_data_skip = True  # Resume has the pipeline skip them
         self.pop_callback(Resume)
-        self.add_callback(Resume(batches))
-        return batches
+        self.add_callback(Resume)
+        return Passes(batches, self.one_pass)
+
+    def _compare_step_sizes(self, batches: Batches) -> None:
+        if self.args.gradient_accumulation_steps % batches.batches_per_step:
+            warnings.warn(
+                "gradient_accumulation_steps is no multiple of --batches-per-step, so a checkpoint "
+                "may lie within a step of pack-collate, and then resumes only at the same size",
+                stacklevel=3,
+            )
+        # Ranks that share a model by tensor, context or sequence parallelism count as one.
+        per_rank = self._train_batch_size * self.args.gradient_accumulation_steps
+        dp_size = self.get_total_train_batch_size(self.args) // per_rank
+        if batches.dp_size < dp_size:
+            warnings.warn(
+                f"pack-collate has no --dp-size {dp_size}, so ranks may train on the same batches",
+                stacklevel=3,
+            )
 
     def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if not self._checked_packing and "cu_seq_lens_q" in inputs:
@@ -51,13 +71,3 @@ def leaks_across_sequences(model: Any) -> bool:
             takes_positions = "position_ids" in inspect.signature(module.forward).parameters
             return not takes_positions or not RECURRENT_LAYER_TYPES.isdisjoint(layer_types)
     return False
-
-
-class Resume(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
-    def __init__(self, batches: Batches) -> None:
-        self.batches = batches
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step:
-            taken = state.global_step * args.gradient_accumulation_steps
-            self.batches.load_state_dict({"step": self.batches.skip_steps, "batches": taken})
