@@ -7,7 +7,7 @@ its result disagrees with the peer's; a missed goal is only shown.
 environment:
   TRAINPIPE_BIN      the tools (build/bin)
   TRAINPIPE_DATA     real data; rows that need it are skipped without
-  TRAINPIPE_SCRATCH  generated workloads, 7 GB, kept between runs (build/bench)
+  TRAINPIPE_SCRATCH  generated workloads, 9 GB, kept between runs (build/bench)
   PEERS_CONDA        the environment of conda.yml (build/venv/conda)
 """
 
@@ -19,15 +19,17 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import balance
 import feeds
 import filters
 import measure
 import metrics
 import model
 import packing
+import start
 import tokenizing
 import torch
-from harness import CPUS, Disagreement, Job, Skipped, processes
+from harness import CPUS, Disagreement, Job, Skipped, Table, processes
 
 UNITS = {"tok/s": 1, "Mtok/s": 1e6, "MB/s": 1e6, "GB/s": 1e9}
 
@@ -35,8 +37,8 @@ UNITS = {"tok/s": 1, "Mtok/s": 1e6, "MB/s": 1e6, "GB/s": 1e9}
 @dataclass(frozen=True)
 class Row:
     name: str
-    prepare: Callable[[], Job]
-    unit: str
+    prepare: Callable[[], Job | Table]
+    unit: str = ""  # of a job's rate
 
 
 ROWS = [
@@ -48,6 +50,8 @@ ROWS = [
         for case, job in [("rank", feeds.rank), ("skip", feeds.skip)]
         for strategy in ["greedy", "fill", "best-fit"]
     ),
+    Row("feed/start", start.start),
+    Row("feed/balance", balance.balance),
     *(
         Row(f"megatron/{dtype}", functools.partial(feeds.megatron, dtype), "Mtok/s")
         for dtype in ["uint16", "int32"]
@@ -130,6 +134,14 @@ def run_row(row: Row, job: Job) -> list[str]:
     return job.notes + [by_level] * bool(lower)
 
 
+def show_table(name: str, table: Table) -> None:
+    widths = [max(map(len, column)) for column in zip(*table.lines, strict=True)]
+    print(f"\n{name}: {table.title}")
+    for label, *cells in table.lines:
+        print(label.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), sep="  ")
+    print(*table.notes, sep="\n")
+
+
 def chosen_rows() -> list[Row]:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -156,6 +168,7 @@ def main() -> int:
     )
     show(*COLUMNS)
     notes = []
+    tables = {}
     status = 0
     for row in rows:
         try:
@@ -166,8 +179,14 @@ def main() -> int:
             show(row.name, f"WRONG RESULT: {reason}")
             status = 1
         else:
-            notes += [f"{row.name}: {note}" for note in run_row(row, job)]
+            if isinstance(job, Table):
+                show(row.name, "see below")
+                tables[row.name] = job
+            else:
+                notes += [f"{row.name}: {note}" for note in run_row(row, job)]
     print("", LEGEND, *notes, sep="\n")
+    for name, table in tables.items():
+        show_table(name, table)
     return status
 
 

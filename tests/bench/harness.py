@@ -53,6 +53,15 @@ class Job:
     mpi: bool = False  # the tool runs under mpirun, so its memory is not measured
 
 
+@dataclass(frozen=True)
+class Table:
+    """The figures of a row that has no rate. The first line names the columns."""
+
+    title: str
+    lines: list[list[str]]
+    notes: list[str]
+
+
 def agree(holds: bool, what: str) -> None:
     if not holds:
         raise Disagreement(what)

@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import struct
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from harness import SCRATCH, Command, run, sample, tool
 
 GPT2_VOCABULARY = 50257
 LLAMA_VOCABULARY = 49152
+SHARD_TOKENS = 10**9
 MASK_REPEATS = 10
 MASK_BUDGET = 16384
 MASK_FLAGS = ("--max-tokens", MASK_BUDGET, "--objective", "mlm")
@@ -62,6 +64,57 @@ def documents(path: Path) -> None:
 def stream(path: Path) -> None:
     """Those documents four times, as a tensor stream: several of best-fit's buffers."""
     run(tool("tensor-cat", *[documents()] * 4), output=path)
+
+
+@kept("shard.idx")
+def shard_index(path: Path) -> None:
+    """Megatron's index of SHARD_TOKENS uint16 ids, in documents of lengths lognormal(6.5, 1.5)."""
+    import numpy as np
+
+    lengths = np.ceil(np.random.default_rng(0).lognormal(6.5, 1.5, SHARD_TOKENS // 1000))
+    bounds = np.unique(np.minimum(np.cumsum([0, *lengths]), SHARD_TOKENS)).astype("<i8")
+    count = len(bounds) - 1
+    header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, 8, count, count + 1)  # 8 stands for uint16
+    arrays = np.diff(bounds).astype("<i4"), 2 * bounds[:-1], np.arange(count + 1, dtype="<i8")
+    path.write_bytes(header + b"".join(array.tobytes() for array in arrays))
+
+
+@kept("shard.bin")
+def shard_ids(path: Path) -> None:
+    """A sparse file: every id is 0."""
+    with open(path, "wb") as file:
+        file.truncate(2 * SHARD_TOKENS)
+
+
+def megatron_shard() -> list[Path]:
+    return [shard_index(), shard_ids()]
+
+
+@kept("shard.tps")
+def stream_shard(path: Path) -> None:
+    """The same documents as a tensor stream."""
+    run(tool("tensor-cat", "-o", path, megatron_shard()[0]))
+
+
+def links(files: list[Path], count: int) -> Path:
+    """A folder of so many shards, each of which is a link to each of the files."""
+
+    @kept(f"links-{count}-{files[0].suffix[1:]}")
+    def folder(path: Path) -> None:
+        path.mkdir()
+        for number in range(count):
+            for file in files:
+                (path / f"{number:04}{file.suffix}").symlink_to(f"../{file.name}")
+
+    return folder()
+
+
+def blend(folder: Path, tokens: int) -> Path:
+    """A blend of so many tokens, whose one source is a folder of links."""
+    path = SCRATCH / f"{folder.name}-{tokens}.json"
+    sources = {"web": {"files": [folder.name]}}
+    path.write_text(json.dumps({"seed": 1, "tokens": tokens, "sources": sources}))
+    return path
 
 
 @kept("mask.jsonl")
