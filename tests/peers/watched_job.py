@@ -8,6 +8,7 @@ import os
 import runpy
 import signal
 import sys
+from typing import Any
 
 import transformers
 
@@ -15,7 +16,7 @@ log, fatal_step, *sys.argv = sys.argv[1:]
 training_step = transformers.Trainer.training_step
 
 
-def watched_step(trainer, model, batch, *args):
+def watched_step(trainer: Any, model: Any, batch: Any, *args: Any) -> Any:
     step = trainer.state.global_step + 1
     line = {
         name: batch[name].flatten().tolist() for name in ("input_ids", "labels", "position_ids")
@@ -27,5 +28,5 @@ def watched_step(trainer, model, batch, *args):
     return training_step(trainer, model, batch, *args)
 
 
-transformers.Trainer.training_step = watched_step
+transformers.Trainer.training_step = watched_step  # type: ignore[method-assign, assignment, unused-ignore]
 runpy.run_path(sys.argv[0], run_name="__main__")
