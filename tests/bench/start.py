@@ -2,6 +2,7 @@
 resume near the end, beside the time in which Megatron-Core builds its indexes of the same files."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -16,7 +17,9 @@ from harness import SCRATCH, Command, Table, agree, report, stats, tool
 
 RANKS, MAX_TOKENS = 512, 8192
 SHARDS = [10, 1000]
-MEGATRON_SHARDS = [10, 100, 1000]
+MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+# On 1000 shards Megatron takes minutes, 12 GB of memory, and 8 GB of temporary files.
+MEGATRON_SHARDS = [10, 100, 1000] if MEMORY > 20e9 else [10, 100]
 TOKENS_LEFT = 200_000_000  # after the mark
 ROUNDS = 5
 
