@@ -6,6 +6,7 @@
 #include "base/random.h"
 #include "batch/labels.h"
 #include "record/doc_fields.h"
+#include "record/groups.h"
 
 typedef struct {
     const trp_pack_options *options;
@@ -222,11 +223,19 @@ static void put_doc_ids(builder *b)
                          (trp_ints){offsets, (size_t)tensor.shape[0]}, b->arena);
 }
 
-/* meta.fields: for each kept name that is no per-token field, a list like doc_ids. */
+/* meta.fields: for each kept name that is no per-token field, and for those of groups, a list like
+ * doc_ids. */
 static void put_doc_fields(builder *b)
 {
     const trp_batch_plan *plan = b->plan;
-    trp_strings keep = b->options->keep;
+    trp_strings keep = {0};
+    bool any_group = false;
+    for (size_t i = 0; i < plan->count; i++)
+        any_group |= plan->pieces[i].in_group;
+    for (size_t k = 0; k < b->options->keep.count; k++)
+        trp_strings_add(&keep, b->options->keep.at[k], b->arena);
+    for (const char *const *name = trp_group_fields; any_group && *name; name++)
+        trp_strings_add(&keep, *name, b->arena);
     trp_meta lists = {0}, *fields = NULL;
     for (size_t k = 0; k < keep.count; k++) {
         if (trp_record_find(&b->batch, keep.at[k]))
@@ -234,12 +243,14 @@ static void put_doc_fields(builder *b)
         if (!fields) {
             fields = trp_arena_alloc(b->arena, plan->count, sizeof *fields);
             for (size_t i = 0; i < plan->count; i++)
-                fields[i] = trp_doc_fields_parse(plan->pieces[i].fields, b->arena);
+                fields[i] = trp_doc_fields_parse(
+                    plan->pieces[i].fields ? plan->pieces[i].fields : "{}", b->arena);
         }
         trp_buf list = {0};
         for (size_t i = 0; i < plan->count; i++) {
             trp_buf_puts(&list, i ? "," : "[");
-            trp_buf_puts(&list, trp_meta_find(&fields[i], keep.at[k]));
+            const char *value = trp_meta_find(&fields[i], keep.at[k]);
+            trp_buf_puts(&list, value ? value : "null");
         }
         trp_buf_puts(&list, b->layout.filler ? ",null]" : "]");
         trp_meta_set(&lists, keep.at[k], trp_arena_copy(b->arena, list.data, list.size), b->arena);

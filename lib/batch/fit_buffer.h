@@ -13,7 +13,8 @@ typedef struct {
     trp_arena scratch;
 } trp_fit_buffer;
 
-/* Packs the buffer first, and emits its batches, if the piece would pass --buffer-tokens. */
+/* Takes a piece, or all those of the group that it begins. Packs the buffer first, and emits its
+ * batches, if the piece would pass --buffer-tokens. */
 TRP_CHECKED int trp_fit_buffer_add(trp_fit_buffer *buffer, trp_queue *queue, const trp_piece *piece,
                                    trp_error *err);
 

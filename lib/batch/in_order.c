@@ -28,10 +28,28 @@ static int64_t claim_tokens(trp_in_order *grouper, const trp_piece *piece)
     return end;
 }
 
+/* Like place, for the pieces of a group, which are never cut. Its first stands for its copies. */
+static bool place_group(trp_in_order *grouper, trp_queue *queue, trp_piece *pieces)
+{
+    const trp_pack_options *o = queue->options;
+    bool fits = trp_occupancy_fits(grouper->open, o, queue->budget, pieces, pieces->group_pieces);
+    if (fits && claim_tokens(grouper, pieces) <= pieces->position)
+        return false;
+    for (size_t i = 0; fits && i < pieces->group_pieces; pieces[i++].length = 0) {
+        trp_queue_push(queue, &pieces[i]);
+        trp_occupancy_add(&grouper->open, o, pieces[i].length);
+    }
+    if (!fits || !trp_occupancy_room(&grouper->open, o, queue->budget))
+        close_batch(grouper, queue);
+    return true;
+}
+
 /* Moves tokens from the piece to the open batch, until the piece is empty or the batch closes.
  * Returns false on reaching tokens that the batch holds already, which stay in the piece. */
 static inline bool place(trp_in_order *grouper, trp_queue *queue, trp_piece *piece)
 {
+    if (piece->group_pieces)
+        return place_group(grouper, queue, piece);
     const trp_pack_options *o = queue->options;
     int64_t room = trp_occupancy_room(&grouper->open, o, queue->budget);
     if (piece->length > room && o->strategy != TRP_FILL && o->layout != TRP_FIXED)
@@ -65,7 +83,8 @@ static void place_deferred(trp_in_order *grouper, trp_queue *queue)
         grouper->retry_deferred = false;
         size_t left = 0;
         for (size_t i = 0; i < TRP_LENGTH(queue->deferred, trp_piece); i++) {
-            if (!grouper->retry_deferred && !place(grouper, queue, &pieces[i]))
+            bool follows = pieces[i].in_group && !pieces[i].group_pieces;
+            if (!grouper->retry_deferred && !follows && !place(grouper, queue, &pieces[i]))
                 ++*trp_hash_map_at(&grouper->deferred_copies, pieces[i].fingerprint);
             if (pieces[i].length)
                 pieces[left++] = pieces[i];
@@ -84,20 +103,19 @@ static void defer(trp_in_order *grouper, trp_queue *queue, trp_piece *piece)
         close_batch(grouper, queue);
         return;
     }
-    trp_buf_add(&queue->deferred, piece, sizeof *piece);
+    trp_buf_add(&queue->deferred, piece, trp_piece_span(piece) * sizeof *piece);
     piece->length = 0;
 }
 
-int trp_in_order_add(trp_in_order *grouper, trp_queue *queue, const trp_piece *piece,
-                     trp_error *err)
+int trp_in_order_add(trp_in_order *grouper, trp_queue *queue, trp_piece *piece, trp_error *err)
 {
-    for (trp_piece rest = *piece; rest.length;) {
+    for (int32_t length = piece->length; piece->length;) {
         if (grouper->retry_deferred)
             place_deferred(grouper, queue);
         if (!grouper->open.pieces && !queue->deferred.size)
-            trp_queue_allow_restart(queue, piece->length - rest.length, 0);
-        if (!place(grouper, queue, &rest))
-            defer(grouper, queue, &rest);
+            trp_queue_allow_restart(queue, length - piece->length, 0);
+        if (!place(grouper, queue, piece))
+            defer(grouper, queue, piece);
         if (!grouper->open.pieces && trp_queue_batches(queue) % EMIT_EVERY == 0 &&
             trp_queue_emit(queue, err) < 0)
             return -1;

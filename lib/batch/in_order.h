@@ -16,8 +16,9 @@ typedef struct {
     bool retry_deferred;          /* a batch has closed since the deferred pieces were tried */
 } trp_in_order;
 
-/* Takes each document's pieces in order. May emit batches, so that few wait in the queue. */
-TRP_CHECKED int trp_in_order_add(trp_in_order *grouper, trp_queue *queue, const trp_piece *piece,
+/* Takes each document's pieces in order, and a group's all at once; uses them up. May emit batches,
+ * so that few wait in the queue. */
+TRP_CHECKED int trp_in_order_add(trp_in_order *grouper, trp_queue *queue, trp_piece *piece,
                                  trp_error *err);
 
 /* Closes the open batch, and as many more as the deferred pieces need. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "batch/options.h"
+#include "batch/piece.h"
 
 /* A zeroed struct is an empty batch. */
 typedef struct {
@@ -33,4 +34,14 @@ static inline int64_t trp_occupancy_room(const trp_occupancy *batch, const trp_p
     int64_t widest = budget / (batch->pieces + 1);
     widest -= widest % trp_pack_multiple(o);
     return widest >= batch->longest ? widest : 0;
+}
+
+/* Whether the batch can take all these pieces whole. */
+static inline bool trp_occupancy_fits(trp_occupancy batch, const trp_pack_options *o,
+                                      int64_t budget, const trp_piece *pieces, size_t count)
+{
+    for (size_t i = 0; i < count; trp_occupancy_add(&batch, o, pieces[i++].length))
+        if (pieces[i].length > trp_occupancy_room(&batch, o, budget))
+            return false;
+    return true;
 }

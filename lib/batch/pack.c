@@ -20,6 +20,13 @@ struct trp_packer {
     trp_epochs epochs;
     trp_collision_check collisions;
     int64_t documents, empty, split, truncated, dropped;
+    trp_group_tracker groups;
+    struct open_group { /* its pieces wait in the queue */
+        bool open, dropped;
+        int64_t tokens; /* of its documents */
+        trp_occupancy size;
+    } group;
+    int64_t dropped_groups;
     int64_t packed_before; /* the tokens of the first pieces that a resumed run has packed */
     uint32_t kept_per_token, kept_per_document; /* a bit for each name of --keep */
     trp_meta meta;                              /* of the last documents */
@@ -52,26 +59,86 @@ void trp_packer_resume(trp_packer *packer, trp_position position, int64_t step)
     trp_queue_resume(&packer->queue, position, step);
 }
 
+/* Takes a piece, or all those of the group that it begins. */
+static int place(trp_packer *packer, trp_piece *piece, trp_error *err)
+{
+    return packer->options->strategy == TRP_BEST_FIT
+               ? trp_fit_buffer_add(&packer->fit_buffer, &packer->queue, piece, err)
+               : trp_in_order_add(&packer->in_order, &packer->queue, piece, err);
+}
+
 static int add_piece(trp_packer *packer, const trp_piece *piece, trp_error *err)
 {
     trp_queue *queue = &packer->queue;
-    trp_piece rest;
+    if (piece->in_group) {
+        trp_buf_add(&queue->open_group, piece, sizeof *piece);
+        return 0;
+    }
+    trp_piece rest = *piece;
     if (packer->packed_before) {
         int32_t packed = (int32_t)TRP_MIN(packer->packed_before, piece->length);
         packer->packed_before -= packed;
         queue->cursor.offset += packed;
         queue->counts.tokens_skipped += packed;
-        if (packed == piece->length)
-            return 0;
-        rest = *piece;
         trp_piece_split(&rest, packed);
-        piece = &rest;
     }
-    int rc = packer->options->strategy == TRP_BEST_FIT
-                 ? trp_fit_buffer_add(&packer->fit_buffer, queue, piece, err)
-                 : trp_in_order_add(&packer->in_order, queue, piece, err);
-    queue->cursor.offset += piece->length;
+    int32_t length = rest.length;
+    int rc = length ? place(packer, &rest, err) : 0;
+    queue->cursor.offset += length;
     return rc;
+}
+
+/* Moves the cursor past a document or a group. */
+static void advance(trp_packer *packer, int64_t tokens)
+{
+    trp_queue *queue = &packer->queue;
+    queue->cursor = (trp_restart_point){.tokens = queue->cursor.tokens + tokens};
+    queue->previous_phase = queue->phase;
+}
+
+/* Places the group that is open, if there is one, or drops all of it. */
+static int end_group(trp_packer *packer, trp_error *err)
+{
+    trp_queue *queue = &packer->queue;
+    if (!packer->group.open)
+        return 0;
+    trp_piece *pieces = TRP_ITEMS(queue->open_group, trp_piece);
+    size_t count = TRP_LENGTH(queue->open_group, trp_piece);
+    int rc = 0;
+    packer->dropped_groups += packer->group.dropped;
+    if (count && !packer->group.dropped) {
+        pieces->group_pieces = (uint16_t)count;
+        rc = place(packer, pieces, err);
+    } else {
+        for (size_t i = 0; i < count; i++)
+            queue->counts.tokens_dropped += pieces[i].length;
+    }
+    advance(packer, packer->group.tokens);
+    queue->open_group.size = queue->open_group_retained = 0;
+    packer->group = (struct open_group){0};
+    return rc;
+}
+
+/* Counts the pieces of the open group from first on. Returns -2 if it cannot be one batch. */
+static int check_group(trp_packer *packer, size_t first, trp_error *err)
+{
+    const trp_pack_options *o = packer->options;
+    const trp_queue *queue = &packer->queue;
+    struct open_group *group = &packer->group;
+    const trp_piece *pieces = TRP_ITEMS(queue->open_group, trp_piece);
+    for (size_t i = first; !group->dropped && i < TRP_LENGTH(queue->open_group, trp_piece); i++) {
+        bool fits =
+            i < UINT16_MAX && trp_occupancy_fits(group->size, o, queue->budget, &pieces[i], 1);
+        trp_occupancy_add(&group->size, o, pieces[i].length);
+        group->dropped = !fits;
+        if (!fits && o->overlong != TRP_DROP) {
+            trp_error_set(err, TRP_BAD_DATA,
+                          "its group does not fit in one batch, and is never parted; raise "
+                          "--max-tokens or --batch-size, or say --overlong drop");
+            return -2;
+        }
+    }
+    return 0;
 }
 
 /* Makes batches of all pieces so far. */
@@ -83,9 +150,11 @@ static void flush(trp_packer *packer, bool drop_short)
         trp_in_order_flush(&packer->in_order, &packer->queue, drop_short);
 }
 
-void trp_packer_flush(trp_packer *packer)
+int trp_packer_flush(trp_packer *packer, trp_error *err)
 {
+    int rc = end_group(packer, err);
     flush(packer, false);
+    return rc;
 }
 
 /* A batch has one dataset and one vocabulary, so a change of either ends the open one. */
@@ -99,11 +168,11 @@ static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
     int rc = trp_vocab_complete(&vocab, meta, &arena, err);
     if (rc == 0 && packer->options->objective == TRP_MLM)
         rc = trp_mask_check(packer->options, &vocab, err);
-    if (rc == 0 && (trp_queue_ungrouped(queue) || queue->deferred.size) &&
+    if (rc == 0 && (trp_queue_ungrouped(queue) || queue->deferred.size || packer->group.open) &&
         !trp_vocab_equal(&vocab, &packer->vocab)) {
         trp_notice_once("a batch ends wherever the documents' meta changes its dataset or special "
                         "tokens; --dataset and the like override that meta");
-        flush(packer, false);
+        rc = trp_packer_flush(packer, err);
     }
     trp_epochs_restart(&packer->epochs, meta);
     packer->meta = trp_meta_copy(meta, &arena);
@@ -142,10 +211,10 @@ static int add_pieces(trp_packer *packer, trp_piece *piece, int64_t length, trp_
 {
     const trp_pack_options *o = packer->options;
     trp_token_counts *counts = &packer->queue.counts;
-    bool spans_batches = trp_pack_spans_batches(o);
-    int64_t limit = o->max_length != TRP_UNSET ? o->max_length
-                    : spans_batches            ? INT32_MAX
-                                               : packer->queue.budget;
+    int64_t limit =
+        trp_pack_spans_batches(o) && !piece->in_group ? INT32_MAX : packer->queue.budget;
+    if (o->max_length != TRP_UNSET)
+        limit = piece->in_group ? TRP_MIN(limit, o->max_length) : o->max_length;
     int policy = length > limit ? overlong_policy(o, piece) : TRP_SPLIT;
     counts->tokens_in += length;
     if (policy == TRP_REFUSE) {
@@ -160,7 +229,8 @@ static int add_pieces(trp_packer *packer, trp_piece *piece, int64_t length, trp_
         return -2;
     }
     if (policy == TRP_DROP) {
-        packer->dropped++;
+        packer->dropped += !piece->in_group;
+        packer->group.dropped = piece->in_group;
         counts->tokens_dropped += length;
         return 0;
     }
@@ -231,14 +301,24 @@ static int add_document(trp_packer *packer, trp_piece *piece, int64_t length, co
 {
     trp_queue *queue = &packer->queue;
     int sample = trp_queue_sample_of(packer->documents);
-    if (sample >= 0)
+    if (sample >= 0 && ids)
         queue->samples[sample] = trp_fingerprint(0, ids, start, TRP_MIN(length, TRP_SAMPLED_IDS));
     piece->doc_index = packer->documents++;
     packer->empty += !length;
+    if (piece->in_group && packer->options->layout == TRP_FIXED) {
+        trp_error_set(err, TRP_BAD_DATA,
+                      "it is in a group, which --layout fixed would part; use thd or padded");
+        return -2;
+    }
+    size_t waiting = TRP_LENGTH(queue->open_group, trp_piece);
     int rc = length ? add_pieces(packer, piece, length, err) : 0;
-    queue->cursor = (trp_restart_point){.tokens = queue->cursor.tokens + length};
-    queue->previous_phase = queue->phase;
-    return rc;
+    if (!piece->in_group) {
+        advance(packer, length);
+        return rc;
+    }
+    packer->group.open = true;
+    packer->group.tokens += length;
+    return rc < 0 ? rc : check_group(packer, waiting, err);
 }
 
 static void warn_if_nothing_is_special(const trp_pack_options *o, const trp_columns *from)
@@ -269,12 +349,18 @@ static int add_record(trp_packer *packer, const trp_record *record, bool borrowe
     bool labelled = trp_documents_labelled(record);
     for (size_t d = 0; d < docs->count; d++) {
         int64_t length = docs->offsets[d + 1] - docs->offsets[d];
+        trp_group_role role = trp_group_tracker_next(&packer->groups, docs, d);
+        *bad_index = SIZE_MAX;
+        if (role != TRP_CONTINUES_GROUP && end_group(packer, err) < 0)
+            return -1;
         trp_piece piece = {.from = from,
                            .at = docs->offsets[d],
                            .doc_id = docs->doc_id ? docs->doc_id[d] : packer->documents,
                            .bytes = docs->bytes ? docs->bytes[d] : TRP_UNSET,
-                           .fields = o->keep.count && docs->fields ? docs->fields[d] : NULL,
-                           .labelled = labelled};
+                           .fields =
+                               (o->keep.count || role) && docs->fields ? docs->fields[d] : NULL,
+                           .labelled = labelled,
+                           .in_group = role != TRP_NO_GROUP};
         *bad_index = d;
         if (o->keep.count && length && check_kept(packer, &piece, err) < 0)
             return -1;
@@ -312,6 +398,10 @@ int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *documen
 {
     const trp_pack_options *o = packer->options;
     trp_queue *queue = &packer->queue;
+    if (document->role == TRP_CONTINUES_GROUP)
+        packer->documents--;
+    else if (end_group(packer, err) < 0)
+        return -1;
     if (document->opens_period && o->strategy == TRP_BEST_FIT)
         flush(packer, false);
     if (document->opens_period)
@@ -324,7 +414,8 @@ int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *documen
                            document->doc_id == TRP_UNSET ? packer->documents : document->doc_id,
                        .fingerprint = o->allow_copies ? 0 : document->fingerprint,
                        .location = document->location,
-                       .labelled = document->labelled};
+                       .labelled = document->labelled,
+                       .in_group = document->role != TRP_NO_GROUP};
     int rc = add_document(packer, &piece, document->length, document->first_ids, 0, err);
     return rc < 0 || packer->documents % EMIT_EVERY ? rc : trp_queue_emit(queue, err);
 }
@@ -356,6 +447,9 @@ static void report(const trp_packer *p)
                    " of %" PRId64 " tokens",
                    limit, p->truncated + p->dropped, p->dropped ? "dropped" : "truncated", cut,
                    queue->counts.tokens_in);
+    if (p->dropped_groups)
+        trp_notice("groups dropped whole, for a document or a total that is too long: %" PRId64,
+                   p->dropped_groups);
     if (p->in_order.cuts)
         trp_notice("cuts in sequences, to fill %s: %" PRId64,
                    p->options->layout == TRP_FIXED ? "rows" : "batches", p->in_order.cuts);
@@ -372,6 +466,8 @@ static void report(const trp_packer *p)
 
 int trp_packer_finish(trp_packer *packer, trp_token_counts *counts, trp_error *err)
 {
+    if (end_group(packer, err) < 0)
+        return -1;
     flush(packer, packer->options->drop_last);
     /* A run that has ended can go on from here, if its blend is then made longer. */
     if (!packer->queue.dropped_at_end)
@@ -390,6 +486,7 @@ void trp_packer_free(trp_packer *packer)
     trp_queue_free(&packer->queue);
     trp_in_order_free(&packer->in_order);
     trp_fit_buffer_free(&packer->fit_buffer);
+    trp_group_tracker_free(&packer->groups);
     trp_epochs_free(&packer->epochs);
     trp_collision_check_free(&packer->collisions);
     trp_arena_free(&packer->meta_arena);

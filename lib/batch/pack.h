@@ -6,6 +6,7 @@
 #include "batch/options.h"
 #include "batch/piece.h"
 #include "batch/token_counts.h"
+#include "record/groups.h"
 
 typedef struct trp_packer trp_packer;
 
@@ -24,7 +25,7 @@ TRP_CHECKED int trp_packer_add_borrowed(trp_packer *packer, const trp_record *do
                                         const void **oldest, size_t *bad_index, trp_error *err);
 
 /* Makes batches of all documents so far, so that none holds later ones too. */
-void trp_packer_flush(trp_packer *packer);
+TRP_CHECKED int trp_packer_flush(trp_packer *packer, trp_error *err);
 
 /* A document whose tokens are read only once they are in one of this rank's batches. */
 typedef struct {
@@ -33,6 +34,7 @@ typedef struct {
     int64_t doc_id;       /* TRP_UNSET for its place in the input */
     uint64_t fingerprint; /* the same for its copies; 0 if it has none */
     bool labelled;
+    trp_group_role role; /* a group takes one place in the input, as it does in a blend */
     int64_t phase;               /* of a blend */
     bool opens_period;           /* the first of a phase or an epoch, before which buffers end */
     const trp_tensor *first_ids; /* TRP_SAMPLED_IDS of them or all, if trp_packer_samples_next */

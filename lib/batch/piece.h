@@ -42,7 +42,15 @@ typedef struct {
     bool continues;  /* a later piece has more of the document */
     bool original;   /* known to be no copy of an earlier piece, whatever its fingerprint */
     bool labelled;   /* the document has labels or a loss mask */
+    bool in_group;
+    uint16_t group_pieces; /* in the first piece of a group, which the others follow; else 0 */
 } trp_piece;
+
+/* The pieces that must share a batch, from this one on, which is not a group's later piece. */
+static inline size_t trp_piece_span(const trp_piece *piece)
+{
+    return TRP_MAX(piece->group_pieces, 1u);
+}
 
 /* The columns of converted documents, in the arena, with those that keep names. */
 trp_columns *trp_columns_of(const trp_record *docs, trp_strings keep, trp_arena *arena);

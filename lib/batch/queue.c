@@ -214,10 +214,11 @@ void trp_queue_retain(trp_queue *queue)
         old = queue->store;
         queue->store = (trp_arena){0};
         queue->oldest_borrowed = NULL;
-        queue->deferred_retained = 0;
+        queue->deferred_retained = queue->open_group_retained = 0;
     }
     retain_list(queue, &queue->pieces, &queue->retained);
     retain_list(queue, &queue->deferred, &queue->deferred_retained);
+    retain_list(queue, &queue->open_group, &queue->open_group_retained);
     trp_arena_free(&old);
 }
 
@@ -225,6 +226,7 @@ void trp_queue_free(trp_queue *queue)
 {
     trp_buf_free(&queue->pieces);
     trp_buf_free(&queue->deferred);
+    trp_buf_free(&queue->open_group);
     trp_buf_free(&queue->batches);
     trp_steps_free(&queue->steps);
     trp_arena_free(&queue->store);

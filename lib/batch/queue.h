@@ -9,10 +9,11 @@ enum { TRP_MAX_LEFTOVER_BATCHES = 2 };
 
 typedef struct {
     const trp_pack_options *options;
-    int64_t budget;   /* trp_pack_budget(options) */
-    trp_buf pieces;   /* trp_piece: the pieces of the batches, then the ungrouped ones */
-    size_t grouped;   /* how many of the pieces are in batches */
-    trp_buf deferred; /* trp_piece: pieces whose tokens the open batch holds already */
+    int64_t budget;     /* trp_pack_budget(options) */
+    trp_buf pieces;     /* trp_piece: the pieces of the batches, then the ungrouped ones */
+    size_t grouped;     /* how many of the pieces are in batches */
+    trp_buf deferred;   /* trp_piece: pieces whose tokens the open batch holds already */
+    trp_buf open_group; /* trp_piece: those of a group of documents whose end has not come */
     trp_token_counts counts;
     int64_t dropped_at_end; /* tokens, by --drop-last */
     bool reordered;         /* the order is no longer that of --allow-copies */
@@ -25,7 +26,7 @@ typedef struct {
     uint64_t samples[64]; /* hashes of the first ids of the documents at places 2^k - 1 */
 
     /* How many leading pieces of each list outlast their record. Reordering must lower these. */
-    size_t retained, deferred_retained;
+    size_t retained, deferred_retained, open_group_retained;
     const void *oldest_borrowed; /* input_ids of the first borrowed record in use, or NULL */
 
     /* Private. */

@@ -7,12 +7,13 @@
 #include "format/frame_view.h"
 #include "format/read_options.h"
 
-/* A document whose ids have not been read. */
+/* A document whose ids have not been read; or a group of them, with the doc_id of the first. */
 typedef struct {
     int64_t doc_id;   /* its place in the file, until a caller numbers it otherwise */
     int64_t location; /* where the file's format finds it */
     uint32_t length;
-    bool labelled; /* it has labels or a loss mask */
+    bool labelled;    /* it has labels or a loss mask */
+    uint16_t members; /* of a group; else 0 */
 } trp_doc_ref;
 
 /* Tokens first to first + count - 1 of a document. */
@@ -51,8 +52,9 @@ struct trp_indexed_file {
     int64_t documents, tokens;
     const trp_record *prototype; /* has the meta and the per-token fields of the first documents */
     bool labelled;               /* those have labels or a loss mask */
-    bool uniform;                /* all documents have that meta, and none has a doc_id */
-    uint64_t fingerprint;        /* of the counts and the first and last ids, in any format */
+    bool has_groups;
+    bool uniform;         /* all documents have that meta, and none has a doc_id */
+    uint64_t fingerprint; /* of the counts and the first and last ids, in any format */
 
     trp_file data, index, mask;    /* for the prototype's input_ids, and its second tensor */
     int64_t ids_start, mask_start; /* in bytes */
@@ -74,5 +76,9 @@ TRP_CHECKED int trp_doc_ref_set(trp_doc_ref *ref, const trp_indexed_file *file, 
  * lasts until the cache's next use. */
 bool trp_indexed_stream_open(trp_indexed_file *file, trp_indexed_cache *cache,
                              trp_record *prototype, trp_arena *arena);
+
+/* For a file that has groups: copies the trp_group_role of each document, a byte each. */
+TRP_CHECKED int trp_indexed_stream_roles(const trp_indexed_file *file, trp_indexed_cache *cache,
+                                         uint8_t *roles, trp_error *err);
 
 void trp_indexed_cache_free(trp_indexed_cache *cache);

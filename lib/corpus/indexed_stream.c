@@ -227,6 +227,19 @@ static int read_stream(const trp_indexed_file *file, trp_indexed_cache *cache, t
 
 const trp_indexed_format trp_indexed_stream = {.list = list_stream, .read = read_stream};
 
+int trp_indexed_stream_roles(const trp_indexed_file *file, trp_indexed_cache *cache, uint8_t *roles,
+                             trp_error *err)
+{
+    trp_frame_view *end = &cache->end_frame;
+    if (trp_frame_view_open(end, &cache->files, &file->data, file->end_frame, "end", err) < 0)
+        return -1;
+    const void *data = trp_frame_view_read(end, &cache->files, find(end, TRP_GROUPS_TENSOR), 0,
+                                           file->documents, err);
+    if (data)
+        memcpy(roles, data, (size_t)file->documents);
+    return data ? 0 : -1;
+}
+
 /* The trailer says where the end frame begins; but not once cat has joined two streams. */
 bool trp_indexed_stream_open(trp_indexed_file *file, trp_indexed_cache *cache,
                              trp_record *prototype, trp_arena *arena)
@@ -250,6 +263,7 @@ bool trp_indexed_stream_open(trp_indexed_file *file, trp_indexed_cache *cache,
     file->end_frame = end->start;
     file->documents = last.document;
     file->tokens = last.token;
+    file->has_groups = find(end, TRP_GROUPS_TENSOR) != NULL;
     file->uniform = trp_same(end->header.keys.uniform, "true");
     *prototype = (trp_record){0};
     if (!file->documents)

@@ -164,3 +164,15 @@ int64_t trp_blend_shares(const trp_blend *blend, size_t phase, int64_t *shares)
     }
     return sum;
 }
+
+const trp_doc_ref *trp_blend_members(const trp_blend *blend, const trp_blend_document *item,
+                                     trp_buf *list, trp_error *err)
+{
+    if (!item->ref.members)
+        return &item->ref;
+    trp_doc_ref *refs = (void *)trp_buf_room(list, item->ref.members * sizeof *refs);
+    return trp_corpus_list_documents(&blend->sources[item->source], blend->files.caches,
+                                     item->ref.doc_id, item->ref.members, refs, err) < 0
+               ? NULL
+               : refs;
+}

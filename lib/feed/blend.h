@@ -27,7 +27,7 @@ void trp_blend_close(trp_blend *blend);
 /* Sets each source's share of a phase, and returns their sum. */
 int64_t trp_blend_shares(const trp_blend *blend, size_t phase, int64_t *shares);
 
-/* A document that a blend gives. */
+/* A document or a group that a blend gives. */
 typedef struct {
     trp_doc_ref ref;
     size_t source;
@@ -35,3 +35,8 @@ typedef struct {
     bool opens_phase;
     bool opens_epoch; /* a later pass over the source whose passes take longest */
 } trp_blend_document;
+
+/* Returns the documents of a group, in the list; or the one document. NULL if that fails. For the
+ * main thread. */
+const trp_doc_ref *trp_blend_members(const trp_blend *blend, const trp_blend_document *item,
+                                     trp_buf *list, trp_error *err);

@@ -63,8 +63,7 @@ static int look_ahead(trp_blend_order *order, size_t s, trp_error *err)
     int64_t epochs = order->blend->spec.epochs;
     source->next = NULL;
     source->middle = 2 * (source->shuffle.tokens - source->phase_start);
-    if (epochs != TRP_UNSET &&
-        source->shuffle.documents / order->blend->sources[s].documents >= epochs)
+    if (epochs != TRP_UNSET && source->shuffle.documents / order->blend->sources[s].items >= epochs)
         return 0;
     if (!(source->next = trp_source_shuffle_peek(&source->shuffle, err)))
         return -1;
@@ -151,13 +150,12 @@ int trp_blend_order_next(trp_blend_order *order, trp_blend_document *document, t
         return 0;
     }
     int64_t given = source->shuffle.documents;
-    *document =
-        (trp_blend_document){.ref = *source->next,
-                             .source = s,
-                             .phase = (int64_t)order->phase,
-                             .opens_phase = order->phase != previous_phase,
-                             .opens_epoch = s == order->slowest && given &&
-                                            given % order->blend->sources[s].documents == 0};
+    *document = (trp_blend_document){.ref = *source->next,
+                                     .source = s,
+                                     .phase = (int64_t)order->phase,
+                                     .opens_phase = order->phase != previous_phase,
+                                     .opens_epoch = s == order->slowest && given &&
+                                                    given % order->blend->sources[s].items == 0};
     trp_source_shuffle_take(&source->shuffle, source->next);
     if (document->ref.length > VERY_LONG)
         trp_notice_once("source \"%s\" has a document of %" PRIu32 " tokens, which come in a row, "

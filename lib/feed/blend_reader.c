@@ -39,9 +39,9 @@ static int next_held_out(trp_blend_reader *reader, trp_blend_document *document,
         const trp_held_out_run *run = &source->runs[at->run];
         int64_t count = TRP_MIN(run->count - at->listed, LISTED_AT_ONCE);
         at->refs.size = at->taken = 0;
-        if (trp_corpus_list_any(source, blend->files.caches, run->doc_id + at->listed, count,
-                                trp_buf_push(&at->refs, (size_t)count * sizeof(trp_doc_ref)),
-                                err) < 0)
+        if (trp_corpus_list_items(source, blend->files.caches, run->item + at->listed, count,
+                                  trp_buf_push(&at->refs, (size_t)count * sizeof(trp_doc_ref)),
+                                  err) < 0)
             return -1;
         at->listed = (at->listed + count) % run->count;
         at->run += !at->listed;
@@ -52,7 +52,7 @@ static int next_held_out(trp_blend_reader *reader, trp_blend_document *document,
 int64_t trp_blend_reader_plan(trp_blend_reader *reader, trp_buf *list, trp_error *err)
 {
     size_t count = 0, source = 0;
-    for (int64_t tokens = 0; !trp_frame_full(tokens, count); count++) {
+    for (int64_t tokens = 0; !trp_frame_full(tokens, count);) {
         int rc = reader->has_next   ? 1
                  : reader->held_out ? next_held_out(reader, &reader->next, err)
                                     : trp_blend_order_next(&reader->order, &reader->next, err);
@@ -61,7 +61,13 @@ int64_t trp_blend_reader_plan(trp_blend_reader *reader, trp_buf *list, trp_error
         reader->has_next = rc && count && reader->by_source && reader->next.source != source;
         if (!rc || reader->has_next)
             break;
-        trp_buf_add(list, &reader->next, sizeof reader->next);
+        const trp_doc_ref *refs =
+            trp_blend_members(reader->blend, &reader->next, &reader->members, err);
+        if (!refs)
+            return -1;
+        for (int m = 0; m < TRP_MAX(reader->next.ref.members, 1); m++, count++)
+            *(trp_blend_document *)trp_buf_push(list, sizeof reader->next) =
+                (trp_blend_document){.ref = refs[m], .source = reader->next.source};
         source = reader->next.source;
         tokens += reader->next.ref.length;
     }
@@ -158,5 +164,6 @@ void trp_blend_reader_free(trp_blend_reader *reader)
     trp_blend_order_free(&reader->order);
     trp_buf_free(&reader->held.refs);
     trp_buf_free(&reader->frame);
+    trp_buf_free(&reader->members);
     trp_arena_free(&reader->arena);
 }

@@ -17,7 +17,7 @@ typedef struct {
     } held;
     bool has_next;
     trp_blend_document next;
-    trp_buf frame;
+    trp_buf frame, members;
     trp_arena arena;
 } trp_blend_reader;
 

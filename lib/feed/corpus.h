@@ -1,15 +1,16 @@
 /* The documents of one source of a blend: its files end to end, less those that are held out.
  *
- * A doc_id counts all documents of the files. A place counts only those that are not held out. */
+ * A doc_id counts all documents of the files. An item is a group, or a document that is in none. A
+ * place counts only the items that are not held out. */
 #pragma once
 
 #include "corpus/indexed.h"
 
-/* Documents that are held out. They lie in few runs, so that the tokens before any place are known
+/* Items that are held out. They lie in few runs, so that the tokens before any place are known
  * without a pass over the index. */
 typedef struct {
-    int64_t doc_id, count;
-    int64_t place;       /* of the document after them */
+    int64_t item, count;
+    int64_t place;       /* of the item after them */
     int64_t held_tokens; /* of this run and the earlier ones */
 } trp_held_out_run;
 
@@ -19,9 +20,11 @@ typedef struct {
     const trp_indexed_file *files;
     size_t file_count;
     int64_t *first_doc_id, *first_token; /* of each file, and then the totals */
+    uint8_t *roles;          /* by doc_id, a trp_group_role; NULL if there are no groups */
+    int64_t *doc_id_of_item; /* and then the count of documents; NULL likewise */
     trp_held_out_run *runs;
     size_t run_count;
-    int64_t documents, tokens; /* that are not held out */
+    int64_t items, tokens; /* that are not held out */
 } trp_corpus;
 
 /* Sets up a corpus whose files are set and open, and holds out this share of its documents. */
@@ -31,10 +34,14 @@ TRP_CHECKED int trp_corpus_init(trp_corpus *corpus, double held_out, trp_indexed
 /* The index of the file that holds a document. */
 size_t trp_corpus_file_of(const trp_corpus *corpus, int64_t doc_id);
 
-/* Lists count documents from this doc_id on, whether held out or not. */
-TRP_CHECKED int trp_corpus_list_any(const trp_corpus *corpus, trp_indexed_cache *cache,
-                                    int64_t doc_id, int64_t count, trp_doc_ref *refs,
-                                    trp_error *err);
+/* Lists count documents from this doc_id on. */
+TRP_CHECKED int trp_corpus_list_documents(const trp_corpus *corpus, trp_indexed_cache *cache,
+                                          int64_t doc_id, int64_t count, trp_doc_ref *refs,
+                                          trp_error *err);
+/* Lists count items from this one on, whether held out or not. */
+TRP_CHECKED int trp_corpus_list_items(const trp_corpus *corpus, trp_indexed_cache *cache,
+                                      int64_t item, int64_t count, trp_doc_ref *refs,
+                                      trp_error *err);
 /* Lists those of count places, from this one on. */
 TRP_CHECKED int trp_corpus_list(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t place,
                                 int64_t count, trp_doc_ref *refs, trp_error *err);

@@ -55,8 +55,37 @@ void trp_doc_index_set_fields(trp_doc_index *doc_index, uint32_t number, const v
     doc_index->has_fields = true;
 }
 
+static int add_member(trp_doc_index *doc_index, trp_doc_entry member, trp_group_role role,
+                      trp_error *err)
+{
+    trp_doc_entry opened = {.start = (int64_t)TRP_LENGTH(doc_index->members, trp_doc_entry),
+                            .is_group = true};
+    if (role == TRP_OPENS_GROUP) {
+        trp_buf_add(&doc_index->entries, &opened, sizeof opened);
+        doc_index->groups++;
+    }
+    trp_doc_entry *group = TRP_ITEMS(doc_index->entries, trp_doc_entry) +
+                           TRP_LENGTH(doc_index->entries, trp_doc_entry) - 1;
+    trp_buf_add(&doc_index->members, &member, sizeof member);
+    doc_index->documents++;
+    group->document++;
+    return __builtin_add_overflow(group->length, member.length, &group->length)
+               ? trp_fail(err, "a group has more than 2^32 tokens")
+               : 0;
+}
+
+size_t trp_doc_index_expand(const trp_doc_index *doc_index, const trp_doc_entry *entry,
+                            trp_buf *list)
+{
+    size_t count = entry->is_group ? entry->document : 1;
+    trp_buf_add(
+        list, entry->is_group ? TRP_ITEMS(doc_index->members, trp_doc_entry) + entry->start : entry,
+        count * sizeof *entry);
+    return count;
+}
+
 int trp_doc_index_add(trp_doc_index *doc_index, uint32_t number, size_t document, int64_t start,
-                      int64_t length, trp_error *err)
+                      int64_t length, trp_group_role role, trp_error *err)
 {
     int64_t piece = doc_index->split ? TRP_MIN(length, doc_index->split) : length, done = 0;
     if (piece > UINT32_MAX)
@@ -64,13 +93,17 @@ int trp_doc_index_add(trp_doc_index *doc_index, uint32_t number, size_t document
                         length);
     if (document > UINT32_MAX)
         return trp_fail(err, "more than 2^32 documents in one frame");
+    if (role != TRP_NO_GROUP && piece < length)
+        return trp_fail(err, "--split would cut a document of a group, which is never parted");
     do {
-        *(trp_doc_entry *)trp_buf_push(&doc_index->entries, sizeof(trp_doc_entry)) =
-            (trp_doc_entry){.start = start + done,
-                            .length = (uint32_t)TRP_MIN(piece, length - done),
-                            .segment = number,
-                            .document = (uint32_t)document,
-                            .later_piece = done > 0};
+        trp_doc_entry entry = {.start = start + done,
+                               .length = (uint32_t)TRP_MIN(piece, length - done),
+                               .segment = number,
+                               .document = (uint32_t)document,
+                               .later_piece = done > 0};
+        if (role != TRP_NO_GROUP)
+            return add_member(doc_index, entry, role, err);
+        *(trp_doc_entry *)trp_buf_push(&doc_index->entries, sizeof entry) = entry;
     } while ((done += piece) < length);
     doc_index->documents++;
     doc_index->split_documents += piece < length;
@@ -153,6 +186,7 @@ void trp_doc_index_free(trp_doc_index *doc_index)
 {
     trp_schema_free(&doc_index->schema);
     trp_buf_free(&doc_index->entries);
+    trp_buf_free(&doc_index->members);
     trp_buf_free(&doc_index->segments);
     trp_arena_free(&doc_index->arena);
 }

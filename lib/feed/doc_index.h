@@ -5,14 +5,16 @@
 #pragma once
 
 #include "feed/schema.h"
+#include "record/groups.h"
 
-/* All that is kept for a document, or for a piece of one that is split. */
+/* All that is kept for a document, or for a piece of one that is split. A group has one entry,
+ * whose start and document are the first and the count of its members. */
 typedef struct {
     int64_t start; /* in the segment */
     uint32_t length;
     uint32_t segment;
     uint32_t document; /* among those of the segment */
-    bool later_piece;
+    bool later_piece, is_group;
 } trp_doc_entry;
 
 /* A zeroed struct is empty, and splits no document. */
@@ -20,7 +22,8 @@ typedef struct {
     int64_t split;     /* the longest piece; 0 keeps documents whole */
     trp_schema schema; /* add a segment's documents here before setting the segment */
     trp_buf entries;   /* trp_doc_entry, as listed; the owner may reorder them */
-    int64_t documents, split_documents;
+    trp_buf members;   /* trp_doc_entry: the documents of the groups */
+    int64_t documents, split_documents, groups;
     bool has_copies, has_pieces; /* in the input; set by the loader */
 
     /* Private. */
@@ -45,7 +48,12 @@ void trp_doc_index_set_fields(trp_doc_index *doc_index, uint32_t segment, const 
 
 /* Adds the document of this number in a segment. Fails if it is too large for an entry. */
 TRP_CHECKED int trp_doc_index_add(trp_doc_index *doc_index, uint32_t segment, size_t document,
-                                  int64_t start, int64_t length, trp_error *err);
+                                  int64_t start, int64_t length, trp_group_role role,
+                                  trp_error *err);
+
+/* Appends the entry to a list; for a group, those of its members. Returns their count. */
+size_t trp_doc_index_expand(const trp_doc_index *doc_index, const trp_doc_entry *entry,
+                            trp_buf *list);
 
 /* Copies of these documents, converted, with doc_id and the fields of the schema, but without meta.
  * Their document fields are borrowed from the segments. Safe on many threads at once. */

@@ -26,6 +26,7 @@ struct trp_loader {
     trp_buf maps, ids, fields;
     int64_t small_frames;
     trp_collision_check collisions;
+    trp_group_tracker groups;
     trp_spool spool;
     bin bins[BINS];
 };
@@ -40,12 +41,13 @@ trp_loader *trp_loader_new(trp_doc_index *doc_index, trp_read_options options)
 }
 
 /* Lists the documents of a segment from first on. */
-static int add_entries(trp_doc_index *doc_index, uint32_t segment, const trp_doc_table *docs,
+static int add_entries(trp_loader *loader, uint32_t segment, const trp_doc_table *docs,
                        size_t first, trp_error *err)
 {
     const int64_t *at = docs->offsets;
     for (size_t d = first; d < docs->count; d++)
-        if (trp_doc_index_add(doc_index, segment, d, at[d], at[d + 1] - at[d], err) < 0)
+        if (trp_doc_index_add(loader->doc_index, segment, d, at[d], at[d + 1] - at[d],
+                              trp_group_tracker_next(&loader->groups, docs, d), err) < 0)
             return -1;
     return 0;
 }
@@ -108,7 +110,7 @@ static int add_to_spool(trp_loader *loader, trp_record docs, trp_error *err)
     if (!held->count)
         b->segment = trp_doc_index_new_segment(loader->doc_index);
     trp_collector_add(&b->collector, &docs, 0, count);
-    if (add_entries(loader->doc_index, b->segment, held, held->count - count, err) < 0)
+    if (add_entries(loader, b->segment, held, held->count - count, err) < 0)
         return -1;
     return trp_frame_full(held->offsets[held->count], held->count) ? flush_bin(loader, b, err) : 0;
 }
@@ -134,7 +136,7 @@ static int add_record(trp_loader *loader, trp_reader *reader, const trp_record *
     trp_doc_index_set_segment(doc_index, segment, docs, doc_index->documents);
     if (spool_doc_fields(loader, segment, &docs->docs, err) < 0)
         return -1;
-    return add_entries(doc_index, segment, &docs->docs, 0, err);
+    return add_entries(loader, segment, &docs->docs, 0, err);
 }
 
 int trp_loader_add(trp_loader *loader, const char *path, trp_error *err)
@@ -169,6 +171,7 @@ void trp_loader_free(trp_loader *loader)
     for (size_t i = 0; i < BINS; i++)
         trp_collector_free(&loader->bins[i].collector);
     trp_collision_check_free(&loader->collisions);
+    trp_group_tracker_free(&loader->groups);
     trp_spool_free(&loader->spool);
     trp_mappings_free(&loader->maps);
     trp_buf_free(&loader->ids);

@@ -19,7 +19,7 @@ trp_source_shuffle trp_source_shuffle_make(const trp_corpus *corpus, int64_t see
     trp_source_shuffle shuffle = {.corpus = corpus,
                                   .caches = caches,
                                   .seed = trp_splitmix((uint64_t)seed, SEED_STREAM),
-                                  .windows = trp_divide_up(corpus->documents, 2 * block * block)};
+                                  .windows = trp_divide_up(corpus->items, 2 * block * block)};
     shuffle.stripes = shuffle.windows > 1 ? 2 * block : 1;
     for (const char *c = corpus->name; *c; c++)
         shuffle.seed = trp_splitmix(shuffle.seed, (uint8_t)*c);
@@ -35,8 +35,8 @@ typedef struct {
 static void ranges_of(const trp_source_shuffle *s, int64_t pass, int64_t stripe, int64_t from,
                       int64_t to, range ranges[2])
 {
-    int64_t first = trp_scale(s->corpus->documents, stripe, s->stripes);
-    int64_t size = trp_scale(s->corpus->documents, stripe + 1, s->stripes) - first;
+    int64_t first = trp_scale(s->corpus->items, stripe, s->stripes);
+    int64_t size = trp_scale(s->corpus->items, stripe + 1, s->stripes) - first;
     uint64_t random = trp_splitmix(trp_splitmix(s->seed, 2 * (uint64_t)pass), (uint64_t)stripe);
     int64_t rotation = s->stripes > 1 ? (int64_t)(random % (uint64_t)size) : 0;
     int64_t skipped = trp_scale(size, from, s->windows);
@@ -144,7 +144,7 @@ static int find_window(trp_source_shuffle *s, int64_t token, trp_error *err)
     int64_t pass = token / corpus->tokens, wanted = token % corpus->tokens;
     struct {
         int64_t number, documents, tokens; /* before that window, in the pass */
-    } low = {0}, high = {s->windows, corpus->documents, corpus->tokens}, probe;
+    } low = {0}, high = {s->windows, corpus->items, corpus->tokens}, probe;
     for (int tries = 0; high.number - low.number > 1; tries++) {
         int64_t span = high.number - low.number;
         int64_t step = tries < MAX_INTERPOLATIONS || tries % 2
@@ -158,7 +158,7 @@ static int find_window(trp_source_shuffle *s, int64_t token, trp_error *err)
     s->window =
         (struct trp_shuffle_window){.pass = pass,
                                     .number = low.number,
-                                    .documents_before = pass * corpus->documents + low.documents,
+                                    .documents_before = pass * corpus->items + low.documents,
                                     .tokens_before = pass * corpus->tokens + low.tokens};
     return 0;
 }

@@ -1,9 +1,10 @@
 /* The endless, shuffled sequence of one source's documents, which can be entered at any token.
  * Users' runs depend on every step here; trainpipe-blend(5) writes them down.
  *
- * The source is cut into stripes. Each pass reads every stripe once round, from a random place.
- * A window takes the next block of each stripe, and shuffles those documents. So the windows before
- * any one cover a single range of each stripe, whose tokens the index gives at once. */
+ * A group counts as one document. The source is cut into stripes. Each pass reads every stripe once
+ * round, from a random place. A window takes the next block of each stripe, and shuffles those
+ * documents. So the windows before any one cover a single range of each stripe, whose tokens the
+ * index gives at once. */
 #pragma once
 
 #include "feed/corpus.h"

@@ -16,7 +16,7 @@ static int add(trp_packer *packer, trp_unread_document *document, const trp_doc_
     document->location = ref->location;
     document->length = ref->length;
     document->labelled = ref->labelled;
-    if (trp_packer_samples_next(packer)) {
+    if (document->role != TRP_CONTINUES_GROUP && trp_packer_samples_next(packer)) {
         trp_doc_part part = {.location = ref->location,
                              .count = TRP_MIN(ref->length, TRP_SAMPLED_IDS)};
         rc = trp_corpus_read(corpus, cache, ref->doc_id, part, &sample, &arena, err);
@@ -43,17 +43,27 @@ int trp_pack_blend(trp_packer *packer, const trp_pack_options *options, trp_blen
         keys[s] = trp_splitmix(0, s);
     }
     trp_blend_document next;
+    trp_buf members = {0};
     while (rc >= 0 && (rc = trp_blend_order_next(order, &next, err)) > 0) {
-        trp_unread_document document = {
-            .from = from[next.source],
-            .doc_id = next.ref.doc_id,
-            .fingerprint = trp_splitmix(keys[next.source], (uint64_t)next.ref.doc_id) | 1,
-            .phase = next.phase,
-            .opens_period = next.opens_phase || (next.opens_epoch && !options->allow_copies)};
-        rc = add(packer, &document, &next.ref, blend->files.caches, err);
+        const trp_doc_ref *refs = trp_blend_members(blend, &next, &members, err);
+        rc = refs ? 0 : -1;
+        for (int m = 0; rc == 0 && m < TRP_MAX(next.ref.members, 1); m++) {
+            trp_unread_document document = {
+                .from = from[next.source],
+                .doc_id = refs[m].doc_id,
+                .fingerprint = trp_splitmix(keys[next.source], (uint64_t)refs[m].doc_id) | 1,
+                .role = m                  ? TRP_CONTINUES_GROUP
+                        : next.ref.members ? TRP_OPENS_GROUP
+                                           : TRP_NO_GROUP,
+                .phase = next.phase,
+                .opens_period =
+                    !m && (next.opens_phase || (next.opens_epoch && !options->allow_copies))};
+            rc = add(packer, &document, &refs[m], blend->files.caches, err);
+        }
         if (order->documents % LISTED_AT_ONCE == 0)
             trp_progress(order->tokens, TRP_MAX(blend->spec.tokens, 0), "tokens");
     }
+    trp_buf_free(&members);
     trp_arena_free(&arena);
     return rc;
 }
@@ -78,7 +88,7 @@ int trp_pack_indexed_file(trp_packer *packer, const char *path, const trp_read_o
     int rc = 0;
     for (int64_t first = 0; rc == 0 && first < file->documents; first += LISTED_AT_ONCE) {
         int64_t count = TRP_MIN(file->documents - first, LISTED_AT_ONCE);
-        rc = trp_corpus_list_any(corpus, set->caches, first, count, refs, err);
+        rc = trp_corpus_list_documents(corpus, set->caches, first, count, refs, err);
         for (int64_t d = 0; rc == 0 && d < count; d++)
             rc = add(packer, &document, &refs[d], set->caches, err);
         trp_progress(first + count, file->documents, "documents");
@@ -101,7 +111,7 @@ static trp_columns *read_columns(const piece_reader *r, const trp_piece *piece, 
     trp_doc_part part = {.location = piece->location,
                          .first = first,
                          .count = count,
-                         .with_fields = r->options->keep.count > 0};
+                         .with_fields = r->options->keep.count || piece->in_group};
     if (trp_corpus_read(piece->from->unread_from, r->cache, piece->doc_id, part, document, r->arena,
                         r->err) < 0)
         return NULL;

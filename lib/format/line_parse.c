@@ -4,6 +4,7 @@
 #include "base/notice.h"
 #include "format/line.h"
 #include "record/doc_fields.h"
+#include "record/groups.h"
 #include "record/packed_row.h"
 
 void trp_line_begin(trp_line_parser *parser, const char *text, size_t size)
@@ -116,6 +117,7 @@ typedef struct {
     const char *ignored_key; /* a key that looks like a mask or like boundaries, or NULL */
     trp_row_marks marks;
     trp_meta doc_fields;
+    trp_meta unasked; /* group and choice, where --keep does not name them */
 } found_fields;
 
 /* arrow_rows.py has the same rule. */
@@ -214,6 +216,16 @@ static bool mask_negative_ids(trp_line_parser *parser)
     return memchr(loss, 0, n);
 }
 
+/* The fields of a group are read unasked, or a pipe of JSON lines would part it. */
+static void keep_if_grouped(found_fields *found, trp_arena *arena)
+{
+    trp_meta all = trp_meta_copy(&found->doc_fields, arena);
+    for (size_t i = 0; i < found->unasked.count; i++)
+        trp_meta_set(&all, found->unasked.members[i].key, found->unasked.members[i].json, arena);
+    if (trp_group_choice(&all) != TRP_UNSET)
+        found->doc_fields = all;
+}
+
 /* Reads the members of an object that may be a document. Stops early if its ids are no flat list.
  */
 static found_fields read_members(trp_line_parser *parser, trp_json *json,
@@ -260,6 +272,11 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
             record->docs.bytes = read_count(json, key, &parser->bytes);
         } else if (trp_same(key, "doc_id")) {
             record->docs.doc_id = read_count(json, key, &parser->doc_id);
+        } else if (trp_choice(trp_group_fields, key) >= 0 && !strchr("[{", trp_json_peek(json))) {
+            const char *name = trp_group_fields[trp_choice(trp_group_fields, key)];
+            const char *value = trp_doc_field_read(json, arena);
+            trp_meta_set(&found.unasked, name, value, arena);
+            good = value != NULL;
         } else {
             found.has_logits |= trp_same(key, "logits");
             found.has_text |= trp_json_peek(json) == '"';
@@ -268,6 +285,8 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
             good = trp_json_skip(json, 1);
         }
     }
+    if (found.unasked.count)
+        keep_if_grouped(&found, arena);
     return found;
 }
 

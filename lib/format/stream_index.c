@@ -52,6 +52,22 @@ static void add_lengths(trp_stream_index *index, const trp_record *record)
         lengths[d] = (uint32_t)(docs->offsets[d + 1] - docs->offsets[d]);
 }
 
+/* A first document with a later choice continues the last group of the shard before. */
+static void add_roles(trp_stream_index *index, const trp_doc_table *docs)
+{
+    for (size_t d = 0; (docs->fields || index->roles.size) && d < docs->count; d++) {
+        size_t place = (size_t)index->next.document + d;
+        char role = (char)trp_group_tracker_next(&index->groups, docs, d);
+        if (role && !index->roles.size)
+            memset(trp_buf_push(&index->roles, place), TRP_NO_GROUP, place);
+        if (role && !place && index->groups.choice)
+            role = TRP_CONTINUES_GROUP;
+        if (role || index->roles.size)
+            trp_buf_add(&index->roles, &role, 1);
+    }
+    index->varied |= index->roles.size > 0;
+}
+
 void trp_stream_index_add(trp_stream_index *index, const trp_record *record, size_t bytes)
 {
     if ((index->impossible |= !trp_record_holds_documents(record)))
@@ -69,6 +85,7 @@ void trp_stream_index_add(trp_stream_index *index, const trp_record *record, siz
         trp_buf_add(&index->rows, &index->next, sizeof index->next);
     }
     add_lengths(index, record);
+    add_roles(index, &record->docs);
     index->next.document += (int64_t)record->docs.count;
     index->next.token += record->tensors[0].shape[0];
     index->next.byte += (int64_t)bytes;
@@ -81,6 +98,7 @@ trp_record trp_stream_index_finish(trp_stream_index *index, trp_arena *arena)
     const trp_tensor tensors[] = {
         {TRP_INDEX_TENSOR, TRP_I64, 2, {count, 3}, index->rows.data},
         {TRP_LENGTHS_TENSOR, TRP_U32, 1, {index->next.document}, index->lengths.data},
+        {TRP_GROUPS_TENSOR, TRP_U8, 1, {index->next.document}, index->roles.data},
         {TRP_TRAILER_TENSOR, TRP_U8, 1, {sizeof index->next}, &index->next}};
     trp_record end = {0};
     for (size_t i = 0; i < TRP_COUNT(tensors); i++)
@@ -92,6 +110,8 @@ trp_record trp_stream_index_finish(trp_stream_index *index, trp_arena *arena)
 void trp_stream_index_free(trp_stream_index *index)
 {
     trp_buf_free(&index->rows);
+    trp_buf_free(&index->roles);
+    trp_group_tracker_free(&index->groups);
     trp_buf_free(&index->lengths);
     trp_arena_free(&index->arena);
     trp_arena_free(&index->scratch);

@@ -2,7 +2,7 @@
  * an index of the frames in the end frame. trainpipe-stream(5) has the layout. */
 #pragma once
 
-#include "record/record.h"
+#include "record/groups.h"
 
 /* A row of the index: where a frame begins. The last row is the end frame's own. */
 typedef struct {
@@ -12,6 +12,7 @@ typedef struct {
 /* The tensors of the end frame. The trailer is the last row again, as the file's last bytes. */
 #define TRP_INDEX_TENSOR "index"
 #define TRP_LENGTHS_TENSOR "lengths"
+#define TRP_GROUPS_TENSOR "groups"
 #define TRP_TRAILER_TENSOR "trailer"
 
 /* The bytes that each checksum covers, in a frame with so much data. */
@@ -21,10 +22,12 @@ int64_t trp_checksum_block_size(int64_t data_size);
 typedef struct {
     trp_index_row next; /* of the next frame */
     bool impossible;    /* there are other records than documents, or two vocabularies */
-    bool varied;        /* the documents differ in their meta, or have doc_id */
+    bool varied;        /* the documents differ in their meta, or have doc_id or groups */
 
     /* Private. */
     trp_buf rows, lengths;
+    trp_buf roles; /* a trp_group_role in a byte for each document, once any is in a group */
+    trp_group_tracker groups;
     int64_t frames, thinning; /* one frame in 2^thinning has a row */
     bool without_lengths;
     bool first_labelled;

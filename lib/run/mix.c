@@ -99,7 +99,9 @@ static int load_sources(mixing *m, trp_loader *loader, trp_error *err)
 static void describe_mix(mixing *m)
 {
     const trp_doc_index *doc_index = &m->doc_index;
-    int64_t documents = (int64_t)TRP_LENGTH(doc_index->entries, trp_doc_entry);
+    int64_t documents = (int64_t)(TRP_LENGTH(doc_index->entries, trp_doc_entry) +
+                                  TRP_LENGTH(doc_index->members, trp_doc_entry)) -
+                        doc_index->groups;
     bool may_have_copies = doc_index->has_copies || doc_index->has_pieces;
     if (m->blend || m->mixer.epochs != 1 || may_have_copies)
         trp_meta_set_text(&m->meta, "repeats",
@@ -130,10 +132,10 @@ static size_t plan_round(mixing *m)
          frames++) {
         frame_plan frame = {.first = count, .epoch = *epoch};
         trp_doc_entry entry;
-        for (int64_t tokens = 0; !trp_frame_full(tokens, frame.count); frame.count++) {
+        for (int64_t tokens = 0; !trp_frame_full(tokens, frame.count);) {
             if ((m->numbers_epochs && *epoch != frame.epoch) || !trp_mixer_next(&m->mixer, &entry))
                 break;
-            trp_buf_add(&m->round, &entry, sizeof entry);
+            frame.count += trp_doc_index_expand(&m->doc_index, &entry, &m->round);
             tokens += entry.length;
         }
         if (!frame.count)

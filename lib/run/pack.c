@@ -143,8 +143,9 @@ static int pack_held_out(packing *p, const trp_blend *blend, trp_error *err)
     int rc = trp_blend_reader_init(&reader, blend, true, true, err);
     for (size_t source = 0; rc >= 0 && (rc = trp_blend_reader_next(&reader, &docs, err)) > 0;
          source = trp_blend_reader_source(&reader)) {
-        if (trp_blend_reader_source(&reader) != source)
-            trp_packer_flush(p->packer);
+        if (trp_blend_reader_source(&reader) != source &&
+            (rc = trp_packer_flush(p->packer, err)) < 0)
+            break;
         if ((rc = trp_packer_add(p->packer, &docs, &bad_index, err)) < 0 && bad_index != SIZE_MAX)
             trp_blend_reader_add_location(&reader, bad_index, err);
     }

@@ -55,6 +55,13 @@ def type_of(schema: pa.Schema, name: str) -> pa.DataType:
     return schema.field(name).type
 
 
+def group_columns(schema: pa.Schema) -> list[str]:
+    """The fields of groups are read unasked, as in JSON lines."""
+    types = dict(zip(schema.names, schema.types, strict=True))
+    numbered = "choice" in types and pa.types.is_integer(types["choice"])
+    return ["group", "choice"] if numbered and "group" in types and is_scalar(types["group"]) else []
+
+
 def refuse_null(name: str, column: pa.Array) -> None:
     if column.null_count:
         raise DocumentError(int(nulls(column).argmax()), f"{name} is null")
@@ -86,8 +93,9 @@ class Documents:
             raise ValueError(f"holds text ({', '.join(texts)}), not token ids; use tok-encode")
         known = [name for name in PER_TOKEN[1:] if name in schema.names]
         known += [c.name for c in schema if c.name in MARKS and is_number_list(c.type)]
-        types = {name: type_of(schema, name) for name in (self.field, *known, *self.keep)}
-        kept = set(self.keep) - {self.field, "meta", *PER_TOKEN, *PER_DOCUMENT}
+        keep = [*self.keep, *group_columns(schema)]
+        types = {name: type_of(schema, name) for name in (self.field, *known, *keep)}
+        kept = set(keep) - {self.field, "meta", *PER_TOKEN, *PER_DOCUMENT}
         self.doc_field_names = [name for name in kept if is_scalar(types[name])]
         for name, kind in types.items():
             if name in (*PER_DOCUMENT, *self.doc_field_names):
