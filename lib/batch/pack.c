@@ -202,7 +202,7 @@ static int overlong_policy(const trp_pack_options *o, const trp_piece *piece)
 {
     if (o->overlong != TRP_UNSET)
         return o->overlong;
-    return piece->labelled ? TRP_REFUSE : TRP_SPLIT;
+    return piece->labelled || piece->in_group ? TRP_REFUSE : TRP_SPLIT;
 }
 
 /* Splits, truncates or drops a document, and adds its pieces. The caller has set all of piece but
