@@ -175,6 +175,8 @@ void trp_fit_buffer_flush(trp_fit_buffer *buffer, trp_queue *queue, bool drop_sh
 {
     pack_buffer(buffer, queue, drop_short ? HOLD_BACK : EMIT);
     trp_queue_drop_ungrouped(queue);
+    buffer->carried = 0;
+    buffer->tokens = 0;
 }
 
 void trp_fit_buffer_end_epoch(trp_fit_buffer *buffer, trp_queue *queue)

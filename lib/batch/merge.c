@@ -31,7 +31,9 @@ static int begin_batch(trp_merger *merger, const trp_record *shard, const trp_sh
         t->name = trp_arena_text(arena, t->name);
         if (trp_is_per_token(t, tokens)) {
             t->shape[1] *= unsharded->cp_size;
-            trp_tensor_alloc(t, arena);
+            void *data = trp_tensor_alloc(t, arena);
+            if (trp_same(t->name, "attention_mask")) /* the layout is read before it is filled */
+                memset(data, 0, trp_tensor_bytes(t));
         } else {
             t->data = trp_arena_copy(arena, t->data, trp_tensor_bytes(t));
         }

@@ -28,6 +28,7 @@ struct trp_packer {
     } group;
     int64_t dropped_groups;
     int64_t packed_before; /* the tokens of the first pieces that a resumed run has packed */
+    int64_t old_end;       /* that of the resumed position, until the feed has passed it */
     uint32_t kept_per_token, kept_per_document; /* a bit for each name of --keep */
     trp_meta meta;                              /* of the last documents */
     trp_vocab vocab;                            /* the options, completed from that meta */
@@ -47,7 +48,7 @@ void trp_packer_seek(trp_packer *packer, int64_t documents, int64_t tokens, int6
 {
     trp_queue *queue = &packer->queue;
     packer->documents = documents;
-    queue->seekable = true;
+    queue->seekable = queue->steps.in_blend = true;
     queue->cursor.tokens = tokens;
     queue->phase = queue->previous_phase = phase;
 }
@@ -56,6 +57,7 @@ void trp_packer_resume(trp_packer *packer, trp_position position, int64_t step)
 {
     packer->packed_before = position.restart.offset;
     packer->fit_buffer.number = position.restart.buffer;
+    packer->old_end = position.old_end;
     trp_queue_resume(&packer->queue, position, step);
 }
 
@@ -394,6 +396,18 @@ int trp_packer_unread_columns(trp_packer *packer, const trp_meta *meta, const vo
     return 0;
 }
 
+/* Ends the batches and steps as the feed's end did, before the feed was made longer. Only a
+ * best-fit buffer must drop its short batch again: the order of its others depends on that. */
+static void repeat_old_end(trp_packer *packer)
+{
+    const trp_pack_options *o = packer->options;
+    if (o->strategy == TRP_BEST_FIT || !o->drop_last)
+        flush(packer, o->drop_last);
+    packer->queue.dropped = false;
+    packer->queue.period_start = packer->documents;
+    packer->old_end = 0;
+}
+
 int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *document, trp_error *err)
 {
     const trp_pack_options *o = packer->options;
@@ -402,6 +416,8 @@ int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *documen
         packer->documents--;
     else if (end_group(packer, err) < 0)
         return -1;
+    if (packer->old_end && queue->cursor.tokens == packer->old_end)
+        repeat_old_end(packer);
     if (document->opens_period && o->strategy == TRP_BEST_FIT)
         flush(packer, false);
     if (document->opens_period)
@@ -468,11 +484,14 @@ int trp_packer_finish(trp_packer *packer, trp_token_counts *counts, trp_error *e
 {
     if (end_group(packer, err) < 0)
         return -1;
+    trp_queue *queue = &packer->queue;
+    if (queue->seekable && !queue->position.old_end)
+        queue->position.old_end = queue->cursor.tokens;
     flush(packer, packer->options->drop_last);
     /* A run that has ended can go on from here, if its blend is then made longer. */
-    if (!packer->queue.dropped_at_end)
-        trp_queue_allow_restart(&packer->queue, 0, packer->fit_buffer.number);
-    if (trp_queue_finish(&packer->queue, err) < 0)
+    if (packer->options->strategy == TRP_BEST_FIT || !queue->dropped_at_end)
+        trp_queue_allow_restart(queue, 0, packer->fit_buffer.number);
+    if (trp_queue_finish(queue, err) < 0)
         return -1;
     report(packer);
     *counts = packer->queue.counts;

@@ -17,6 +17,9 @@ typedef struct {
     int64_t steps;   /* --balance steps: those taken of the buffer that follows these batches */
     uint64_t hash;   /* of the pieces in all those batches and steps */
     int64_t phase;   /* the last phase of a blend that has had a say in them */
+    /* Where the feed ended, in tokens, if that lies after the restart point and has shaped the
+     * batches; else 0. A feed that is made longer must end its buffers there again. */
+    int64_t old_end;
 } trp_position;
 
 /* A hash is kept in a mark as so many bits. */

@@ -30,8 +30,10 @@ void trp_queue_allow_restart(trp_queue *queue, int64_t tokens, int64_t buffer_nu
     trp_restart_point point = {.tokens = queue->cursor.tokens,
                                .offset = queue->cursor.offset + tokens,
                                .buffer = buffer_number};
-    queue->position = (trp_position){.restart = point,
-                                     .phase = point.offset ? queue->phase : queue->previous_phase};
+    queue->position = (trp_position){
+        .restart = point,
+        .phase = point.offset ? queue->phase : queue->previous_phase,
+        .old_end = queue->position.old_end > point.tokens ? queue->position.old_end : 0};
     size_t count = TRP_LENGTH(queue->batches, trp_queued_batch);
     *(count ? &TRP_ITEMS(queue->batches, trp_queued_batch)[count - 1].end
             : &queue->steps.position) = queue->position;
@@ -111,7 +113,8 @@ static int64_t emit_steps(trp_queue *queue, bool last, trp_error *err)
                            .pieces_end =
                                pieces + TRP_LENGTH(queue->pieces, trp_piece) + queue->dropped,
                            .complete = count - last_waits,
-                           .last = last};
+                           .last = last,
+                           .feed_end = last && queue->seekable ? queue->cursor.tokens : 0};
     if (trp_steps_make(&queue->steps, waiting, &taken, err) < 0)
         return -1;
     trp_buf *plans = &queue->steps.plans;

@@ -18,7 +18,8 @@ void trp_steps_resume(trp_steps *steps, trp_position position, int64_t step)
     steps->resume = position;
     steps->resuming = position.batches || position.steps;
     steps->step = step - position.steps;
-    steps->position = (trp_position){.restart = position.restart, .phase = position.phase};
+    steps->position = (trp_position){
+        .restart = position.restart, .phase = position.phase, .old_end = position.old_end};
 }
 
 /* Passes over a batch that the resumed run has had. */
@@ -28,12 +29,34 @@ static void skip(trp_steps *steps, const trp_queued_batch *batch)
     steps->draws += batch->draws;
 }
 
-static int refuse_mark(const char *cause, trp_error *err)
+/* About how many tokens past its restart point the packer had read when it made the mark. */
+static int64_t reach_of_mark(const trp_steps *steps)
 {
+    const trp_pack_options *o = steps->options;
+    int64_t reach = o->strategy == TRP_BEST_FIT ? o->buffer_tokens : 0;
+    double batches = (double)steps->resume.batches + 1;
+    if (o->balance == TRP_BALANCE_STEPS) {
+        reach += o->buffer_tokens;
+        batches += MIN_BUFFER_STEPS * (double)trp_pack_step_size(o);
+    }
+    double batch = o->max_tokens != TRP_UNSET
+                       ? (double)trp_pack_budget(o)
+                       : (double)o->batch_size * (double)TRP_MAX(o->max_length, 0);
+    return (int64_t)TRP_MIN((double)reach + batches * batch, 0x1p60);
+}
+
+static int refuse_mark(const trp_steps *steps, const char *cause, trp_error *err)
+{
+    if (!steps->in_blend)
+        return trp_fail(err, "--resume: %s, so the mark is from other data", cause);
+    const trp_restart_point *restart = &steps->resume.restart;
     return trp_fail(err,
                     "--resume: %s, so the mark is from other data, or a change to the blend "
-                    "reaches back into the buffer that the mark lies in",
-                    cause);
+                    "reaches back into the buffer that the mark lies in; put a new phase or end "
+                    "beyond about %" PRIu64 " tokens",
+                    cause,
+                    (uint64_t)restart->tokens + (uint64_t)restart->offset +
+                        (uint64_t)reach_of_mark(steps));
 }
 
 /* Ends the resume if the position is the one that it looks for. */
@@ -44,7 +67,8 @@ static int check_resumed(trp_steps *steps, trp_position position, trp_error *err
         steps->resuming = false;
     if (memcmp(&position.restart, &wanted->restart, sizeof position.restart) != 0 ||
         (!steps->resuming && position.hash != wanted->hash))
-        return refuse_mark("the batches before the mark are not those that it was made after", err);
+        return refuse_mark(steps,
+                           "the batches before the mark are not those that it was made after", err);
     return 0;
 }
 
@@ -134,7 +158,12 @@ static int make_steps(trp_steps *steps, const trp_waiting *waiting, const trp_qu
     const trp_queued_batch **batches = trp_arena_alloc(scratch, size, sizeof(trp_queued_batch *));
     trp_position end = steps->position;
     steps->position = first[count - 1].end;
+    int64_t old_end = steps->cut_short ? waiting->feed_end : 0;
+    if (!steps->position.old_end && steps->position.restart.tokens < old_end)
+        steps->position.old_end = old_end;
     end.phase = steps->position.phase;
+    if (!end.old_end)
+        end.old_end = steps->position.old_end ? steps->position.old_end : old_end;
     for (size_t done = 0; done < count; done += size) {
         for (size_t i = 0; i < size; i++) {
             batches[i] = &first[order[done + i]];
@@ -145,8 +174,9 @@ static int make_steps(trp_steps *steps, const trp_waiting *waiting, const trp_qu
         if (steps->resuming && check_resumed(steps, end, err) < 0)
             return -1;
     }
-    return steps->resuming ? refuse_mark("the buffer of --balance steps ends before the mark", err)
-                           : 0;
+    return steps->resuming
+               ? refuse_mark(steps, "the buffer of --balance steps ends before the mark", err)
+               : 0;
 }
 
 /* How many of the batches make the next whole steps; 0 if that is not known yet. A buffer of
@@ -166,6 +196,7 @@ static size_t next_count(trp_steps *steps, const trp_queued_batch *batches, size
     }
     if (!ends && !last)
         return 0;
+    steps->cut_short = !ends;
     size_t count = *n - *n % size;
     *n = 0;
     steps->scanned_tokens = 0;
@@ -181,7 +212,7 @@ static int finish(trp_steps *steps, const trp_waiting *waiting, size_t *taken, t
         *taken = waiting->count;
     }
     if (steps->resuming)
-        return refuse_mark("the input ends before the mark", err);
+        return refuse_mark(steps, "the input ends before the mark", err);
     if (o->skip_steps > steps->step)
         return trp_fail(err,
                         "--skip-steps %" PRId64 " is past the end: the input has %" PRId64 " steps",

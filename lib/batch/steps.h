@@ -26,11 +26,13 @@ typedef struct {
     const trp_piece *pieces, *pieces_end; /* all that are known, in order */
     size_t complete;                      /* only so many batches may leave yet */
     bool last;                            /* no more will come */
+    int64_t feed_end;                     /* if so, and they are of a blend: its tokens; else 0 */
 } trp_waiting;
 
 typedef struct {
     const trp_pack_options *options;
     trp_token_counts *counts;
+    bool in_blend;
     int64_t step;          /* of the last that was made */
     trp_position position; /* after the last batch that has left */
     trp_buf plans;         /* trp_batch_plan: this rank's, for the caller to take */
@@ -41,6 +43,7 @@ typedef struct {
     int64_t draws;
     size_t scanned; /* the batches in the buffer of --balance steps */
     int64_t scanned_tokens;
+    bool cut_short; /* the end of the input has ended that buffer */
     trp_arena scratch;
 } trp_steps;
 

@@ -71,11 +71,12 @@ static void leave_out(const folder_walk *walk, const char *path, const char *rea
         trp_notice("%s: left out, as %s", path, reason);
 }
 
-/* open-instruct saves its tokenizer beside the token files. */
-static bool is_saved_tokenizer(const char *path, trp_arena *arena)
+/* open-instruct saves its tokenizer beside the token files, and Megatron its sample indexes. */
+static bool is_non_data_folder(const char *path, trp_arena *arena)
 {
-    return trp_same(basename(path), "tokenizer") &&
-           access(trp_path_join(path, "tokenizer_config.json", arena), F_OK) == 0;
+    return fnmatch("*cache/*Dataset_indices", path, 0) == 0 ||
+           (trp_same(basename(path), "tokenizer") &&
+            access(trp_path_join(path, "tokenizer_config.json", arena), F_OK) == 0);
 }
 
 static int add_path(folder_walk *walk, const char *path, trp_error *err);
@@ -95,7 +96,7 @@ static int add_entries(folder_walk *walk, const char *folder, trp_error *err)
     if (paths.count)
         qsort(paths.at, paths.count, sizeof *paths.at, by_path);
     for (size_t i = 0; rc == 0 && i < paths.count; i++)
-        if (!is_saved_tokenizer(paths.at[i], walk->arena))
+        if (!is_non_data_folder(paths.at[i], walk->arena))
             rc = add_path(walk, paths.at[i], err);
     return rc;
 }

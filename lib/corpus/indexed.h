@@ -54,7 +54,7 @@ struct trp_indexed_file {
     bool labelled;               /* those have labels or a loss mask */
     bool has_groups;
     bool uniform;         /* all documents have that meta, and none has a doc_id */
-    uint64_t fingerprint; /* of the counts and the first and last ids, in any format */
+    uint64_t fingerprint; /* of the counts, labelled, and the first and last ids, in any format */
 
     trp_file data, index, mask;    /* for the prototype's input_ids, and its second tensor */
     int64_t ids_start, mask_start; /* in bytes */

@@ -217,12 +217,12 @@ static int open_slowly(trp_indexed_set *set, opener *o, trp_indexed_file *file, 
         return -1;
     if (file->format)
         return 0;
+    if (trp_spool_stream(&set->spool, file->path, file->options, &file->data, err) < 0)
+        return -1;
     if (!is_small_stream)
         trp_notice_once("%s cannot seek, so each start copies it, and any like it, to a temporary "
                         "file; convert it once, with tensor-cat FILE -o NAME.tps",
                         file->path);
-    if (trp_spool_stream(&set->spool, file->path, file->options, &file->data, err) < 0)
-        return -1;
     return open_stream(o, file)
                ? 0
                : trp_fail(err, "%s: the meta of its documents gives different vocabularies",
@@ -232,7 +232,8 @@ static int open_slowly(trp_indexed_set *set, opener *o, trp_indexed_file *file, 
 /* Samples the first ids of the first document, and the last ids of the last. */
 static int set_fingerprint(opener *o, trp_indexed_file *file, trp_error *err)
 {
-    uint64_t hash = trp_splitmix((uint64_t)file->documents, (uint64_t)file->tokens);
+    uint64_t hash =
+        trp_splitmix((uint64_t)file->documents, (uint64_t)file->tokens) + 2u * file->labelled;
     for (int last = 0; last < 2 && file->documents; last++) {
         trp_doc_ref ref;
         trp_record sample;

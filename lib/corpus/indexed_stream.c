@@ -184,11 +184,19 @@ static int read_doc_fields(const trp_indexed_file *file, trp_indexed_cache *cach
     const trp_tensor *lines = find(&cache->frame, TRP_DOC_FIELDS_TENSOR);
     if (!lines || lines->ndim != 2)
         return 0;
-    const char *line = trp_frame_view_read(&cache->frame, &cache->files, lines, 0,
-                                           (int64_t)trp_tensor_count(lines), err);
+    int64_t span[2] = {0, (int64_t)trp_tensor_count(lines)};
+    if (find(&cache->frame, TRP_DOC_FIELD_OFFSETS_TENSOR)) {
+        if (read_ints(&cache->frame, cache, TRP_DOC_FIELD_OFFSETS_TENSOR, place, 2, span, err) < 0)
+            return -1;
+        place = 0;
+    }
+    if (span[0] < 0 || span[1] < span[0] || lines->dtype != TRP_U8)
+        return damaged(file, err);
+    const char *line =
+        trp_frame_view_read(&cache->frame, &cache->files, lines, span[0], span[1] - span[0], err);
     if (!line)
         return -1;
-    const char *end = line + trp_tensor_bytes(lines), *newline;
+    const char *end = line + (span[1] - span[0]), *newline;
     while ((newline = memchr(line, '\n', (size_t)(end - line))) && place--)
         line = newline + 1;
     trp_tensor own = {lines->name, lines->dtype, 1, {newline ? newline + 1 - line : 0}, line};

@@ -126,6 +126,12 @@ int trp_blend_open(trp_blend *blend, const char *path, trp_read_options options,
     const trp_blend_spec *spec = &blend->spec;
     blend->sources = trp_arena_zeroed(&blend->arena, spec->source_count, sizeof *blend->sources);
     options.kind = TRP_DOCUMENTS;
+    /* The files need not have the field that the blend itself gives. */
+    trp_strings keep = options.keep;
+    options.keep = (trp_strings){0};
+    for (size_t k = 0; k < keep.count; k++)
+        if (!trp_same(keep.at[k], "source"))
+            trp_strings_add(&options.keep, keep.at[k], &blend->arena);
     trp_listing_cache_start();
     int rc = open_files(blend, options, fingerprints, err);
     trp_listing_cache_stop();

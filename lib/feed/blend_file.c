@@ -37,6 +37,9 @@ static bool check_keys(value object, const char *const *keys, const char *list)
             trp_json_reject(object, "unknown key \"%s\"; the keys here are %s", member->key, list);
         else if (seen >> key & 1)
             trp_json_reject(object, "\"%s\" appears twice", member->key);
+        else if (member->kind == TRP_JSON_NULL)
+            trp_json_reject(object, "\"%s\" is null; give it a value, or leave it out",
+                            member->key);
         else
             seen |= 1u << key;
     }

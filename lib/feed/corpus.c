@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/notice.h"
 #include "base/random.h"
 #include "record/doc_fields.h"
 #include "record/groups.h"
@@ -194,6 +195,11 @@ int trp_corpus_read(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t 
     if (!part.with_fields || !corpus->name)
         return 0;
     trp_meta fields = trp_doc_fields_parse(trp_doc_fields(&document->docs, 0), arena);
+    const char *own = trp_meta_get(&fields, "source");
+    if (own && !trp_same(own, corpus->name_json))
+        trp_notice_once("documents of source \"%s\" have a field \"source\" of their own, which "
+                        "the blend replaces with that name",
+                        corpus->name);
     trp_meta_set(&fields, "source", corpus->name_json, arena);
     const char **list = trp_arena_alloc(arena, 1, sizeof *list);
     *list = trp_doc_fields_text(&fields, arena);

@@ -11,7 +11,7 @@
 static const char DIGITS[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-";
 
 enum { VERSION = 1, CHECKSUM_MASK = (1 << 15) - 1 };
-enum { VERSION_AT, CHECKSUM_AT, FIRST_FIELD, FIELDS = 12, NUMBERS = FIRST_FIELD + FIELDS };
+enum { VERSION_AT, CHECKSUM_AT, FIRST_FIELD, FIELDS = 13, NUMBERS = FIRST_FIELD + FIELDS };
 
 static void list_fields(trp_mark *m, uint64_t *fields[FIELDS])
 {
@@ -27,15 +27,17 @@ static void list_fields(trp_mark *m, uint64_t *fields[FIELDS])
                              (uint64_t *)&p->restart.tokens,
                              (uint64_t *)&p->restart.offset,
                              (uint64_t *)&p->restart.buffer,
-                             (uint64_t *)&p->phase};
+                             (uint64_t *)&p->phase,
+                             (uint64_t *)&p->old_end};
     memcpy(fields, all, sizeof all);
 }
 
+/* A zero adds nothing, so a new field at the end leaves stored marks valid. */
 static uint64_t checksum(int64_t step, const uint64_t *numbers)
 {
     uint64_t hash = (uint64_t)step;
     for (size_t i = FIRST_FIELD; i < NUMBERS; i++)
-        hash = trp_splitmix(hash, numbers[i]);
+        hash = numbers[i] ? trp_splitmix(hash + i, numbers[i]) : hash;
     return hash & CHECKSUM_MASK;
 }
 
@@ -176,15 +178,16 @@ int trp_mark_check(const trp_mark *mark, uint64_t options, const trp_blend *blen
                         blend ? "other input than the feed of a blend" : "the feed of a blend");
     if (mark->options != (options & TRP_HASH_MASK))
         return trp_fail(err, "--resume: the mark is from options that give other batches; repeat "
-                             "those of size, layout, strategy, masks and seed, and under --balance "
-                             "steps the size of a step");
+                             "those of size, layout, strategy, long documents, masks, seed and "
+                             "--balance steps, and under that the size of a step");
     if (!blend)
         return 0;
     size_t phase = (size_t)mark->position.phase;
     if (phase >= blend->spec.phase_count || digests[phase].settings != mark->blend.settings)
         return trp_fail(err,
-                        "--resume: the mark is from another blend than %s: the seed, held_out, and "
-                        "the weights of the phases that have begun must stay as they were",
+                        "--resume: the mark is from another blend than %s: the seed, and the "
+                        "names, held_out and "
+                        "weights of the sources in phases that have begun, must stay as they were",
                         blend->path);
     if (memcmp(&digests[phase], &mark->blend, sizeof mark->blend) != 0)
         return name_changed_files(blend, mark->blend, digests[phase], err);

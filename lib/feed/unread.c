@@ -29,6 +29,35 @@ static int add(trp_packer *packer, trp_unread_document *document, const trp_doc_
     return rc;
 }
 
+/* Tries the source's first document, so that a later phase does not fail for want of a field. */
+static int check_kept(const trp_corpus *source, trp_strings keep, trp_indexed_cache *cache,
+                      trp_arena *arena, trp_error *err)
+{
+    trp_doc_ref ref;
+    trp_record first;
+    if (!keep.count || !source->tokens)
+        return 0;
+    if (trp_corpus_list_documents(source, cache, 0, 1, &ref, err) < 0)
+        return -1;
+    trp_doc_part part = {.location = ref.location, .count = 1, .with_fields = true};
+    if (!ref.length)
+        return 0;
+    if (trp_corpus_read(source, cache, 0, part, &first, arena, err) < 0)
+        return -1;
+    return trp_columns_check_kept(trp_columns_of(&first, keep, arena), *first.docs.fields, keep,
+                                  arena, err) < 0
+               ? trp_corpus_add_location(source, 0, err)
+               : 0;
+}
+
+static bool is_drawn_on(const trp_blend_spec *spec, size_t source)
+{
+    for (size_t p = 0; p < spec->phase_count; p++)
+        if (spec->phases[p].weights[source] > 0)
+            return true;
+    return false;
+}
+
 int trp_pack_blend(trp_packer *packer, const trp_pack_options *options, trp_blend_order *order,
                    trp_error *err)
 {
@@ -40,6 +69,8 @@ int trp_pack_blend(trp_packer *packer, const trp_pack_options *options, trp_blen
     int rc = 0;
     for (size_t s = 0; rc == 0 && s < count; s++) {
         rc = trp_packer_unread_columns(packer, &blend->meta, &blend->sources[s], &from[s], err);
+        if (rc == 0 && is_drawn_on(&blend->spec, s))
+            rc = check_kept(&blend->sources[s], options->keep, blend->files.caches, &arena, err);
         keys[s] = trp_splitmix(0, s);
     }
     trp_blend_document next;

@@ -112,7 +112,7 @@ static const int64_t *read_count(trp_json *json, const char *key, int64_t *value
 typedef struct {
     uint32_t present; /* a bit for each slot */
     int misshapen;    /* a slot that is not a flat list of numbers, or -1 */
-    bool has_text, has_logits;
+    bool has_text, has_logits, has_sources;
     bool signed_ids;         /* the ids came under InternLM's key */
     const char *ignored_key; /* a key that looks like a mask or like boundaries, or NULL */
     trp_row_marks marks;
@@ -279,6 +279,7 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
             good = value != NULL;
         } else {
             found.has_logits |= trp_same(key, "logits");
+            found.has_sources |= trp_same(key, "sources") && trp_json_peek(json) == '{';
             found.has_text |= trp_json_peek(json) == '"';
             if (trp_json_peek(json) == '[' && looks_like_mask_or_boundaries(key))
                 found.ignored_key = trp_arena_text(arena, key);
@@ -314,6 +315,8 @@ static int parse_document(trp_line_parser *parser, trp_json *json, const trp_rea
         return trp_fail(err, "\"%s\" holds strings or objects, not numbers", field);
     if (found.misshapen == TRP_INPUT_IDS)
         return trp_fail(err, "\"%s\" is not a flat list of ids; is this a batch already?", field);
+    if (!(found.present & 1) && found.has_sources)
+        return trp_fail(err, "there is no \"%s\"; if this is a blend, say --blend", field);
     if (!(found.present & 1))
         return trp_fail(err, "there is no \"%s\"; %s--field names another key", field,
                         found.has_text ? "tok-encode turns text into ids, and " : "");

@@ -9,6 +9,7 @@
 #include "base/pool.h"
 #include "base/print.h"
 #include "format/safetensors.h"
+#include "record/doc_fields.h"
 #include "record/documents.h"
 #include "record/packed_row.h"
 
@@ -299,6 +300,8 @@ trp_encoded trp_stream_encode(const trp_record *record, int64_t number, bool see
     trp_record flat = trp_documents_to_tensors(record, arena);
     if (seekable)
         narrow_if_possible(flat.tensors, arena);
+    if (seekable && trp_doc_fields_any(&record->docs))
+        trp_record_append(&flat, trp_doc_fields_offsets(&record->docs, arena), arena);
     return encode(flat, (frame_label){.number = number, .kind = "documents", .seekable = seekable},
                   text, arena);
 }

@@ -14,7 +14,7 @@ typedef struct {
     int64_t modified;    /* in seconds */
 } trp_file;
 
-enum { TRP_MAX_OPEN_FILES = 64, TRP_CACHED_EXTENTS = 4 };
+enum { TRP_MAX_OPEN_FILES = 64, TRP_CACHED_EXTENTS = 8 };
 
 /* For one thread. A zeroed struct is empty. */
 typedef struct {

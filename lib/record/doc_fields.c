@@ -107,6 +107,16 @@ trp_tensor trp_doc_fields_to_tensor(const trp_doc_table *docs, trp_arena *arena)
     return lines;
 }
 
+trp_tensor trp_doc_fields_offsets(const trp_doc_table *docs, trp_arena *arena)
+{
+    trp_tensor offsets = {TRP_DOC_FIELD_OFFSETS_TENSOR, TRP_I64, 2, {(int64_t)docs->count + 1, 1}};
+    int64_t *at = trp_tensor_alloc(&offsets, arena);
+    at[0] = 0;
+    for (size_t d = 0; d < docs->count; d++)
+        at[d + 1] = at[d] + (int64_t)strlen(docs->fields[d]) + 1;
+    return offsets;
+}
+
 static bool is_object_of_scalars(const char *line, size_t size, trp_buf *scratch)
 {
     trp_json json = trp_json_over(line, size);

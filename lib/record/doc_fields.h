@@ -38,6 +38,10 @@ void trp_doc_fields_print(const char *fields, trp_name_test *is_taken, const voi
 #define TRP_DOC_FIELDS_TENSOR "doc_fields"
 
 trp_tensor trp_doc_fields_to_tensor(const trp_doc_table *docs, trp_arena *arena);
+
+/* Where each of those lines begins, and then their end, for a reader that wants only one. */
+#define TRP_DOC_FIELD_OFFSETS_TENSOR "doc_field_offsets"
+trp_tensor trp_doc_fields_offsets(const trp_doc_table *docs, trp_arena *arena);
 /* Checks the tensor's lines, and sets docs->fields to copies of them. */
 TRP_CHECKED int trp_doc_fields_from_tensor(trp_doc_table *docs, const trp_tensor *lines,
                                            trp_arena *arena, trp_error *err);

@@ -138,7 +138,10 @@ static int evaluate_blend(evaluation *e, trp_error *err)
     const char *names[TRP_MAX_KEPT];
     trp_blend blend;
     trp_blend_reader reader = {0};
-    int rc = trp_blend_open(&blend, e->io->blend, read_options(e, names), world->size > 1, err);
+    int rc = trp_io_open_blend(e->io, &blend, read_options(e, names), world->size > 1, err);
+    if (rc == 0 && !e->io->held_out)
+        trp_notice("scoring the whole training feed of %s; --held-out scores what it holds out",
+                   blend.path);
     if (rc == 0 && world->size > 1)
         rc = check_same_blend(world, &blend, err);
     if (rc == 0 && (rc = trp_blend_reader_init(&reader, &blend, e->io->held_out, true, err)) == 0)

@@ -27,6 +27,29 @@ int trp_output_check_not_input(const char *output, trp_strings inputs, trp_error
     return 0;
 }
 
+bool trp_is_an_input(const char *path, trp_strings files)
+{
+    struct stat own, other;
+    for (size_t i = 0; i < files.count && stat(path, &own) == 0 && S_ISREG(own.st_mode); i++)
+        if ((trp_same(files.at[i], "-") ? fstat(0, &other) : stat(files.at[i], &other)) == 0 &&
+            own.st_dev == other.st_dev && own.st_ino == other.st_ino)
+            return true;
+    return false;
+}
+
+int trp_io_open_blend(const trp_io *io, trp_blend *blend, trp_read_options options,
+                      bool fingerprints, trp_error *err)
+{
+    if (trp_blend_open(blend, io->blend, options, fingerprints, err) < 0)
+        return -1;
+    const char *outputs[] = {io->output ? io->output : "/dev/stdout", io->stats};
+    for (size_t i = 0; i < TRP_COUNT(outputs); i++)
+        if (outputs[i] && trp_is_an_input(outputs[i], blend->paths))
+            return trp_misuse(err, "%s: this output would be read as a file of %s", outputs[i],
+                              io->blend);
+    return 0;
+}
+
 int trp_io_expand_folders(trp_io *io, trp_arena *arena, trp_error *err)
 {
     trp_io given = *io;

@@ -3,6 +3,7 @@
 #include "base/pool.h"
 #include "base/print.h"
 #include "feed/blend_reader.h"
+#include "run/input_folders.h"
 #include "run/outputs.h"
 
 /* Frames are planned a round at a time, and then read on all threads. */
@@ -57,7 +58,7 @@ static int write_documents(const trp_io *io, const trp_mix_job *job, trp_read_op
         return trp_outputs_close(&outputs, -1, NULL, err);
     trp_blend blend;
     blending b = {.dataset = job->dataset};
-    int rc = trp_blend_open(&blend, io->blend, reading, false, err);
+    int rc = trp_io_open_blend(io, &blend, reading, false, err);
     if (rc == 0 && !io->held_out)
         trp_schema_report_fields(&blend.schema);
     if (rc == 0 && (rc = trp_blend_reader_init(&b.reader, &blend, io->held_out, false, err)) == 0)
@@ -104,7 +105,7 @@ static int write_plan(const trp_io *io, trp_read_options reading, trp_error *err
         return trp_reports_close(sink, io, -1, err);
     trp_blend blend;
     trp_buf lines = {0};
-    int rc = trp_blend_open(&blend, io->blend, reading, false, err);
+    int rc = trp_io_open_blend(io, &blend, reading, false, err);
     if (rc == 0 && (rc = print_plan(&blend, &lines, err)) == 0)
         rc = trp_sink_write(sink, &lines, err);
     trp_buf_free(&lines);

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/notice.h"
 #include "comm/same_inputs.h"
@@ -71,16 +70,6 @@ static void warn_of_name(const char *output, bool json)
                    stream ? "a tensor stream (.tps)" : "JSON lines", advice);
 }
 
-static bool is_an_input(const char *path, trp_strings files)
-{
-    struct stat own, other;
-    for (size_t i = 0; i < files.count && stat(path, &own) == 0 && S_ISREG(own.st_mode); i++)
-        if ((trp_same(files.at[i], "-") ? fstat(0, &other) : stat(files.at[i], &other)) == 0 &&
-            own.st_dev == other.st_dev && own.st_ino == other.st_ino)
-            return true;
-    return false;
-}
-
 int trp_outputs_open(trp_outputs *outputs, const trp_io *io, int64_t first_rank, size_t ranks,
                      trp_error *err)
 {
@@ -94,8 +83,8 @@ int trp_outputs_open(trp_outputs *outputs, const trp_io *io, int64_t first_rank,
         return trp_misuse(err, "-o %s: the rank is written {rank}", io->output);
     if (io->stats && strstr(io->stats, "rank}"))
         return trp_misuse(err, "--stats is one file, with no rank in its name");
-    if (io->stats &&
-        (trp_same(io->stats, io->output ? io->output : "-") || is_an_input(io->stats, io->files)))
+    if (io->stats && (trp_same(io->stats, io->output ? io->output : "-") ||
+                      trp_is_an_input(io->stats, io->files)))
         return trp_misuse(err, "--stats needs a file of its own");
     /* The outputs first, as in a shell: the reader of a FIFO then sees any failure. */
     if (!by_rank &&

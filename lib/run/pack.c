@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <stdatomic.h>
+#include <sys/stat.h>
 
 #include "base/notice.h"
 #include "batch/collate.h"
@@ -9,11 +10,13 @@
 #include "feed/mark.h"
 #include "feed/unread.h"
 #include "record/identity.h"
+#include "run/input_folders.h"
 #include "run/outputs.h"
 
 /* With more ranks than this, each reads only its own tokens of a file that has an index. With
  * fewer, one pass over the mapped file is faster, and checks all of it. */
 enum { MAX_RANKS_READING_ALL = 4 };
+enum { LARGE_FILE = 1 << 26 }; /* bytes */
 
 typedef struct {
     const trp_pack_options *options;
@@ -106,6 +109,15 @@ static int read_whole(packing *p, trp_strings files, trp_strings sorted_files, t
     return rc;
 }
 
+static void warn_if_large(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && status.st_size >= LARGE_FILE)
+        trp_notice_once("every rank reads all of %s; of a blend's files, each reads only its own "
+                        "tokens",
+                        path);
+}
+
 static int pack_files(packing *p, trp_strings files, trp_error *err)
 {
     const trp_pack_options *o = p->options;
@@ -122,10 +134,12 @@ static int pack_files(packing *p, trp_strings files, trp_error *err)
     p->caches = set.caches;
     for (const char *path; rc >= 0 && (rc = trp_inputs_next(&inputs, &path, err)) > 0;
          sorted_files.count = 0) {
-        if ((rc = trp_pack_indexed_file(p->packer, path, &p->reading, &set, &p->arena, err)) == 0)
+        if ((rc = trp_pack_indexed_file(p->packer, path, &p->reading, &set, &p->arena, err)) == 0) {
+            warn_if_large(path);
             rc = read_whole(p, (trp_strings){&path, 1}, sorted_files, err);
-        else if (rc > 0)
+        } else if (rc > 0) {
             trp_warn_if_named_twice(sorted_files);
+        }
     }
     if (rc == 0)
         rc = trp_packer_finish(p->packer, &p->counts, err);
@@ -184,8 +198,11 @@ static int pack_input(packing *p, const trp_io *io, const char *mark_text, trp_e
     trp_mark mark;
     if (!io->blend)
         return resume(p, mark_text, NULL, &mark, err) < 0 ? -1 : pack_files(p, io->files, err);
+    if (p->options->seed != TRP_DEFAULT_SEED)
+        trp_notice("--seed does not shuffle the documents of a blend; \"seed\" in %s does",
+                   io->blend);
     trp_blend blend;
-    int rc = trp_blend_open(&blend, io->blend, p->reading, !io->held_out, err);
+    int rc = trp_io_open_blend(io, &blend, p->reading, !io->held_out, err);
     if (rc == 0 && !io->held_out)
         p->digests = trp_blend_digests(&blend, &p->arena);
     if (rc == 0 && (rc = resume(p, mark_text, io->held_out ? NULL : &blend, &mark, err)) == 0)

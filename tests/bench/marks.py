@@ -35,6 +35,6 @@ def moved(mark: str, step: int, tokens: int) -> str:
     _version, _checksum, options, _hash, _batches, _steps, *rest = numbers_of(mark)
     fields = [options, 0, 0, 0, *rest[:4], tokens, 0, 0, 0]  # rest begins with the blend's digest
     checksum = step
-    for field in fields:
-        checksum = splitmix(checksum, field)
+    for place, field in enumerate(fields, 2):
+        checksum = splitmix(checksum + place, field) if field else checksum
     return f"step{step}-" + "".join(map(spelled, [VERSION, checksum % 2**15, *fields]))

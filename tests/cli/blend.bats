@@ -216,3 +216,41 @@ END
             jq -s . out
     done
 }
+
+@test "a field that a later phase's source lacks is an error before the first batch" {
+    documents 300 | jq -c '.lang = "de"' | tensor-cat --keep lang -o web.tps
+    documents 30 | tensor-cat -o code.tps
+    jq -n '{sources: {web: {files: "web.tps", weight: 1}, code: {files: "code.tps", weight: 0}},
+        tokens: 900000, phases: [{from_tokens: 800000, weights: {code: 1}}]}' >blend.json
+    pack-collate --blend blend.json --max-tokens 99 --keep lang >out 2>said || :
+    grep -q 'code.tps: document 0: --keep lang' said
+    [[ ! -s out ]]
+}
+
+@test "a source need not have the field source, and is told when its own is replaced" {
+    "$TRAINPIPE_PYTHON" -c 'import pyarrow, pyarrow.parquet as p
+p.write_table(pyarrow.table({"input_ids": [[1, 2]]}), "table.parquet")'
+    echo '{"input_ids": [3], "source": "wiki"}' | tensor-cat --keep source -o own.tps
+    echo '{"sources": {"a": {"files": "table.parquet"}, "b": {"files": "own.tps"}}}' >blend.json
+    ends 0 'source "b" have a field "source"' pack-collate --blend blend.json --batch-size 2 --keep source -o out
+    gives '.meta.fields.source | sort' '["a","b"]' tensor-cat --json out
+}
+
+@test "the indexes that Megatron caches beside its files are no data" {
+    mkdir -p web/part/cache/GPTDataset_indices
+    echo '{' >web/part/cache/GPTDataset_indices/0f-GPTDataset-train-description.txt
+    documents 5 | tensor-cat --to megatron -o web/part.bin
+    for files in web 'web/*'; do
+        jq -n --arg files "$files" '{sources: {web: {files: $files}}}' >blend.json
+        gives .documents 5 bash -c 'doc-mix --blend blend.json | tensor-cat --summary'
+    done
+}
+
+@test "slips with a blend are named" {
+    two_sources
+    ends 0 '--seed does not shuffle' pack-collate --blend blend.json --max-tokens 99 --seed 5 -o out
+    ends 1 'if this is a blend, say --blend' pack-collate --max-tokens 99 <(jq -c . blend.json)
+    ends 2 'web.tps: this output would be read' doc-mix --blend blend.json -o web.tps
+    two_sources '.sources.web.held_out = null'
+    ends 1 '"held_out" is null' doc-mix --blend blend.json
+}

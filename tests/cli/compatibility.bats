@@ -66,10 +66,10 @@ END
         pack-collate --quiet "${words[@]}" --skip-steps 30 >want
         prints want pack-collate "${words[@]}" --resume "$mark"
     done <<'END'
-step30-1FyuGFABPjFOPGVrY1 web.tps
-step30-1SDuLFME-8000TLzAwpYZPZBjJLDIVvSCEZLiD-ep01 --blend blend.json --strategy fill
-step30-1AAaDOwGQeRwWyTo21TLzAwpYZPZBjJLDIVvSCEZLiRQd031 --blend blend.json --strategy best-fit --balance steps
-step30-1JG5GJLAL4FOPGVrY1 web.tps --objective mlm --mask-id 1 --vocab-size 1000 --special-ids 1
+step30-1HMoGFABPjFOPGVrY1 web.tps
+step30-1Tx4LFME-8000TLzAwpYZPZBjJLDIVvSCEZLiD-ep01 --blend blend.json --strategy fill
+step30-1UTiDOwGQeRwWyTo21TLzAwpYZPZBjJLDIVvSCEZLiRQd031 --blend blend.json --strategy best-fit --balance steps
+step30-1EZ4GJLAL4FOPGVrY1 web.tps --objective mlm --mask-id 1 --vocab-size 1000 --special-ids 1
 END
 }
 

@@ -126,3 +126,17 @@ mark() {
 @test "a rank reads little more than its own bytes, of any width" {
     for kind in megatron int32 datatrove stream; do check blend bytes_read $kind; done
 }
+
+@test "a run can be made longer from any of its last marks" {
+    check blend extensions
+}
+
+@test "a mark is refused once a file has lost its loss mask" {
+    documents 200 | jq -c '.loss_mask = (.input_ids | map(. % 2))' | tensor-cat -o a.tps
+    echo '{"sources": {"a": {"files": "a.tps"}}}' >blend.json
+    set -- --blend blend.json --max-tokens 200
+    local made
+    made=$(mark 3 "$@")
+    documents 200 | tensor-cat -o a.tps
+    ends 1 'a.tps has changed' pack-collate --resume "$made" "$@"
+}

@@ -295,6 +295,52 @@ def changes(strategy: str) -> None:
         same(attempt(resume).returncode, 1, "a phase that reaches back")
 
 
+def extensions() -> None:
+    """A run is made longer from each of its last marks, whatever its end did to the batches."""
+    accepted = refused = 0
+    for case in range(40):
+        rng = random.Random(case)
+        lengths = {"web": [rng.randint(1, 90) for _ in range(300)]}
+        blend: Record = {"sources": {"web": write_source(f"{case}", "web", lengths["web"], rng)}}
+        options = random_options(rng) | rng.choice([{}, {"drop_last": True}])
+        if "mask_id" in options:  # a masked token of an overlap has no label to tell it by
+            options.pop("stride", None)
+        command = f"pack-collate --blend blend.json {flags(options)}"
+        save(blend | {"tokens": rng.randint(7000, 9000)})
+        steps = steps_of(command, 1, 2)
+        marks = [f"{command} --resume {step[0]['meta']['resume']}" for step in steps]
+        for done in len(steps) - 3, len(steps) - 1:
+            same(steps_of(marks[done - 1], 1, 2), steps[done:], marks[done - 1])
+        save(blend | {"tokens": 16000})
+        whole = contents_by_token(steps_of(command.replace("--drop-last", ""), 1, 2))
+        for done in len(steps) - 3, len(steps) - 1, len(steps):
+            if attempt(f"{marks[done - 1]} --batches-per-step 2").returncode:
+                assert options["balance"] == "steps", marks[done - 1]
+                refused += 1
+                continue
+            accepted += 1
+            rest = steps_of(marks[done - 1], 1, 2)
+            again = f"{command} --resume {rest[1][0]['meta']['resume']}"
+            same(steps_of(again, 1, 2), rest[2:], again)
+            got = contents_by_token(steps[:done] + rest)
+            assert not got - whole, again
+            # At each end --drop-last may take a short batch, and at the last one a step's rest.
+            assert (whole - got).total() <= 3 * 192 * ("drop_last" in options), again
+    assert refused < accepted / 20, (refused, accepted)
+
+
+def contents_by_token(steps: list[list[Record]]) -> Counter[int]:
+    """The tokens, with those that masking hides, but without padding."""
+    batches = (b for step in steps for b in step if not b["meta"].get("repeated"))
+    pairs = (
+        pair
+        for b in batches
+        for ids, labels in zip(b["input_ids"], b.get("labels", b["input_ids"]))
+        for pair in zip(ids, labels)
+    )
+    return Counter(label if label > 0 else token for token, label in pairs if token or label > 0)
+
+
 def own_tokens_only() -> None:
     """Five ranks read by the index, and give the batches of one rank that reads all."""
     for case in range(25):
