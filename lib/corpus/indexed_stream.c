@@ -54,8 +54,9 @@ static int64_t find_row(const trp_indexed_file *file, trp_indexed_cache *cache, 
     const trp_tensor *index = find(end, TRP_INDEX_TENSOR);
     int64_t low = 0, high = index ? index->shape[0] - 1 : 0;
     *row = (trp_index_row){0};
-    while (high - low > 1 && row->document < document) {
-        int64_t middle = (low + high) / 2;
+    /* Opening a file looks up its last document, so for that the last row is tried first. */
+    for (int64_t middle = document == file->documents - 1 ? high - 1 : high / 2;
+         high - low > 1 && row->document < document; middle = (low + high) / 2) {
         trp_index_row probe;
         if (read_row(cache, middle, &probe, err) < 0)
             return -1;
