@@ -1,9 +1,12 @@
 #include "cli/cli.h"
 #include "corpus/text.h"
+#include "tokenizer/chat_renderer.h"
+
+enum { MAX_CHOICE_KEYS = 64 };
 
 int main(int argc, char **argv)
 {
-    trp_encode_job job = {.format = TRP_UNSET};
+    trp_encode_job job = {.format = TRP_UNSET, .loss_on = TRP_UNSET};
     bool decode = false;
     const trp_option options[] = {
         TEXT("tokenizer", "PATH", &job.tokenizer,
@@ -13,6 +16,11 @@ int main(int argc, char **argv)
         TEXT("field", "NAME", &job.field, "the key or column of the text (text)"),
         TEXT("prompt-field", "NAME", &job.prompt_field,
              "put the text of this key first, and give it no loss"),
+        NAMES("choices", &job.choices, MAX_CHOICE_KEYS,
+              "a group of documents: the prompt with each of these keys"),
+        FLAG("chat", &job.chat, "read messages, and apply the model's chat template"),
+        TEXT("chat-template", "FILE", &job.chat_template, "use this template instead"),
+        CHOICE("loss-on", &job.loss_on, trp_loss_on_names, "the turns of a chat that take loss"),
         NAMES("keep", &job.keep, TRP_MAX_KEPT, "keys or columns to carry as document fields"),
         FLAG("lines", &job.lines, "plain text, with a document on each line"),
         CHOICE("on-error", &job.on_error, ONE_OF("error", "skip"),
@@ -24,11 +32,12 @@ int main(int argc, char **argv)
         FLAG("eos", &job.specials.eos, "make sure that each document has a closing token"),
         TEXT("dataset", "NAME", &job.dataset, "set meta.dataset"),
         FLAG("decode", &decode, "print the text of documents or batches instead"),
+        FLAG("show-loss", &job.show_loss, "with --decode: show which text takes loss"),
         {0},
     };
     const trp_command command = {
         .name = "tok-encode",
-        .purpose = "Turn JSON, tables, FASTA, FASTQ or plain text into documents of token ids.",
+        .purpose = "Turn JSON, tables, chats, FASTA, FASTQ or text into documents of token ids.",
         .example = "tok-encode --tokenizer esm2 proteins.fasta.gz -o proteins.tps",
         .options = options,
         .reads_documents = true,

@@ -15,44 +15,68 @@ bool trp_arrow_can_read(const trp_source *source, const char *path)
     return trp_sniff_magic(source->data, source->size) == TRP_FORMAT_ARROW;
 }
 
-static int spawn(trp_source *source, const char *field, trp_strings keep, bool text,
-                 const char *format, trp_error *err)
+/* A command line, in an arena. */
+typedef struct {
+    trp_strings words;
+    trp_arena arena;
+} command;
+
+static void add_word(command *c, const char *word)
 {
-    const char *path = source->name, *argv[11] = {"arrow-cat"}, **word = argv + 1;
-    trp_buf names = {0};
-    for (size_t i = 0; i < keep.count; i++)
-        trp_buf_printf(&names, "%s%s", i ? "," : "", keep.at[i]);
-    if (field)
-        *word++ = "--field", *word++ = field;
-    if (keep.count)
-        *word++ = "--keep", *word++ = trp_buf_text(&names);
-    if (text)
-        *word++ = "--text";
-    if (format)
-        *word++ = "--format", *word++ = format;
-    *word++ = "--", *word = path;
+    if (!c->words.count)
+        trp_strings_add(&c->words, "arrow-cat", &c->arena);
+    trp_strings_add(&c->words, word, &c->arena);
+}
+
+/* Adds nothing for a NULL value. */
+static void add_option(command *c, const char *flag, const char *value)
+{
+    if (value)
+        add_word(c, trp_arena_printf(&c->arena, "%s=%s", flag, value));
+}
+
+static void add_options(command *c, const char *flag, trp_strings values)
+{
+    for (size_t i = 0; i < values.count; i++)
+        add_option(c, flag, values.at[i]);
+}
+
+/* Runs the command on the source's file, and frees it. */
+static int spawn(trp_source *source, command *c, trp_error *err)
+{
+    const char *path = source->name;
+    add_word(c, "--");
+    add_word(c, path);
+    add_word(c, NULL);
     trp_source_close(source);
-    int rc = trp_source_spawn(source, path, argv, ADVICE, err);
-    trp_buf_free(&names);
+    int rc = trp_source_spawn(source, path, c->words.at, ADVICE, err);
+    trp_arena_free(&c->arena);
     return rc < 0 ? -1 : trp_sniff_frames(source, err);
 }
 
-int trp_arrow_open(trp_source *source, const char *field, trp_strings keep, bool text,
-                   trp_error *err)
+int trp_arrow_open(trp_source *source, const char *field, trp_strings keep, trp_error *err)
 {
-    int rc = spawn(source, field, keep, text, NULL, err);
-    if (rc == 0 && !text && !source->is_frames)
-        return trp_fail(err, "arrow-cat wrote no tensor stream");
-    return rc;
+    command c = {0};
+    add_option(&c, "--field", field);
+    add_options(&c, "--keep", keep);
+    int rc = spawn(source, &c, err);
+    return rc == 0 && !source->is_frames ? trp_fail(err, "arrow-cat wrote no tensor stream") : rc;
 }
 
-int trp_arrow_open_table(trp_source *source, const char *format, const char *field,
-                         trp_strings keep, trp_error *err)
+int trp_arrow_open_text(trp_source *source, const char *table_format,
+                        const trp_text_options *options, trp_error *err)
 {
-    if (!source->named_file)
+    if (table_format && !source->named_file)
         return trp_fail(err,
                         "a table is read only from a regular file, by name; pipe this through "
                         "arrow-cat --text --format %s --field %s",
-                        format, field);
-    return spawn(source, field, keep, true, format, err);
+                        table_format, options->field);
+    command c = {0};
+    add_word(&c, "--text");
+    add_option(&c, "--format", table_format);
+    add_option(&c, "--field", options->field);
+    add_options(&c, "--columns", options->columns);
+    add_option(&c, "--keep", options->columns.count ? NULL : options->prompt_field);
+    add_options(&c, "--keep", options->keep);
+    return spawn(source, &c, err);
 }

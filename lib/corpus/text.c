@@ -6,7 +6,6 @@
 #include "corpus/folder.h"
 #include "format/json_array.h"
 #include "format/sniff.h"
-#include "record/documents.h"
 
 const char *const trp_text_format_names[] = {"jsonl", "fasta", "fastq", "text", "csv", "tsv", NULL};
 
@@ -123,14 +122,8 @@ static int check_for_zero_bytes(trp_text_cursor *cursor, trp_text_cursor before,
 /* Hands a table, or else Parquet or Arrow, to arrow-cat. */
 static int open_rows(trp_text_file *file, const char *table_format, trp_error *err)
 {
-    const char *columns[TRP_MAX_KEPT + 1] = {file->options.prompt_field};
-    trp_strings keep = {columns, file->options.prompt_field != NULL};
-    for (size_t i = 0; i < file->options.keep.count; i++)
-        columns[keep.count++] = file->options.keep.at[i];
     file->format = TRP_ROWS;
-    return table_format
-               ? trp_arrow_open_table(&file->source, table_format, file->options.field, keep, err)
-               : trp_arrow_open(&file->source, file->options.field, keep, true, err);
+    return trp_arrow_open_text(&file->source, table_format, &file->options, err);
 }
 
 static int open_text(trp_text_file *file, const char *path, trp_error *err)
@@ -223,16 +216,13 @@ static int extract_member(const trp_text_file *file, trp_json json, bool prompt,
         if (wanted && (found || trp_json_peek(&json) != '"'))
             return trp_fail(err, "\"%s\" %s", field, found ? "appears twice" : "is not a string");
         found |= wanted;
-        chat |= trp_same(key->data, "messages");
+        chat |= trp_same(key->data, "messages") || trp_same(key->data, "conversations");
         good = wanted ? trp_json_string(&json, text) : trp_json_skip(&json, 1);
     }
     if (!trp_json_finish(&json))
         return refuse_json(file, &json, p, err);
     if (!found && chat)
-        return trp_fail(err,
-                        "there is no \"%s\", and this looks like a chat; apply its template first, "
-                        "as trainpipe(7) shows",
-                        field);
+        return trp_fail(err, "there is no \"%s\", and this looks like a chat; say --chat", field);
     return found ? 0 : trp_fail(err, "there is no \"%s\"; %s names another key", field, flag);
 }
 
@@ -257,6 +247,33 @@ static int64_t extract_json(const trp_text_file *file, trp_json json, trp_buf *t
         return -1;
     int64_t prompt = (int64_t)text->size;
     return extract_member(file, json, false, text, key, err) < 0 ? -1 : prompt;
+}
+
+int trp_text_values(const trp_text_file *file, const trp_text_entry *entry, trp_span *values,
+                    trp_buf *scratch, trp_error *err)
+{
+    const char *start = file->source.data + entry->start;
+    trp_json json = trp_json_over(start, entry->stop - entry->start);
+    trp_strings keys = file->options.columns;
+    memset(values, 0, keys.count * sizeof *values);
+    scratch->size = 0;
+    if (file->format == TRP_ROWS && trp_json_peek(&json) == '"' && trp_json_string(&json, scratch))
+        return trp_fail(err, "%s", trp_buf_text(scratch));
+    if (trp_json_peek(&json) == '[' || trp_json_peek(&json) == '"')
+        return trp_fail(err, "this is not an object with the key \"%s\"", keys.at[0]);
+    for (size_t i = 0; trp_json_member(&json, i, scratch); i++) {
+        const char *value = json.p;
+        if (!trp_json_skip(&json, 1))
+            break;
+        for (size_t k = 0; k < keys.count; k++) {
+            if (!trp_same(scratch->data, keys.at[k]))
+                continue;
+            if (values[k].at)
+                return trp_fail(err, "\"%s\" appears twice", keys.at[k]);
+            values[k] = trp_span_between(value, json.p);
+        }
+    }
+    return trp_json_finish(&json) ? 0 : refuse_json(file, &json, start, err);
 }
 
 static void add_nonspace(trp_buf *text, const char *p, const char *end)

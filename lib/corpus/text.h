@@ -2,6 +2,7 @@
  * lies, which is quick; any thread can then extract its text. */
 #pragma once
 
+#include "base/span.h"
 #include "format/sniff_text.h"
 #include "format/text_cursor.h"
 
@@ -35,6 +36,11 @@ TRP_CHECKED int trp_text_next(trp_text_file *file, const trp_text_entry **entrie
  * prompt that it begins with, or -1. */
 TRP_CHECKED int64_t trp_text_extract(const trp_text_file *file, const trp_text_entry *entry,
                                      trp_buf *text, trp_buf *scratch, trp_error *err);
+
+/* For a file with options.columns: sets each of values to the JSON of that key in the entry, or to
+ * a NULL span if it has none. scratch is reused memory. */
+TRP_CHECKED int trp_text_values(const trp_text_file *file, const trp_text_entry *entry,
+                                trp_span *values, trp_buf *scratch, trp_error *err);
 
 /* For an entry that could not be extracted: true if the file is damaged there, so that other
  * entries may be lost too. err then describes the damage. */

@@ -52,7 +52,7 @@ static int choose_opener(trp_token_file *file, trp_source *source, const char *p
         return 0;
     }
     if (trp_arrow_can_read(source, path))
-        return trp_arrow_open(source, options->field, options->keep, false, err);
+        return trp_arrow_open(source, options->field, options->keep, err);
     if (trp_input_unwrap(source, err) < 0)
         return -1;
     int format = trp_sniff_token_file(source, options->raw->dtype != TRP_UNSET, err);

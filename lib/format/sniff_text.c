@@ -365,6 +365,8 @@ static int check_single_object(const text_input *input, trp_text_cursor cursor, 
     bool has_field = false, has_error = false;
     for (size_t i = 0; !has_field && trp_json_member(&json, i, &key); i++) {
         has_field = trp_same(key.data, input->options->field);
+        if (has_field && input->options->columns.count) /* a list is what it should hold */
+            break;
         has_error |= i == 0 && trp_same(key.data, "error");
         if (has_field || trp_same(key.data, "data"))
             collection = !is_collection(json) ? NULL : has_field ? input->options->field : "data";

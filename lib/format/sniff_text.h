@@ -21,10 +21,12 @@ typedef struct {
     int format;               /* a trp_text_format, or TRP_UNSET to go by content and name */
     const char *field;        /* the key or column of the text; NULL to read only JSON lines */
     const char *prompt_field; /* or NULL; its text stands before that of field */
-    trp_strings keep;         /* the names of the document fields to read */
-    bool needs_fields;        /* the user has named a field, which rules out FASTA and text */
-    int64_t vocab_size;       /* or 0; shows whether the user expects sequences or prose */
-    bool by_line;             /* plain text, in which each line is a document */
+    /* If any: the keys to read in place of those two, whose values may be any JSON, or absent. */
+    trp_strings columns;
+    trp_strings keep;   /* the names of the document fields to read */
+    bool needs_fields;  /* the user has named a field, which rules out FASTA and text */
+    int64_t vocab_size; /* or 0; shows whether the user expects sequences or prose */
+    bool by_line;       /* plain text, in which each line is a document */
 } trp_text_options;
 
 /* Returns the format of an unwrapped source, and consumes nothing. Warns if the format is

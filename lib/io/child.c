@@ -20,13 +20,13 @@ static const char CONTROL[] = "TRAINPIPE_CONTROL_FD=";
 static trp_child idle;
 
 /* posix_spawn could not tie the child's life to the parent's. */
-static _Noreturn void exec_child(const char *const *argv, const char *const *envp, int output,
-                                 int control, pid_t parent)
+static _Noreturn void exec_child(const char *const *argv, const char *const *envp, int input,
+                                 int output, int control, pid_t parent)
 {
     /* Standard input may be a later input of the parent. */
-    int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    input = input >= 0 ? input : open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent ||
-        dup2(nothing, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
+        dup2(input, STDIN_FILENO) < 0 || dup2(output, STDOUT_FILENO) < 0 ||
         fcntl(control, F_SETFD, 0) < 0)
         _exit(CANNOT_RUN);
     execvpe(argv[0], (char *const *)argv, (char *const *)envp);
@@ -52,24 +52,38 @@ static void close_if_open(int *fd)
     *fd = -1;
 }
 
-int trp_child_start(trp_child *child, const char *const *argv, const char *advice, trp_error *err)
+static int start(trp_child *child, const char *const *argv, const char *advice, bool has_input,
+                 trp_error *err)
 {
-    int output[2] = {-1, -1}, control[2] = {-1, -1};
+    int input[2] = {-1, -1}, output[2] = {-1, -1}, control[2] = {-1, -1};
     pid_t parent = getpid(), pid = -1;
     trp_arena arena = {0};
     signal(SIGCHLD, SIG_DFL); /* if it came ignored, the exit status would be lost */
     if (pipe2(output, O_CLOEXEC) == 0 && fcntl(output[0], F_SETFL, O_NONBLOCK) == 0 &&
+        (!has_input || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, input) == 0) &&
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0) {
         const char *const *envp = environment_with(control[1], &arena);
         if ((pid = fork()) == 0)
-            exec_child(argv, envp, output[1], control[1], parent);
+            exec_child(argv, envp, input[1], output[1], control[1], parent);
     }
     int rc = pid < 0 ? trp_fail(err, "cannot start %s: %s", argv[0], strerror(errno)) : 0;
     trp_arena_free(&arena);
+    close_if_open(&input[1]);
     close_if_open(&output[1]);
     close_if_open(&control[1]);
-    *child = (trp_child){argv[0], advice, TRP_MAX(pid, 0), 0, output[0], control[0]};
+    *child = (trp_child){argv[0], advice, TRP_MAX(pid, 0), 0, input[0], output[0], control[0]};
     return rc;
+}
+
+int trp_child_start(trp_child *child, const char *const *argv, const char *advice, trp_error *err)
+{
+    return start(child, argv, advice, false, err);
+}
+
+int trp_child_start_with_input(trp_child *child, const char *const *argv, const char *advice,
+                               trp_error *err)
+{
+    return start(child, argv, advice, true, err);
 }
 
 bool trp_child_reuse(trp_child *child, const char *const *argv)
@@ -120,6 +134,20 @@ static void take_packet(trp_child *child)
         trp_notice("%.*s", (int)n, text);
 }
 
+/* The input is a socket, since a write to a closed pipe would raise SIGPIPE. */
+int trp_child_write(trp_child *child, const void *bytes, size_t size, trp_error *err)
+{
+    for (size_t sent = 0; sent < size;) {
+        ssize_t n = send(child->input, (const char *)bytes + sent, size - sent, MSG_NOSIGNAL);
+        if (n < 0 && (errno == EPIPE || errno == ECONNRESET))
+            break;
+        if (n < 0 && errno != EINTR)
+            return trp_fail(err, "cannot write to %s: %s", child->name, strerror(errno));
+        sent += (size_t)TRP_MAX(n, 0);
+    }
+    return 0;
+}
+
 ssize_t trp_child_read(trp_child *child, char *to, size_t room, trp_error *err)
 {
     for (;;) {
@@ -145,6 +173,7 @@ static void stop(trp_child *child)
     if (child->pid)
         kill(child->pid, SIGKILL); /* before it can complain of a closed pipe */
     reap(child);
+    close_if_open(&child->input);
     close_if_open(&child->output);
     close_if_open(&child->control);
     *child = (trp_child){0};

@@ -16,16 +16,21 @@ typedef struct {
     const char *name, *advice; /* static; advice says how to install the program */
     pid_t pid;
     int status;
-    int output, control;
+    int input, output, control;
     bool written, drained; /* the newline has come; all output before it has been read */
 } trp_child;
 
 /* Starts argv[0] from PATH, with no shell. */
 TRP_CHECKED int trp_child_start(trp_child *child, const char *const *argv, const char *advice,
                                 trp_error *err);
+/* The same for a child that reads what trp_child_write sends. */
+TRP_CHECKED int trp_child_start_with_input(trp_child *child, const char *const *argv,
+                                           const char *advice, trp_error *err);
 /* Gives the arguments to the idle child. False if there is none of that name. */
 bool trp_child_reuse(trp_child *child, const char *const *argv);
 
+/* Waits until the child has taken the bytes, or has ended, which the next read tells. */
+TRP_CHECKED int trp_child_write(trp_child *child, const void *bytes, size_t size, trp_error *err);
 /* Waits for output, and returns its size. At the end returns 0, or fails if the child has. */
 TRP_CHECKED ssize_t trp_child_read(trp_child *child, char *to, size_t room, trp_error *err);
 

@@ -1,10 +1,14 @@
+/* tok-encode: divides the entries of the inputs among threads, and writes their documents. */
 #include <inttypes.h>
 
 #include "base/notice.h"
 #include "base/pool.h"
 #include "corpus/folder.h"
 #include "corpus/text_fields.h"
+#include "record/doc_fields.h"
 #include "record/identity.h"
+#include "run/encode_chat.h"
+#include "run/encode_job.h"
 #include "run/outputs.h"
 
 /* Bytes of input in a task. Short tasks wait more to write in order; long ones leave threads idle.
@@ -16,12 +20,14 @@ enum { NAMED_SKIPS = 3, SKIP_TEXT = 500, NAMED_FILES = 10 };
 
 /* One thread's documents, on their way to the writer. */
 typedef struct {
-    _Alignas(64) trp_buf text;
-    trp_buf scratch, ids, offsets, bytes, prompt_ids, completion_mask;
-    trp_token_losses losses; /* of all its tasks */
-    trp_buf doc_ids;         /* int64_t: each document's index among the records of all inputs */
-    trp_buf skips;           /* trp_error: the task's first skipped records */
-    trp_text_fields fields;
+    _Alignas(64) trp_entry_encoder encoder; /* its losses are those of all tasks */
+    trp_buf offsets, bytes;                 /* int64_t */
+    trp_buf doc_ids;    /* int64_t: each document's index among the records of all inputs */
+    trp_buf doc_fields; /* const char *; empty if the documents have none */
+    int64_t good_records;
+    trp_buf skips; /* trp_error: the task's first skipped records */
+    trp_text_fields kept;
+    trp_arena arena;
     bool failed;
     trp_error error;
 } worker;
@@ -29,14 +35,16 @@ typedef struct {
 typedef struct {
     const trp_encode_job *job;
     const trp_tokenizer *tokenizer;
+    trp_chat_encoder chat;
+    trp_text_options text_options;
     trp_meta meta;
     trp_writer *writer;
     trp_text_file file;
     const trp_text_entry *entries;
     trp_buf task_starts; /* size_t: each task's first entry, then their count */
     worker *workers;
-    int64_t records;   /* of the files before this one */
-    int64_t documents; /* written */
+    int64_t records;      /* of the files before this one */
+    int64_t good_records; /* whose documents are written */
     size_t named_skips;
     trp_buf skips;           /* the text that names them */
     size_t unreadable_files; /* in which every record was skipped */
@@ -44,50 +52,57 @@ typedef struct {
     trp_error *err;
 } encoder;
 
-/* As in TRL, the completion starts at the first id that the prompt alone does not give. */
-static int mask_prompt(const encoder *e, worker *w, size_t prompt_size, int thread_id)
+static const char *with_group_fields(const char *kept, int64_t group, int64_t choice,
+                                     int64_t choice_chars, trp_arena *arena)
 {
-    trp_specials specials = e->job->specials;
-    specials.eos = false;
-    w->prompt_ids.size = 0;
-    if (trp_tokenize(e->tokenizer, specials, w->text.data, prompt_size, thread_id, &w->prompt_ids,
-                     &(trp_token_losses){0}, &w->error) < 0)
-        return -1;
-    const int32_t *ids = TRP_ITEMS(w->ids, int32_t) + w->completion_mask.size;
-    size_t count = TRP_LENGTH(w->ids, int32_t) - w->completion_mask.size, shared = 0;
-    size_t closing = specials.no_template ? 0 : e->tokenizer->after.count;
-    size_t prompt = TRP_LENGTH(w->prompt_ids, int32_t) - closing;
-    while (shared < TRP_MIN(count, prompt) &&
-           ids[shared] == TRP_ITEMS(w->prompt_ids, int32_t)[shared])
-        shared++;
-    if (shared < prompt)
-        trp_notice_once("a token joins the end of a prompt to its completion, and takes loss; "
-                        "let the space between them begin the completion");
-    char *mask = trp_buf_push(&w->completion_mask, count);
-    memset(mask, false, shared);
-    memset(mask + shared, true, count - shared);
-    return 0;
+    trp_meta fields = trp_doc_fields_parse(kept ? kept : "{}", arena);
+    const int64_t values[] = {
+        [TRP_GROUP] = group, [TRP_CHOICE] = choice, [TRP_CHOICE_CHARS] = choice_chars};
+    for (size_t i = 0; i < TRP_COUNT(values); i++)
+        trp_meta_set(&fields, trp_group_field_names[i],
+                     trp_arena_printf(arena, "%" PRId64, values[i]), arena);
+    return trp_doc_fields_text(&fields, arena);
 }
 
-/* Adds a document to the worker's. A failure leaves the earlier documents as they were. */
-static int encode_entry(const encoder *e, worker *w, const trp_text_entry *entry, int thread_id)
+/* Lists the documents that an entry has just given, with their fields. */
+static void list_documents(const encoder *e, worker *w, const trp_text_entry *entry)
 {
-    size_t size_before = w->ids.size, mask_before = w->completion_mask.size;
-    trp_token_losses losses = w->losses;
-    int64_t prompt = trp_text_extract(&e->file, entry, &w->text, &w->scratch, &w->error);
-    if (prompt < 0 ||
-        trp_tokenize(e->tokenizer, e->job->specials, w->text.data, w->text.size, thread_id, &w->ids,
-                     &losses, &w->error) < 0 ||
-        (e->job->prompt_field && mask_prompt(e, w, (size_t)prompt, thread_id) < 0) ||
-        (e->job->keep.count && trp_text_fields_add(&w->fields, &e->file, entry, &w->error) < 0)) {
-        w->ids.size = size_before;
-        w->completion_mask.size = mask_before;
+    const trp_encoded *documents = TRP_ITEMS(w->encoder.documents, trp_encoded);
+    int64_t place = e->records + entry->number;
+    const char *kept =
+        e->job->keep.count ? TRP_ITEMS(w->kept.texts, const char *)[w->good_records] : NULL;
+    for (size_t i = 0; i < TRP_LENGTH(w->encoder.documents, trp_encoded); i++) {
+        const char *fields = kept;
+        if (e->job->choices.count)
+            fields =
+                with_group_fields(kept, place, (int64_t)i, documents[i].choice_chars, &w->arena);
+        if (fields)
+            trp_buf_add(&w->doc_fields, &fields, sizeof fields);
+        trp_buf_add(&w->offsets, &documents[i].stop, sizeof(int64_t));
+        trp_buf_add(&w->bytes, &documents[i].bytes, sizeof(int64_t));
+        trp_buf_add(&w->doc_ids, &place, sizeof place);
+    }
+    w->good_records++;
+}
+
+/* Adds all of an entry's documents to the worker's, or none. */
+static int encode_entry(encoder *e, worker *w, const trp_text_entry *entry)
+{
+    trp_entry_encoder *to = &w->encoder;
+    size_t ids_before = to->ids.size, mask_before = to->mask.size;
+    trp_token_losses losses_before = to->losses;
+    to->documents.size = 0;
+    int rc = e->job->chat            ? trp_encode_chat(&e->chat, to, entry, &w->error)
+             : e->job->choices.count ? trp_encode_choices(to, entry, &w->error)
+                                     : trp_encode_text(to, entry, &w->error);
+    if (rc < 0 ||
+        (e->job->keep.count && trp_text_fields_add(&w->kept, &e->file, entry, &w->error) < 0)) {
+        to->ids.size = ids_before;
+        to->mask.size = mask_before;
+        to->losses = losses_before;
         return -1;
     }
-    w->losses = losses;
-    trp_buf_add(&w->offsets, &(int64_t){(int64_t)TRP_LENGTH(w->ids, int32_t)}, sizeof(int64_t));
-    trp_buf_add(&w->bytes, &(int64_t){(int64_t)w->text.size}, sizeof(int64_t));
-    trp_buf_add(&w->doc_ids, &(int64_t){e->records + entry->number}, sizeof(int64_t));
+    list_documents(e, w, entry);
     return 0;
 }
 
@@ -110,27 +125,30 @@ static void encode_entries(void *context, size_t task, int thread_id)
 {
     encoder *e = context;
     worker *w = &e->workers[thread_id];
-    const size_t *task_starts = TRP_ITEMS(e->task_starts, size_t);
-    w->ids.size = w->offsets.size = w->bytes.size = w->completion_mask.size = 0;
-    w->doc_ids.size = w->skips.size = 0;
-    trp_text_fields_clear(&w->fields);
-    w->failed = false;
-    trp_buf_room(&w->ids, 0);
+    const trp_text_entry *first = e->entries + TRP_ITEMS(e->task_starts, size_t)[task];
+    const trp_text_entry *stop = e->entries + TRP_ITEMS(e->task_starts, size_t)[task + 1];
+    w->encoder.ids.size = w->encoder.mask.size = w->offsets.size = w->bytes.size = 0;
+    w->doc_ids.size = w->doc_fields.size = w->skips.size = 0;
+    w->good_records = 0;
+    trp_text_fields_clear(&w->kept);
+    trp_arena_reset(&w->arena);
+    trp_buf_room(&w->encoder.ids, 0);
     trp_buf_add(&w->offsets, &(int64_t){0}, sizeof(int64_t));
-    for (size_t i = task_starts[task]; i < task_starts[task + 1] && !w->failed; i++)
-        if (encode_entry(e, w, &e->entries[i], thread_id) < 0)
-            reject_entry(e, w, &e->entries[i]);
+    w->failed = e->job->chat && trp_encode_render(&e->chat, &w->encoder, first,
+                                                  (size_t)(stop - first), &w->error) < 0;
+    for (const trp_text_entry *entry = first; entry < stop && !w->failed; entry++)
+        if (encode_entry(e, w, entry) < 0)
+            reject_entry(e, w, entry);
 }
 
 /* A doc_id is implied by the document's position in the stream until a record has been skipped;
- * from then on it is written. */
+ * from then on it is written. In groups it stays implied, as the field group has the place. */
 static int write_documents(encoder *e, const trp_record *docs, const int64_t *doc_ids)
 {
     size_t count = docs->docs.count, implied = 0;
-    while (implied < count && doc_ids[implied] == e->documents + (int64_t)implied)
+    while (implied < count && doc_ids[implied] == e->good_records + (int64_t)implied)
         implied++;
-    e->documents += (int64_t)count;
-    if (implied == count)
+    if (implied == count || e->job->choices.count)
         return trp_writer_put(e->writer, docs, e->err);
     trp_arena arena = {0};
     trp_record before = trp_documents_slice(docs, 0, implied, &arena);
@@ -152,14 +170,18 @@ static int write_entries(void *context, size_t task, int thread_id)
     trp_doc_table index = {.count = TRP_LENGTH(w->bytes, int64_t),
                            .offsets = TRP_ITEMS(w->offsets, int64_t),
                            .bytes = TRP_ITEMS(w->bytes, int64_t),
-                           .fields = TRP_ITEMS(w->fields.texts, const char *)};
+                           .fields = TRP_ITEMS(w->doc_fields, const char *)};
     int64_t tokens = index.offsets[index.count];
-    trp_tensor fields[] = {{"input_ids", TRP_I32, 1, {tokens}, w->ids.data},
-                           {"completion_mask", TRP_BOOL, 1, {tokens}, w->completion_mask.data}};
+    const char *mask_name = trp_encode_mask_name(e->job);
+    trp_tensor fields[] = {{"input_ids", TRP_I32, 1, {tokens}, w->encoder.ids.data},
+                           {mask_name, TRP_BOOL, 1, {tokens}, w->encoder.mask.data}};
     trp_record docs = {
-        .tensors = fields, .count = e->job->prompt_field ? 2 : 1, .meta = e->meta, .docs = index};
+        .tensors = fields, .count = mask_name ? 2 : 1, .meta = e->meta, .docs = index};
+    if (e->job->chat)
+        trp_chat_encoder_warn(&e->chat, thread_id);
     if (write_documents(e, &docs, TRP_ITEMS(w->doc_ids, int64_t)) < 0)
         return -1;
+    e->good_records += w->good_records;
     for (size_t i = 0; i < TRP_LENGTH(w->skips, trp_error) && e->named_skips < NAMED_SKIPS; i++)
         trp_buf_printf(&e->skips, "%s[%.*s]", e->named_skips++ ? " " : "", SKIP_TEXT,
                        TRP_ITEMS(w->skips, trp_error)[i].message);
@@ -181,30 +203,11 @@ static void split_into_tasks(encoder *e, size_t count)
     }
 }
 
-/* The flag, if any, that only JSON and tables can answer. */
-static const char *json_flag(const trp_encode_job *job)
-{
-    return job->field ? "--field" : job->prompt_field ? "--prompt-field" : NULL;
-}
-
-static const char *text_field(const trp_encode_job *job)
-{
-    return job->field ? job->field : job->prompt_field ? "completion" : "text";
-}
-
 static int encode_file(encoder *e, const char *path)
 {
-    const trp_encode_job *job = e->job;
-    trp_text_options options = {.format = job->format,
-                                .field = text_field(job),
-                                .prompt_field = job->prompt_field,
-                                .keep = job->keep,
-                                .needs_fields = json_flag(job) != NULL,
-                                .vocab_size = e->tokenizer->vocab.size,
-                                .by_line = job->lines};
     size_t count;
-    int64_t documents_before = e->documents;
-    int rc = trp_text_open(&e->file, path, options, e->err);
+    int64_t good_before = e->good_records;
+    int rc = trp_text_open(&e->file, path, e->text_options, e->err);
     if (rc == 0)
         rc = trp_text_fields_check(&e->file, e->err);
     bool empty = e->file.format != TRP_ROWS && !e->file.source.size; /* opening has warned */
@@ -215,7 +218,7 @@ static int encode_file(encoder *e, const char *path)
     }
     if (rc == 0 && !e->file.count && !empty)
         trp_notice("%s: the file holds no documents", e->file.source.name);
-    if (rc == 0 && e->file.count && e->documents == documents_before &&
+    if (rc == 0 && e->file.count && e->good_records == good_before &&
         e->unreadable_files++ < NAMED_FILES)
         trp_buf_printf(&e->unreadable_names, "%s%s", e->unreadable_files > 1 ? ", " : "",
                        e->file.source.name);
@@ -224,36 +227,12 @@ static int encode_file(encoder *e, const char *path)
     return rc;
 }
 
-static int check_job(const trp_encode_job *job, const trp_tokenizer *tokenizer, trp_error *err)
-{
-    if (job->specials.bos && tokenizer->bos_id == TRP_UNSET)
-        return trp_misuse(err,
-                          "--bos: %s has no opening token; bos_token in a folder's "
-                          "tokenizer_config.json names one",
-                          job->tokenizer);
-    if (job->specials.eos && tokenizer->eos_id == TRP_UNSET)
-        return trp_misuse(err,
-                          "--eos: %s has no closing token; eos_token in a folder's "
-                          "tokenizer_config.json names one",
-                          job->tokenizer);
-    if (job->lines && job->format != TRP_UNSET && job->format != TRP_PLAIN)
-        return trp_misuse(err, "--lines is for plain text, not --format %s",
-                          trp_text_format_names[job->format]);
-    if (job->prompt_field && trp_same(job->prompt_field, text_field(job)))
-        return trp_misuse(err, "--prompt-field and --field name one key");
-    if (json_flag(job) && (job->lines || job->format == TRP_FASTA || job->format == TRP_FASTQ ||
-                           job->format == TRP_PLAIN))
-        return trp_misuse(err, "%s is for JSON lines and tables, not %s", json_flag(job),
-                          job->lines ? "--lines" : "another --format");
-    return trp_check_doc_field_names(job->keep, "--keep", err);
-}
-
 static void warn_of_lost_text(const worker *workers, size_t threads)
 {
     int64_t unknown = 0, dropped = 0;
     for (const worker *w = workers; w < workers + threads; w++) {
-        unknown += w->losses.unknown;
-        dropped += w->losses.dropped;
+        unknown += w->encoder.losses.unknown;
+        dropped += w->encoder.losses.dropped;
     }
     if (unknown)
         trp_notice("tokens that the tokenizer does not know: %" PRId64, unknown);
@@ -266,23 +245,55 @@ static int report_lacking_fields(const encoder *e, size_t threads)
     int64_t lacking[TRP_MAX_KEPT] = {0};
     for (const worker *w = e->workers; w < e->workers + threads; w++)
         for (size_t i = 0; i < e->job->keep.count; i++)
-            lacking[i] += w->fields.lacking[i];
-    return trp_text_fields_report(e->job->keep, lacking, e->documents, e->err);
+            lacking[i] += w->kept.lacking[i];
+    return trp_text_fields_report(e->job->keep, lacking, e->good_records, e->err);
 }
 
 static int report_skips(encoder *e)
 {
-    if (!e->documents)
+    if (!e->good_records)
         return trp_fail(e->err,
                         "every record is bad: %" PRId64 " of %" PRId64 ", beginning with %s",
                         e->records, e->records, trp_buf_text(&e->skips));
     trp_notice("bad records skipped: %" PRId64 " of %" PRId64 ", beginning with %s",
-               e->records - e->documents, e->records, trp_buf_text(&e->skips));
+               e->records - e->good_records, e->records, trp_buf_text(&e->skips));
     if (e->unreadable_files)
         trp_notice("files in which every record is bad: %zu (%s%s)", e->unreadable_files,
                    trp_buf_text(&e->unreadable_names),
                    e->unreadable_files > NAMED_FILES ? ", ..." : "");
     return 0;
+}
+
+static int encode_inputs(encoder *e, trp_strings files)
+{
+    const trp_encode_job *job = e->job;
+    size_t threads = (size_t)trp_pool_threads();
+    if (!job->chat)
+        trp_tokenizer_warn_of_settings(e->tokenizer, job->specials);
+    else if (trp_chat_encoder_open(&e->chat, job, e->tokenizer, e->err) < 0)
+        return -1;
+    trp_warn_if_named_twice(files);
+    trp_inputs inputs = trp_inputs_new(files, 0);
+    int rc = 0;
+    for (const char *path; rc >= 0 && (rc = trp_inputs_next(&inputs, &path, e->err)) > 0;)
+        rc = encode_file(e, path);
+    trp_inputs_free(&inputs);
+    if (rc < 0)
+        return -1;
+    warn_of_lost_text(e->workers, threads);
+    if (job->chat)
+        trp_chat_encoder_report(&e->chat, job->specials.split || e->tokenizer->split_special);
+    return e->named_skips && report_skips(e) < 0 ? -1 : report_lacking_fields(e, threads);
+}
+
+static void free_worker(worker *w)
+{
+    trp_buf *buffers[] = {&w->offsets, &w->bytes, &w->doc_ids, &w->doc_fields, &w->skips};
+    for (size_t i = 0; i < TRP_COUNT(buffers); i++)
+        trp_buf_free(buffers[i]);
+    trp_entry_encoder_free(&w->encoder);
+    trp_text_fields_free(&w->kept);
+    trp_arena_free(&w->arena);
 }
 
 static int encode_all(const trp_io *io, const trp_encode_job *job, const trp_tokenizer *tokenizer,
@@ -293,35 +304,20 @@ static int encode_all(const trp_io *io, const trp_encode_job *job, const trp_tok
     trp_vocab vocab = e.tokenizer->vocab;
     vocab.dataset = job->dataset;
     e.meta = trp_vocab_to_meta(&vocab, &arena);
-    size_t threads = (size_t)trp_pool_threads();
-    e.workers = trp_arena_zeroed(&arena, threads, sizeof *e.workers);
+    e.text_options = trp_encode_text_options(job, tokenizer, &arena);
+    e.workers = trp_arena_zeroed(&arena, (size_t)trp_pool_threads(), sizeof *e.workers);
+    for (int i = 0; i < trp_pool_threads(); i++)
+        e.workers[i].encoder = (trp_entry_encoder){job, tokenizer, &e.file, .thread_id = i};
 
     trp_outputs outputs;
     int rc = trp_outputs_open(&outputs, io, 0, 0, err);
     e.writer = outputs.writers[0];
-    if (rc >= 0) {
-        trp_tokenizer_warn_of_settings(tokenizer, job->specials);
-        trp_warn_if_named_twice(io->files);
-    }
-    trp_inputs inputs = trp_inputs_new(io->files, 0);
-    for (const char *path; rc >= 0 && (rc = trp_inputs_next(&inputs, &path, err)) > 0;)
-        rc = encode_file(&e, path);
-    trp_inputs_free(&inputs);
     if (rc >= 0)
-        warn_of_lost_text(e.workers, threads);
-    if (rc >= 0 && e.named_skips)
-        rc = report_skips(&e);
-    if (rc >= 0)
-        rc = report_lacking_fields(&e, threads);
+        rc = encode_inputs(&e, io->files);
 
-    for (worker *w = e.workers; w < e.workers + threads; w++) {
-        trp_buf *buffers[] = {
-            &w->text,       &w->scratch,         &w->ids,     &w->offsets, &w->bytes,
-            &w->prompt_ids, &w->completion_mask, &w->doc_ids, &w->skips};
-        for (size_t i = 0; i < TRP_COUNT(buffers); i++)
-            trp_buf_free(buffers[i]);
-        trp_text_fields_free(&w->fields);
-    }
+    trp_chat_encoder_close(&e.chat);
+    for (int i = 0; i < trp_pool_threads(); i++)
+        free_worker(&e.workers[i]);
     trp_buf_free(&e.task_starts);
     trp_buf_free(&e.skips);
     trp_buf_free(&e.unreadable_names);
@@ -334,7 +330,9 @@ int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_error *err)
     const trp_tokenizer *tokenizer;
     if (trp_tokenizer_open(&tokenizer, job->tokenizer, false, err) < 0)
         return -1;
-    int rc = check_job(job, tokenizer, err) < 0 ? -1 : encode_all(io, job, tokenizer, err);
+    int rc = trp_encode_check_job(job, tokenizer, err);
+    if (rc == 0)
+        rc = encode_all(io, job, tokenizer, err);
     trp_tokenizer_close(tokenizer);
     return rc;
 }

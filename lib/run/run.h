@@ -25,11 +25,12 @@ typedef struct {
 typedef enum { TRP_ON_ERROR_FAIL, TRP_ON_ERROR_SKIP } trp_on_error;
 
 typedef struct {
-    const char *tokenizer, *field, *prompt_field, *dataset;
-    trp_strings keep;
+    const char *tokenizer, *field, *prompt_field, *dataset, *chat_template;
+    trp_strings keep, choices;
     int format;   /* trp_text_format, or TRP_UNSET */
     int on_error; /* trp_on_error */
-    bool lines;
+    int loss_on;  /* trp_loss_on, or TRP_UNSET */
+    bool lines, chat, show_loss;
     trp_specials specials;
 } trp_encode_job;
 

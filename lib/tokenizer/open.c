@@ -85,7 +85,8 @@ static int read_files(trp_pipeline *p, const char *path, bool is_folder, bool de
     trp_tokenizer_config config;
     const char *ending = strrchr(path, '.');
     int rc;
-    if (!trp_tokenizer_config_open(&config, is_folder ? path : NULL, &p->arena))
+    p->folder = is_folder ? trp_arena_text(&p->arena, path) : NULL;
+    if (!trp_tokenizer_config_open(&config, p->folder, &p->arena))
         rc = -1;
     else if (is_folder)
         rc = read_folder(p, path, &config, decoding, err);

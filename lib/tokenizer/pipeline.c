@@ -113,6 +113,29 @@ static int take_error(scratch *s, trp_error *err)
     return error ? trp_fail(err, "%s", error) : 0;
 }
 
+static void begin_encoding(scratch *s, bool split_special, trp_buf *ids)
+{
+    s->ids = ids;
+    s->split_special = split_special;
+    s->model.dropped = 0;
+    trp_word_cache_enter(s->pipeline->cache);
+}
+
+static int64_t end_encoding(scratch *s, trp_error *err)
+{
+    trp_word_cache_leave(s->pipeline->cache);
+    return take_error(s, err) < 0 ? -1 : (int64_t)s->model.dropped;
+}
+
+int64_t trp_pipeline_encode_segment(const trp_pipeline *p, trp_span segment, bool at_start,
+                                    bool split_special, int thread_id, trp_buf *ids, trp_error *err)
+{
+    scratch *s = &p->per_thread[thread_id];
+    begin_encoding(s, split_special, ids);
+    normalize(s, segment, at_start);
+    return end_encoding(s, err);
+}
+
 static int64_t encode(const trp_tokenizer *tokenizer, const char *text, size_t size,
                       bool split_special, int thread_id, trp_buf *ids, trp_error *err)
 {
@@ -127,13 +150,9 @@ static int64_t encode(const trp_tokenizer *tokenizer, const char *text, size_t s
                         "converts other encodings",
                         valid + 1, (uint8_t)text[valid], line);
     }
-    s->ids = ids;
-    s->split_special = split_special;
-    s->model.dropped = 0;
-    trp_word_cache_enter(s->pipeline->cache);
+    begin_encoding(s, split_special, ids);
     split_at_added_tokens(s, &s->pipeline->raw_tokens, (trp_span){text, size}, true, normalize);
-    trp_word_cache_leave(s->pipeline->cache);
-    return take_error(s, err) < 0 ? -1 : (int64_t)s->model.dropped;
+    return end_encoding(s, err);
 }
 
 /* Added tokens are written out, and each run of pieces between them is decoded by itself, as it was

@@ -11,6 +11,7 @@
 
 typedef struct trp_pipeline {
     trp_tokenizer tokenizer;
+    const char *folder; /* that it was read from; NULL if a file was named */
 
     trp_added_vocabulary raw_tokens;
     trp_normalizer normalizer;
@@ -40,6 +41,12 @@ void trp_pipeline_free(trp_pipeline *pipeline);
 int32_t trp_pipeline_token_to_id(const trp_pipeline *pipeline, trp_span token);
 /* The span is NULL if no token has this id. */
 trp_span trp_pipeline_id_to_token(const trp_pipeline *pipeline, int64_t id);
+
+/* As tokenizer.encode, for a segment of UTF-8 that raw_tokens has split off. at_start says that the
+ * segment begins its text. */
+TRP_CHECKED int64_t trp_pipeline_encode_segment(const trp_pipeline *pipeline, trp_span segment,
+                                                bool at_start, bool split_special, int thread_id,
+                                                trp_buf *ids, trp_error *err);
 
 /* These fill a new pipeline's components and template. Errors name the file; those of the config's
  * files come when the config is closed. */

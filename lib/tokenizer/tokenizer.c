@@ -72,7 +72,13 @@ int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const ch
     losses->dropped += dropped;
     losses->unknown += count_id(ids, body, (int32_t)tokenizer->unk_id);
     add_ids(ids, specials.no_template ? none : tokenizer->after);
+    trp_add_bos_and_eos(tokenizer, specials, ids, start);
+    return 0;
+}
 
+void trp_add_bos_and_eos(const trp_tokenizer *tokenizer, trp_specials specials, trp_buf *ids,
+                         size_t start)
+{
     size_t n = TRP_LENGTH(*ids, int32_t) - start;
     int32_t *first = TRP_ITEMS(*ids, int32_t) + start;
     bool opened = n && first[0] == tokenizer->bos_id,
@@ -84,5 +90,4 @@ int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const ch
     }
     if (specials.eos && !closed)
         add_ids(ids, (trp_ints){&tokenizer->eos_id, 1});
-    return 0;
 }

@@ -51,3 +51,7 @@ typedef struct {
 TRP_CHECKED int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials,
                              const char *text, size_t size, int thread_id, trp_buf *ids,
                              trp_token_losses *losses, trp_error *err);
+
+/* The last step of that: obeys bos and eos for the document whose ids are those from start on. */
+void trp_add_bos_and_eos(const trp_tokenizer *tokenizer, trp_specials specials, trp_buf *ids,
+                         size_t start);

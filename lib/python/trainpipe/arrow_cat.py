@@ -76,13 +76,25 @@ def parse_arguments(words: list[str]) -> argparse.Namespace:
     add("--field", metavar="NAME", help="the column of the ids (input_ids) or the text (text)")
     add("--keep", metavar="A,B", action="append", default=[], help="further columns to write")
     add("--text", action="store_true", help="write text as JSON lines, not ids as a stream")
+    add(
+        "--columns",
+        metavar="A,B",
+        action="append",
+        default=[],
+        help="with --text: those of these columns that there are, of any type, in place of --field",
+    )
     add("--format", choices=["csv", "tsv"], help="read tables, whatever their names; needs --text")
     add("--version", action="version", version=f"arrow-cat {__version__}")
     options = parser.parse_args(words)
     options.field = options.field or ("text" if options.text else "input_ids")
     if options.format and not options.text:
         parser.error("--format needs --text")
-    options.keep = [name for names in options.keep for name in names.split(",") if name]
+    if options.columns and not options.text:
+        parser.error("--columns needs --text")
+    options.keep, options.columns = (
+        [name for names in lists for name in names.split(",") if name]
+        for lists in (options.keep, options.columns)
+    )
     if not options.text:
         if taken := {"offsets", "input_ids"}.intersection(options.keep) - {options.field}:
             parser.error(f"--keep {min(taken)}: a stream has its own use for that name")
@@ -98,16 +110,18 @@ def convert(options: argparse.Namespace, out: IO[bytes]) -> None:
         from .arrow_csv import rows_of, table_format
         from .arrow_files import batches_of, files_of, has_arrow_magic, open_binary
         from .arrow_rows import Documents
-        from .arrow_text import Text
+        from .arrow_text import Columns, Text
     except ImportError as error:
         fail(1, f"{error}; install it with: {sys.executable} -m pip install pyarrow")
 
     field, keep = options.field, options.keep
-    rows = (
-        Text(field, keep, out, report_faults=CONTROL in os.environ)
-        if options.text
-        else Documents(field, keep, out)
-    )
+    rows: Text | Documents
+    if options.columns:
+        rows = Columns(options.columns, keep, out, report_faults=CONTROL in os.environ)
+    elif options.text:
+        rows = Text(field, keep, out, report_faults=CONTROL in os.environ)
+    else:
+        rows = Documents(field, keep, out)
     try:
         for path in options.paths or [Path("-")]:
             place = path

@@ -1,0 +1,155 @@
+"""A record of a chat to the text of its documents, with the spans that take loss."""
+
+import functools
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .chat_folder import special_tokens_of, templates_of_file, templates_of_folder
+from .chat_jinja import Template
+from .chat_masks import loss_spans
+from .chat_probes import Probes
+from .chat_records import (
+    Conversation,
+    Message,
+    Record,
+    conversations_of,
+    parse_arguments,
+    variables_of,
+    warn,
+)
+from .chat_special import SpecialTokens, without_marks
+
+# What Probes.omitted names, in the words of a warning.
+OMISSIONS = {
+    "system": "system messages",
+    "tool": "the results of tools",
+    "tool_calls": "tool calls",
+    "tools": "the list of tools",
+    "reasoning_content": "reasoning",
+}
+
+
+class Settings(NamedTuple):
+    """What tok-encode sends first; see chat-render(1)."""
+
+    folder: str | None
+    template: str | None
+    named_tokens: dict[str, str]
+    special_tokens: list[str]
+    split_special: bool
+    loss_on: str
+    field: str | None
+    prompt_field: str | None
+    choices: list[str]
+
+
+class Document(NamedTuple):
+    """Offsets count characters, and ascend."""
+
+    text: str
+    loss: list[int]  # the start and stop of each span
+    literal_ends: list[int]  # of the special tokens that are to stay text
+    spells_special: bool
+    choice_chars: int
+
+
+def characters_of(messages: list[Message]) -> int:
+    """Of the assistant's text, less one leading space."""
+    texts = []
+    for content in (m.get("content", "") for m in messages if m["role"] == "assistant"):
+        parts = content if isinstance(content, list) else [content]
+        texts += [part.get("text") or "" if isinstance(part, dict) else part for part in parts]
+    return len("".join(map(str, texts)).removeprefix(" "))
+
+
+def check_omissions(probes: Probes, messages: list[Message], has_tools: bool) -> None:
+    omitted = probes.omitted
+    if "content" in omitted:
+        wanted = "a string" if probes.in_parts else 'a list such as [{"type":"text","text":"Hi"}]'
+        raise ValueError(f"the chat template leaves out the text, unless content is {wanted}")
+    present = {"tools"} if has_tools else set()
+    for message in messages:
+        present.add(message["role"])
+        if len(message) > 2:
+            present.update(key for key, value in message.items() if value)
+    for name in sorted(present & omitted):
+        warn(f"the chat template leaves out {OMISSIONS[name]}, which some conversations have")
+
+
+@functools.lru_cache(256)
+def probes_of(template: Template, kwargs: str, has_tools: bool, in_parts: bool) -> Probes:
+    return Probes(template, json.loads(kwargs), has_tools, in_parts)
+
+
+class Renderer:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.special = settings, SpecialTokens(settings.special_tokens)
+        folder = Path(settings.folder) if settings.folder else None
+        if settings.template is None:
+            sources = templates_of_folder(folder)
+        else:
+            sources = templates_of_file(settings.template)
+        if "default" not in sources:
+            others = f", only {', '.join(sorted(sources))}" if sources else ""
+            raise ValueError(
+                f"the tokenizer has no {'default ' if sources else ''}chat template{others}; name "
+                "the folder of a chat model, or give --chat-template"
+            )
+        tokens = special_tokens_of(folder, settings.named_tokens)
+        self.plain = self.for_tools = Template(sources["default"], tokens)
+        if "tool_use" in sources:
+            self.for_tools = Template(sources["tool_use"], tokens)
+
+    def documents(self, record: Record) -> list[Document]:
+        settings = self.settings
+        found = conversations_of(record, settings.field, settings.prompt_field, settings.choices)
+        tools, kwargs = variables_of(record)
+        return [self.document(conversation, tools, kwargs) for conversation in found]
+
+    def document(
+        self, conversation: Conversation, tools: list[Any] | None, kwargs: dict[str, Any]
+    ) -> Document:
+        messages, settings = conversation.messages, self.settings
+        completion = messages[conversation.prompt_length :]
+        answers = [message["role"] for message in completion].count("assistant")
+        if not (messages if settings.loss_on == "all" else answers):
+            where = "after the prompt " if conversation.prompt_length else ""
+            raise ValueError(f'there is nothing to learn: no message {where}is the "assistant"\'s')
+
+        template = self.for_tools if tools else self.plain
+        in_parts = list in [type(message.get("content")) for message in messages]
+        probes = probes_of(template, json.dumps(kwargs) if kwargs else "{}", bool(tools), in_parts)
+        check_omissions(probes, messages, bool(tools))
+        for message in messages:
+            if "tool_calls" in message and probes.misreads_string_arguments:
+                parse_arguments(message)
+
+        variables = kwargs | {"messages": messages, "tools": tools}
+        spells_special = self.special.spelled_in([messages, tools, kwargs.get("documents")])
+        splits = spells_special and settings.split_special
+        if splits:
+            for name in variables.keys() & {"messages", "tools", "documents"}:
+                variables[name] = self.special.marked(variables[name])
+        rendering = template.render(variables | {"add_generation_prompt": False})
+
+        if settings.loss_on == "all":
+            spans = [(0, len(rendering.text))]
+        else:
+            last_turns = 1 if settings.loss_on == "last" else answers
+            spans = loss_spans(rendering, messages, probes, last_turns)
+        text, loss = rendering.text, bounds_of(spans)
+        text, loss, literal_ends = without_marks(text, loss) if splits else (text, loss, [])
+        characters = characters_of(completion) if settings.choices else 0
+        return Document(text, loss, literal_ends, spells_special, characters)
+
+
+def bounds_of(spans: list[tuple[int, int]]) -> list[int]:
+    """The starts and stops of sorted spans, once those that meet are joined."""
+    bounds: list[int] = []
+    for start, stop in spans:
+        if bounds and start <= bounds[-1]:
+            bounds[-1] = max(bounds[-1], stop)
+        elif start < stop:
+            bounds += start, stop
+    return bounds

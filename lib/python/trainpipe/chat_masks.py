@@ -1,0 +1,90 @@
+"""The spans of a rendered conversation that the model must write."""
+
+import itertools
+import re
+import warnings
+from collections.abc import Iterator
+
+from .chat_jinja import Iteration, Rendering, Span
+from .chat_probes import TAG, Message, Probes, UnknownMask, text_of, turns_of
+
+NEXT_MARKER = re.compile(rf"\s*(?:{TAG})")
+
+
+def loss_spans(
+    rendering: Rendering, messages: list[Message], probes: Probes, last_turns: int
+) -> list[Span]:
+    """The spans of the last so many assistant messages, in order."""
+    if probes.template.has_marks:
+        spans = marked_spans(rendering)
+    else:
+        spans = inferred_spans(rendering, messages, probes)
+    roles = [message["role"] for message in messages]
+    if last_turns == roles.count("assistant"):
+        return spans
+    turns = turns_of(rendering)
+    if len(turns) != roles.count("assistant"):
+        raise UnknownMask("the template does not give each of its messages a turn")
+    return [span for span in spans if span[0] >= turns[-last_turns].start]
+
+
+def marked_spans(rendering: Rendering) -> list[Span]:
+    if not all(rendering.text.startswith(text, start) for start, text in rendering.generated):
+        raise ValueError(
+            "the chat template has {% generation %} within a macro or a {% set %}, where its place "
+            "in the text is unknown; move it out, or remove all such marks"
+        )
+    return sorted((start, start + len(text)) for start, text in rendering.generated)
+
+
+def inferred_spans(rendering: Rendering, messages: list[Message], probes: Probes) -> list[Span]:
+    endings, turns = probes.endings, turns_of(rendering)
+    roles = [message["role"] for message in messages]
+    if len(turns) != roles.count("assistant"):
+        runs = [role for role, _ in itertools.groupby(roles)]  # a template may join neighbours
+        if len(turns) != runs.count("assistant"):
+            raise UnknownMask("the template does not give each of its messages a turn")
+    has_results = "tool" in roles or any("tool_responses" in message for message in messages)
+    result_loops = probes.result_loops if has_results else set()
+    results = [i for i in rendering.iterations if i.loop in result_loops]
+    return [
+        (start, end_of_turn(rendering.text, start, stop, endings))
+        for turn in turns
+        for start, stop in between(results, end_of_header(rendering, turn, probes), turn.stop)
+    ]
+
+
+def end_of_header(rendering: Rendering, turn: Iteration, probes: Probes) -> int:
+    text = text_of(rendering, turn).lstrip()
+    for header in probes.headers(turn.previous_role):
+        if text.startswith(header):
+            return turn.stop - len(text) + len(header) if header else turn.start
+    raise UnknownMask(f"a turn begins with {text[:40]!r}, not with the template's role header")
+
+
+def between(results: list[Iteration], start: int, stop: int) -> Iterator[Span]:
+    """The parts of a turn that are no tool's result. A turn without text is one empty part."""
+    first = start
+    for result in results:
+        if first <= result.start < stop:
+            if start < result.start:
+                yield start, result.start
+            start = result.stop
+    if start < stop or start == first:
+        yield start, stop
+
+
+def end_of_turn(text: str, start: int, stop: int, endings: tuple[str, ...]) -> int:
+    """Just past the token that ends the turn: its own last, or else the next role's marker."""
+    written = text[start:stop].rstrip()
+    if written.endswith(endings):
+        return start + len(written)
+    if marker := NEXT_MARKER.match(text, stop):
+        return marker.end()
+    if stop == len(text):
+        warnings.warn(
+            "the chat template puts no token after the last answer, so the model does not learn "
+            "to stop there; --eos adds one",
+            stacklevel=1,
+        )
+    return stop
