@@ -91,7 +91,7 @@ C_FILES := $(wildcard cmd/*.c lib/*/*.[ch] lib/*/*/*.[ch] tests/unit/*.[ch] test
 CUDA_FILES := $(wildcard lib/backend/cuda/* tests/gpu/*.cu tests/gpu/emulation/*.* \
                          tests/gpu/emulation/backend/cuda/*)
 SHELL_FILES := tests/gpu/cases tests/gpu/check tests/gpu/emulated.bats .ci/run tests/need tests/run tests/layers man/examples/demo $(wildcard tests/cli/*.bats tests/*.bash)
-SHELL_FILES += tests/bin/arrow-cat tests/fuzz/gather tests/threads/threads.bats tests/large/large.bats man/examples/slurm.sh man/examples/torchrun.sh
+SHELL_FILES += tests/bin/arrow-cat tests/bin/chat-render tests/fuzz/gather tests/threads/threads.bats tests/large/large.bats man/examples/slurm.sh man/examples/torchrun.sh
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py lib/python/*/*.py)
 TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py tests/python/%,$(PYTHON_FILES))
 MYPY := $(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary --cache-dir $(BUILD)/mypy

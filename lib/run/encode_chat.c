@@ -22,6 +22,7 @@ int trp_chat_encoder_open(trp_chat_encoder *chat, const trp_encode_job *job,
                                 .loss_on = job->loss_on == TRP_UNSET ? TRP_LOSS_ON_ASSISTANT
                                                                      : (trp_loss_on)job->loss_on,
                                 .split_special = job->specials.split,
+                                .adds_eos = job->specials.eos,
                                 .field = job->field,
                                 .prompt_field = job->prompt_field,
                                 .choices = job->choices};

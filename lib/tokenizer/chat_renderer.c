@@ -63,6 +63,7 @@ int trp_chat_settings(trp_buf *out, const trp_tokenizer *tokenizer, const trp_ch
 {
     trp_buf_printf(out, "{\"split_special\":%s",
                    options->split_special || tokenizer->split_special ? "true" : "false");
+    trp_buf_printf(out, ",\"adds_eos\":%s", options->adds_eos ? "true" : "false");
     trp_member_text(out, "folder", tokenizer->pipeline ? tokenizer->pipeline->folder : NULL);
     trp_member_text(out, "loss_on", trp_loss_on_names[options->loss_on]);
     trp_member_text(out, "field", options->field);

@@ -11,7 +11,7 @@ extern const char *const trp_loss_on_names[];
 typedef struct {
     const char *template_file; /* or NULL, for the template of the tokenizer's folder */
     trp_loss_on loss_on;
-    bool split_special;
+    bool split_special, adds_eos;
     const char *field, *prompt_field; /* keys of a record, or NULL */
     trp_strings choices;
 } trp_chat_options;

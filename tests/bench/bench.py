@@ -20,6 +20,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import balance
+import chat
 import feeds
 import filters
 import measure
@@ -31,7 +32,7 @@ import tokenizing
 import torch
 from harness import CPUS, Disagreement, Job, Skipped, Table, processes
 
-UNITS = {"tok/s": 1, "Mtok/s": 1e6, "MB/s": 1e6, "GB/s": 1e9}
+UNITS = {"chats/s": 1, "tok/s": 1, "Mtok/s": 1e6, "MB/s": 1e6, "GB/s": 1e9}
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ ROWS = [
     Row("score", metrics.score, "GB/s"),
     Row("tokenize", tokenizing.tokenize, "MB/s"),
     Row("tokenize/once", tokenizing.once, "MB/s"),
+    Row("chat", chat.encode, "chats/s"),
 ]
 
 COLUMNS = {

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ from tools import BIN, GPT2, ROOT
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # For the pipelines and the examples that tests start.
-os.environ["PATH"] = f"{BIN}:{os.environ['PATH']}"
+os.environ["PATH"] = f"{BIN}:{ROOT / 'tests/bin'}:{os.environ['PATH']}"
+os.environ["TRAINPIPE_PYTHON"] = sys.executable
 os.environ["PYTHONPATH"] = str(ROOT / "lib/python")
 
 

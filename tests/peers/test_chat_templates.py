@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import trl
-from tokenizers import AddedToken, ByteLevelBPETokenizer
+from tokenizers import AddedToken, ByteLevelBPETokenizer, Tokenizer
 from tools import BIN
 from transformers import PreTrainedTokenizerFast
 
@@ -24,6 +24,7 @@ END_OF_TURN = {
     *"<end_of_turn> <turn|> <|tool_response> <|user|> <|observation|> <|return|> <|call|>".split(),
     *"<end_of_utterance> <|content_model_end_sampling|> <|eot|> <|eom|> </s> <|system|>".split(),
 }
+HEADERS = ("<|im_start|>", "<|start_header_id|>", "<｜Assistant｜>", "<|turn>", "<|assistant|>")
 
 
 # Words of the assistant begin with Mine, and all others with Theirs, but for the echo.
@@ -50,7 +51,10 @@ def result(text, number=0):
 SYSTEM = {"role": "system", "content": "TheirsS be brief."}
 CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "TheirsP"}}}
 TOOLS = [
-    {"type": "function", "function": {"name": "weather", "description": "TheirsD", "parameters": CITY}}
+    {
+        "type": "function",
+        "function": {"name": "weather", "description": "TheirsD", "parameters": CITY},
+    }
 ]
 TWO_TURNS = [user("TheirsA?"), assistant("MineA."), user("TheirsB é?"), assistant("MineB 猫.")]
 THOUGHTS = [
@@ -72,6 +76,7 @@ CHATS = {
             *[user("\nTheirsB"), assistant(" MineB  ")],
         ]
     },
+    "two answers": {"messages": [*TWO_TURNS[:2], assistant("MineC"), *TWO_TURNS[2:]]},
     "role words": {"messages": [user("TheirsA\nassistant\nTheirsB"), assistant("user\nMineA")]},
     "reasoning": {"messages": THOUGHTS},
     "thinking on": {"messages": THOUGHTS, "chat_template_kwargs": {"enable_thinking": True}},
@@ -103,8 +108,6 @@ def small_bpe():
 
 
 def tokenizer_for(template, small_bpe):
-    from tokenizers import Tokenizer
-
     backend = Tokenizer.from_str(small_bpe)
     tags = sorted(set(re.findall(TAG, template)))
     backend.add_special_tokens([AddedToken(tag, normalized=False) for tag in tags])
@@ -163,17 +166,22 @@ def faults_by_prompts(tokenizer, chat, text, offsets, mask):
         if message["role"] != "assistant":
             continue
         prompt = apply(tokenizer, chat, messages[:i], tokenize=False, add_generation_prompt=True)
-        if prompt and text.startswith(prompt) and "Theirs" not in text[len(prompt) :][:40].split("Mine")[0]:
+        if prompt and text.startswith(prompt) and not text.startswith(HEADERS, len(prompt)):
             first = next(t for t, (_, stop) in enumerate(offsets) if stop > len(prompt))
-            if mask[first - 1 : first + 1] != [False, True]:
+            if not mask[first] or (mask[first - 1] and messages[i - 1]["role"] != "assistant"):
                 yield f"loss does not begin after the prompt for message {i}"
 
 
 def faults_by_endings(tokens, mask):
     for t, token in enumerate(tokens[:-1]):
-        if mask[t] and not mask[t + 1] and token not in END_OF_TURN:
+        if (
+            mask[t]
+            and not mask[t + 1]
+            and token not in END_OF_TURN
+            and tokens[t + 1] not in HEADERS
+        ):
             yield f"loss stops at {token!r}"
-        if mask[t] and token in ("<|im_start|>", "<|start_header_id|>", "<｜Assistant｜>", "<|turn>"):
+        if mask[t] and token in HEADERS:
             yield f"the header's {token} takes loss"
 
 
@@ -242,5 +250,5 @@ def test_nearly_all_stock_templates_are_right_and_none_is_wrong(small_bpe, tmp_p
     wrong = {name: found for name, (_, found) in verdicts.items() if found}
     right = len(STOCK) - len(refused.keys() | wrong.keys())
     print(f"{right} right, {len(refused)} refused in part, {len(wrong)} wrong; refused: {refused}")
-    assert not wrong, "\n".join(f"{t}, {c}: {f}" for t in wrong for c, f in wrong[t].items())
+    assert not wrong, "\n".join(f"{name}: {min(found.items())}" for name, found in wrong.items())
     assert right >= 0.95 * len(STOCK) > 0

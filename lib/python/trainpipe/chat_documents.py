@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .chat_folder import special_tokens_of, templates_of_file, templates_of_folder
 from .chat_jinja import Template
-from .chat_masks import loss_spans
+from .chat_masks import lacks_last_ending, loss_spans
 from .chat_probes import Probes
 from .chat_records import (
     Conversation,
@@ -38,6 +38,7 @@ class Settings(NamedTuple):
     named_tokens: dict[str, str]
     special_tokens: list[str]
     split_special: bool
+    adds_eos: bool
     loss_on: str
     field: str | None
     prompt_field: str | None
@@ -63,17 +64,23 @@ def characters_of(messages: list[Message]) -> int:
     return len("".join(map(str, texts)).removeprefix(" "))
 
 
-def check_omissions(probes: Probes, messages: list[Message], has_tools: bool) -> None:
-    omitted = probes.omitted
-    if "content" in omitted:
+def is_spoken(message: Message) -> bool:
+    return message["role"] in ("user", "assistant") and bool(message.get("content"))
+
+
+def check_content(probes: Probes) -> None:
+    if probes.misreads_content:
         wanted = "a string" if probes.in_parts else 'a list such as [{"type":"text","text":"Hi"}]'
-        raise ValueError(f"the chat template leaves out the text, unless content is {wanted}")
+        raise ValueError(f"the chat template writes a message only if content is {wanted}")
+
+
+def warn_of_omissions(probes: Probes, messages: list[Message], has_tools: bool) -> None:
     present = {"tools"} if has_tools else set()
     for message in messages:
         present.add(message["role"])
         if len(message) > 2:
             present.update(key for key, value in message.items() if value)
-    for name in sorted(present & omitted):
+    for name in sorted(present & probes.omitted):
         warn(f"the chat template leaves out {OMISSIONS[name]}, which some conversations have")
 
 
@@ -118,9 +125,12 @@ class Renderer:
             raise ValueError(f'there is nothing to learn: no message {where}is the "assistant"\'s')
 
         template = self.for_tools if tools else self.plain
-        in_parts = list in [type(message.get("content")) for message in messages]
-        probes = probes_of(template, json.dumps(kwargs) if kwargs else "{}", bool(tools), in_parts)
-        check_omissions(probes, messages, bool(tools))
+        key = json.dumps(kwargs) if kwargs else "{}"
+        forms = {type(m["content"]) is list for m in messages if is_spoken(m)} or {False}
+        for in_parts in sorted(forms):
+            probes = probes_of(template, key, bool(tools), in_parts)
+            check_content(probes)
+        warn_of_omissions(probes, messages, bool(tools))
         for message in messages:
             if "tool_calls" in message and probes.misreads_string_arguments:
                 parse_arguments(message)
@@ -138,6 +148,11 @@ class Renderer:
         else:
             last_turns = 1 if settings.loss_on == "last" else answers
             spans = loss_spans(rendering, messages, probes, last_turns)
+            if not settings.adds_eos and lacks_last_ending(rendering, spans, probes):
+                warn(
+                    "the chat template puts no token after the last answer, so the model does not "
+                    "learn to stop there; --eos adds one"
+                )
         text, loss = rendering.text, bounds_of(spans)
         text, loss, literal_ends = without_marks(text, loss) if splits else (text, loss, [])
         characters = characters_of(completion) if settings.choices else 0

@@ -21,7 +21,9 @@ def read_object(folder: Path | None, name: str) -> dict[str, Any]:
 def by_name(setting: Any) -> dict[str, str]:
     """The value of a chat_template key: one template, or several with names."""
     if isinstance(setting, list):
-        setting = {entry.get("name"): entry.get("template") for entry in setting}
+        setting = {
+            entry.get("name"): entry.get("template") for entry in setting if type(entry) is dict
+        }
     named = setting if isinstance(setting, dict) else {"default": setting}
     return {name: source for name, source in named.items() if isinstance(source, str)}
 

@@ -2,10 +2,9 @@
 
 import itertools
 import re
-import warnings
 from collections.abc import Iterator
 
-from .chat_jinja import Iteration, Rendering, Span
+from .chat_jinja import Iteration, Rendering, Span, TemplateFailure
 from .chat_probes import TAG, Message, Probes, UnknownMask, text_of, turns_of
 
 NEXT_MARKER = re.compile(rf"\s*(?:{TAG})")
@@ -18,7 +17,12 @@ def loss_spans(
     if probes.template.has_marks:
         spans = marked_spans(rendering)
     else:
-        spans = inferred_spans(rendering, messages, probes)
+        try:
+            spans = inferred_spans(rendering, messages, probes)
+        except TemplateFailure as failure:
+            raise UnknownMask(
+                f"the template refuses a plain question and answer ({failure})"
+            ) from None
     roles = [message["role"] for message in messages]
     if last_turns == roles.count("assistant"):
         return spans
@@ -47,11 +51,17 @@ def inferred_spans(rendering: Rendering, messages: list[Message], probes: Probes
     has_results = "tool" in roles or any("tool_responses" in message for message in messages)
     result_loops = probes.result_loops if has_results else set()
     results = [i for i in rendering.iterations if i.loop in result_loops]
-    return [
-        (start, end_of_turn(rendering.text, start, stop, endings))
-        for turn in turns
-        for start, stop in between(results, end_of_header(rendering, turn, probes), turn.stop)
-    ]
+    turn_starts = {turn.start for turn in turns}
+    spans = []
+    for turn in turns:
+        for start, stop in between(results, end_of_header(rendering, turn, probes), turn.stop):
+            written = rendering.text[start:stop].rstrip()
+            if stop == turn.stop and written.endswith(endings):
+                stop = start + len(written)
+            elif stop not in turn_starts and (marker := NEXT_MARKER.match(rendering.text, stop)):
+                stop = marker.end()  # no token ends the turn, so the next role's marker does
+            spans.append((start, stop))
+    return spans
 
 
 def end_of_header(rendering: Rendering, turn: Iteration, probes: Probes) -> int:
@@ -74,17 +84,8 @@ def between(results: list[Iteration], start: int, stop: int) -> Iterator[Span]:
         yield start, stop
 
 
-def end_of_turn(text: str, start: int, stop: int, endings: tuple[str, ...]) -> int:
-    """Just past the token that ends the turn: its own last, or else the next role's marker."""
-    written = text[start:stop].rstrip()
-    if written.endswith(endings):
-        return start + len(written)
-    if marker := NEXT_MARKER.match(text, stop):
-        return marker.end()
-    if stop == len(text):
-        warnings.warn(
-            "the chat template puts no token after the last answer, so the model does not learn "
-            "to stop there; --eos adds one",
-            stacklevel=1,
-        )
-    return stop
+def lacks_last_ending(rendering: Rendering, spans: list[Span], probes: Probes) -> bool:
+    """Whether the text stops within a turn that takes loss."""
+    if probes.template.has_marks or not spans or spans[-1][1] < len(rendering.text):
+        return False
+    return not rendering.text.endswith(probes.endings)

@@ -33,7 +33,7 @@ UNIT = re.compile(rf"{TAG}|\w+|.", re.DOTALL)  # what a header or an ending neve
 class UnknownMask(ValueError):
     def __init__(self, reason: str) -> None:
         super().__init__(
-            f"cannot tell which text is the assistant's, as {reason}; mark that with "
+            f"cannot tell which text is the assistant's, because {reason}; mark that with "
             "{% generation %} in a --chat-template, or say --loss-on all"
         )
 
@@ -122,12 +122,17 @@ class Probes:
         return len(texts) == 1 or len(set(texts)) == 2
 
     @cached_property
+    def misreads_content(self) -> bool:
+        """Whether the text of a message is lost, or written as Python prints a list."""
+        texts = [rendering.text for rendering in self.accepted([self.question, self.answer])]
+        return any(QUESTION not in text or f"'{QUESTION}'}}" in text for text in texts)
+
+    @cached_property
     def omitted(self) -> set[str]:
         """The roles, and the keys of a message or a record, that never reach the text."""
         exchange = [self.question, self.answer]
         keys = ("reasoning_content", "thinking")
         probes = {
-            "content": (QUESTION, exchange),
             "system": (SYSTEM, [self.message("system", SYSTEM), *exchange]),
             "tool": (RESULT, [*self.tool_use, self.answer]),
             "tool_calls": (ARGUMENTS["city"], [self.question, self.call]),
@@ -172,12 +177,14 @@ class Probes:
         if last.text.endswith(prompt, 0, turn.start) or not lead:
             return [""]  # any header is written with the message before
         if not (header := common_start(prompt, lead)):
-            raise UnknownMask("its turns do not begin as the template's generation prompt does")
+            raise UnknownMask("the template's turns do not begin as its generation prompt does")
         reasoning = self.answer | {"reasoning_content": REASONING, "thinking": REASONING}
         others = [[self.answer, *self.next_exchange], [reasoning], [self.call]]
         for rendering in self.accepted(*(history + more for more in others)):
             for other in turns_of(rendering):
                 header = common_start(header, text_of(rendering, other).lstrip()) or header
+        if (opened := re.search(r"<(\w+)>\s*\Z", header)) and f"</{opened[1]}>" in lead:
+            header = header[: opened.start()]  # such as <think>, which belongs to the turn
         if "assistant" in lead[len(header) :].lower():
             raise UnknownMask("the template's generation prompt is only part of its role header")
         return [prompt, header]
@@ -196,9 +203,10 @@ class Probes:
         lacks_user_header = plain.text[first.stop :].lstrip().startswith(FOLLOW_UP)
         if lacks_user_header and not re.fullmatch(TAG, tails[0]):
             raise UnknownMask("the template does not set its turns apart from the user's header")
-        if tails[0]:
+        if tails[0]:  # a call may end with a token of its own
             for rendering in self.accepted([self.question, self.call]):
-                tails += [text_of(rendering, turn).strip() for turn in turns_of(rendering)]
+                for turn in turns_of(rendering):
+                    tails += re.findall(rf"({TAG})\s*\Z", text_of(rendering, turn))
         tails.append(text_of(plain, last).partition(OTHER_ANSWER)[2].strip())
         return tuple({UNIT.findall(tail)[-1] for tail in tails if tail})
 

@@ -14,6 +14,7 @@ SHAREGPT_ROLES = {
     "system": "system",
 }
 USUAL_ROLES = ("user", "assistant", "system", "tool", "developer", "ipython")
+MEDIA = ("image", "video", "audio", "input_audio")
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # Arguments of apply_chat_template that are no variables of the template, or are ours to set.
 RESERVED = ("messages", "add_generation_prompt", "continue_final_message", "chat_template")
@@ -52,6 +53,10 @@ def from_sharegpt(message: Message) -> Message:
     return {"role": SHAREGPT_ROLES[speaker.lower()], "content": text} | message
 
 
+def is_media(part: Any) -> bool:
+    return isinstance(part, dict) and str(part.get("type")).startswith(MEDIA)
+
+
 def message_of(given: Any) -> Message:
     """As in transformers, keys that are null go, and reasoning gets both of its usual names."""
     if type(given) is not dict and not isinstance(given := parsed(given, "a message"), dict):
@@ -70,6 +75,8 @@ def message_of(given: Any) -> Message:
         warn(f'the role "{role[:40]}" takes no loss, and the chat template may leave it out')
     if message.get("weight", 1) == 0 or message.get("train") is False:
         warn("a message's weight or train is ignored; --loss-on chooses the turns that take loss")
+    if isinstance(content, list) and any(map(is_media, content)):
+        warn("only text is encoded; an image or a sound is no more than the template's placeholder")
     if "function_call" in message:
         warn("few chat templates read a message's function_call; they expect tool_calls")
     if "tool_calls" in message:
