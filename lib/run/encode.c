@@ -59,7 +59,7 @@ static const char *with_group_fields(const char *kept, int64_t group, int64_t ch
     const int64_t values[] = {
         [TRP_GROUP] = group, [TRP_CHOICE] = choice, [TRP_CHOICE_CHARS] = choice_chars};
     for (size_t i = 0; i < TRP_COUNT(values); i++)
-        trp_meta_set(&fields, trp_group_field_names[i],
+        trp_meta_set(&fields, trp_choice_field_names[i],
                      trp_arena_printf(arena, "%" PRId64, values[i]), arena);
     return trp_doc_fields_text(&fields, arena);
 }

@@ -4,7 +4,7 @@
 #include "record/documents.h"
 #include "tokenizer/chat_renderer.h"
 
-const char *const trp_group_field_names[] = {"group", "choice", "choice_chars", NULL};
+const char *const trp_choice_field_names[] = {"group", "choice", "choice_chars", NULL};
 
 /* The flag, if any, that only JSON and tables can answer. */
 static const char *json_flag(const trp_encode_job *job)
@@ -32,7 +32,7 @@ static int check_choices(const trp_encode_job *job, trp_error *err)
         if (trp_same(job->choices.at[i], job->prompt_field))
             return trp_misuse(err, "--prompt-field and --choices name one key");
     for (size_t i = 0; i < job->keep.count; i++)
-        if (trp_choice(trp_group_field_names, job->keep.at[i]) >= 0)
+        if (trp_choice(trp_choice_field_names, job->keep.at[i]) >= 0)
             return trp_misuse(err, "--keep %s: --choices writes a field of that name",
                               job->keep.at[i]);
     return 0;

@@ -6,7 +6,7 @@
 
 /* The document fields of a group's documents. */
 enum { TRP_GROUP, TRP_CHOICE, TRP_CHOICE_CHARS };
-extern const char *const trp_group_field_names[];
+extern const char *const trp_choice_field_names[];
 
 /* A usage error if options conflict, or ask for a token that the tokenizer lacks. */
 TRP_CHECKED int trp_encode_check_job(const trp_encode_job *job, const trp_tokenizer *tokenizer,

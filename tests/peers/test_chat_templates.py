@@ -19,11 +19,12 @@ from transformers import PreTrainedTokenizerFast
 FOLDER = Path(trl.__file__).parent / "chat_templates"
 STOCK = sorted(path for path in FOLDER.glob("*.jinja") if not path.stem.endswith("_training"))
 TAG = r"<[|｜][^<>\s'\"{}]+>|</?(?:[a-z_]+|[a-z_]+\|)>|\[/?[A-Z_]+\]"
-END_OF_TURN = {
-    *"<|im_end|> <|eot_id|> <|eom_id|> <|END_OF_TURN_TOKEN|> <｜end▁of▁sentence｜> <|end|>".split(),
-    *"<end_of_turn> <turn|> <|tool_response> <|user|> <|observation|> <|return|> <|call|>".split(),
-    *"<end_of_utterance> <|content_model_end_sampling|> <|eot|> <|eom|> </s> <|system|>".split(),
-}
+END_OF_TURN = (
+    *("<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|END_OF_TURN_TOKEN|>", "<｜end▁of▁sentence｜>"),
+    *("<|end|>", "<end_of_turn>", "<turn|>", "<|tool_response>", "<|user|>", "<|observation|>"),
+    *("<|return|>", "<|call|>", "<end_of_utterance>", "<|content_model_end_sampling|>"),
+    *("<|eot|>", "<|eom|>", "</s>"),
+)
 HEADERS = ("<|im_start|>", "<|start_header_id|>", "<｜Assistant｜>", "<|turn>", "<|assistant|>")
 
 
@@ -189,7 +190,7 @@ def faults_by_twin(tokens, mask, theirs):
     """The twins differ from our rule in these ways, and must agree in all others."""
     for t, token in enumerate(tokens):
         earlier = "".join(tokens[:t]).rstrip()
-        after_the_end = earlier.endswith(tuple(END_OF_TURN)) and token.strip() in ("", "</s>")
+        after_the_end = earlier.endswith(END_OF_TURN) and token.strip() in ("", "</s>")
         opens_reasoning = re.search(r"</?think>\s*$", earlier + token) and not (
             token == "</think>" and earlier.endswith(("MineR", "MineS"))
         )

@@ -109,7 +109,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.filters.update(tojson=tojson, note_iteration=self.note_iteration)
         self.globals.update(
             raise_exception=raise_exception,
-            strftime_now=lambda form: datetime.now().strftime(form),  # noqa: DTZ005
+            strftime_now=lambda form: datetime.now().strftime(form),
             dict=DictMaker(),
             namespace=PublicNamespace,
         )
@@ -167,7 +167,8 @@ class Template:
             tree = self.sandbox.parse(source)
             self.has_marks = any(tree.find_all(nodes.ExtensionAttribute))  # {% generation %}
             add_notes(tree, itertools.count())
-            self.compiled = self.sandbox.from_string(tree.set_environment(self.sandbox))
+            tree.set_environment(self.sandbox)
+            self.compiled = self.sandbox.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
             raise ValueError(f"line {error.lineno} of the chat template: {error}") from None
         self.variables = {**self.sandbox.globals, **special_tokens, "documents": None}

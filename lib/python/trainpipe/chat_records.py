@@ -69,7 +69,7 @@ def message_of(given: Any) -> Message:
         return message
 
     message = {key: value for key, value in message.items() if value is not None}
-    if not isinstance(role, str):
+    if type(role) is not str:
         raise ValueError('a message has no "role"')
     if role not in USUAL_ROLES:
         warn(f'the role "{role[:40]}" takes no loss, and the chat template may leave it out')
@@ -190,7 +190,7 @@ def conversations_of(
 def variables_of(record: Record) -> tuple[list[Any] | None, dict[str, Any]]:
     """The tools, and the further variables of the template."""
     kwargs = parsed(record.get("chat_template_kwargs") or {}, "chat_template_kwargs") or {}
-    if not isinstance(kwargs, dict):
+    if type(kwargs) is not dict:
         raise ValueError("chat_template_kwargs is not an object")
     for name in RESERVED:
         if kwargs.pop(name, None):
