@@ -31,14 +31,18 @@ static void add_word(command *c, const char *word)
 /* Adds nothing for a NULL value. */
 static void add_option(command *c, const char *flag, const char *value)
 {
-    if (value)
-        add_word(c, trp_arena_printf(&c->arena, "%s=%s", flag, value));
+    if (value) {
+        add_word(c, flag);
+        add_word(c, value);
+    }
 }
 
-static void add_options(command *c, const char *flag, trp_strings values)
+static void add_names(command *c, const char *flag, trp_strings names)
 {
-    for (size_t i = 0; i < values.count; i++)
-        add_option(c, flag, values.at[i]);
+    const char *list = NULL;
+    for (size_t i = 0; i < names.count; i++)
+        list = list ? trp_arena_printf(&c->arena, "%s,%s", list, names.at[i]) : names.at[i];
+    add_option(c, flag, list);
 }
 
 /* Runs the command on the source's file, and frees it. */
@@ -58,7 +62,7 @@ int trp_arrow_open(trp_source *source, const char *field, trp_strings keep, trp_
 {
     command c = {0};
     add_option(&c, "--field", field);
-    add_options(&c, "--keep", keep);
+    add_names(&c, "--keep", keep);
     int rc = spawn(source, &c, err);
     return rc == 0 && !source->is_frames ? trp_fail(err, "arrow-cat wrote no tensor stream") : rc;
 }
@@ -72,11 +76,11 @@ int trp_arrow_open_text(trp_source *source, const char *table_format,
                         "arrow-cat --text --format %s --field %s",
                         table_format, options->field);
     command c = {0};
+    add_option(&c, "--field", options->field);
+    add_names(&c, "--columns", options->columns);
+    add_option(&c, "--keep", options->columns.count ? NULL : options->prompt_field);
+    add_names(&c, "--keep", options->keep);
     add_word(&c, "--text");
     add_option(&c, "--format", table_format);
-    add_option(&c, "--field", options->field);
-    add_options(&c, "--columns", options->columns);
-    add_option(&c, "--keep", options->columns.count ? NULL : options->prompt_field);
-    add_options(&c, "--keep", options->keep);
     return spawn(source, &c, err);
 }

@@ -86,7 +86,7 @@ static void add_outer_tokens(trp_entry_encoder *e, size_t first)
     if (e->job->specials.bos && !opened) {
         trp_buf_push(&e->mask, 1);
         memmove(e->mask.data + first + 1, e->mask.data + first, count);
-        e->mask.data[first] = e->job->loss_on == TRP_LOSS_ON_ALL;
+        TRP_ITEMS(e->mask, bool)[first] = e->job->loss_on == TRP_LOSS_ON_ALL;
     }
     if (e->mask.size < TRP_LENGTH(e->ids, int32_t))
         trp_buf_add(&e->mask, &closing_takes_loss, 1);

@@ -78,6 +78,8 @@ CHATS = {
         ]
     },
     "two answers": {"messages": [*TWO_TURNS[:2], assistant("MineC"), *TWO_TURNS[2:]]},
+    "two questions": {"messages": [user("TheirsC"), *TWO_TURNS]},
+    "late system": {"messages": [*TWO_TURNS[:3], SYSTEM, TWO_TURNS[3]]},
     "role words": {"messages": [user("TheirsA\nassistant\nTheirsB"), assistant("user\nMineA")]},
     "reasoning": {"messages": THOUGHTS},
     "thinking on": {"messages": THOUGHTS, "chat_template_kwargs": {"enable_thinking": True}},
@@ -94,6 +96,8 @@ CHATS = {
         ],
         "tools": TOOLS,
     },
+    "null content": {"messages": [user("TheirsA"), calls("MineC", text=None)], "tools": TOOLS},
+    "user after result": {"messages": [*TOOL_USE[:3], *TWO_TURNS[2:]], "tools": TOOLS},
     "two rounds": {"messages": [*TOOL_USE, *TOOL_USE], "tools": TOOLS},
     "chained calls": {"messages": [*TOOL_USE[:3], *TOOL_USE[1:]], "tools": TOOLS},
 }
@@ -118,7 +122,7 @@ def tokenizer_for(template, small_bpe):
 
 
 def in_parts(message):
-    return message | {"content": [{"type": "text", "text": message["content"]}]}
+    return message | {"content": [{"type": "text", "text": message["content"] or ""}]}
 
 
 def with_string_arguments(message):
