@@ -68,12 +68,6 @@ def is_spoken(message: Message) -> bool:
     return message["role"] in ("user", "assistant") and bool(message.get("content"))
 
 
-def check_content(probes: Probes) -> None:
-    if probes.misreads_content:
-        wanted = "a string" if probes.in_parts else 'a list such as [{"type":"text","text":"Hi"}]'
-        raise ValueError(f"the chat template writes a message only if content is {wanted}")
-
-
 def warn_of_omissions(probes: Probes, messages: list[Message], has_tools: bool) -> None:
     present = {"tools"} if has_tools else set()
     for message in messages:
@@ -85,8 +79,21 @@ def warn_of_omissions(probes: Probes, messages: list[Message], has_tools: bool) 
 
 
 @functools.lru_cache(256)
-def probes_of(template: Template, kwargs: str, has_tools: bool, in_parts: bool) -> Probes:
+def known_probes(template: Template, kwargs: str, has_tools: bool, in_parts: bool) -> Probes:
     return Probes(template, json.loads(kwargs), has_tools, in_parts)
+
+
+def probes_for(
+    template: Template, messages: list[Message], has_tools: bool, kwargs: dict[str, Any]
+) -> Probes:
+    """Fails if the template would misread the content of a message."""
+    key = json.dumps(kwargs) if kwargs else "{}"
+    forms = {type(m["content"]) is list for m in messages if is_spoken(m)}
+    for in_parts in sorted(forms):
+        if known_probes(template, key, has_tools, in_parts).misreads_content:
+            wanted = "a string" if in_parts else 'a list such as [{"type":"text","text":"Hi"}]'
+            raise ValueError(f"the chat template writes a message only if content is {wanted}")
+    return known_probes(template, key, has_tools, any(forms))
 
 
 class Renderer:
@@ -125,11 +132,7 @@ class Renderer:
             raise ValueError(f'there is nothing to learn: no message {where}is the "assistant"\'s')
 
         template = self.for_tools if tools else self.plain
-        key = json.dumps(kwargs) if kwargs else "{}"
-        forms = {type(m["content"]) is list for m in messages if is_spoken(m)} or {False}
-        for in_parts in sorted(forms):
-            probes = probes_of(template, key, bool(tools), in_parts)
-            check_content(probes)
+        probes = probes_for(template, messages, bool(tools), kwargs)
         warn_of_omissions(probes, messages, bool(tools))
         for message in messages:
             if "tool_calls" in message and probes.misreads_string_arguments:

@@ -113,12 +113,20 @@ class Sandbox(ImmutableSandboxedEnvironment):
             dict=DictMaker(),
             namespace=PublicNamespace,
         )
+        self.is_safe: dict[tuple[type, str], bool] = {}
         self.chunks: list[str] = []  # the output so far
         self.passes: list[tuple[int, Any, int]] = []  # loop, item, chunks before
         self.generated: list[tuple[int, str]] = []  # chunks before, text
 
     def note_iteration(self, item: Any, loop: int, has_ended: bool) -> None:
         self.passes.append((loop, AFTER_LOOP if has_ended else item, len(self.chunks)))
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Jinja's verdict takes long, and depends only on the type and the name."""
+        key = type(obj), attr
+        if key not in self.is_safe:
+            self.is_safe[key] = super().is_safe_attribute(obj, attr, value)
+        return self.is_safe[key]
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """Jinja reaches message.role only after an exception, which is slow."""

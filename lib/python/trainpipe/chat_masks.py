@@ -20,9 +20,7 @@ def loss_spans(
         try:
             spans = inferred_spans(rendering, messages, probes)
         except TemplateFailure as failure:
-            raise UnknownMask(
-                f"the template refuses a plain question and answer ({failure})"
-            ) from None
+            raise UnknownMask(f"the template refuses a plain exchange ({failure})") from None
     roles = [message["role"] for message in messages]
     if last_turns == roles.count("assistant"):
         return spans

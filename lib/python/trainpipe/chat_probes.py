@@ -166,16 +166,18 @@ class Probes:
         return prompted.text[end:].lstrip() or within_loop.lstrip()
 
     def headers_after(self, history: list[Message]) -> list[str]:
-        """The generation prompt, and the part of it that all turns begin with: the prompt may go on
-        to open a block of reasoning, which not every turn has."""
+        """The generation prompt, and the part of it that all turns begin with.
+
+        The two differ if the prompt opens a block of reasoning, which not every turn has.
+        """
         prompt = self.generation_prompt(history)
         last = self.render([*history, self.answer])
         turn = turn_with(ANSWER, last)
         lead = text_of(last, turn).partition(ANSWER)[0].lstrip()
-        if not prompt:
-            return [lead]
-        if last.text.endswith(prompt, 0, turn.start) or not lead:
+        if not lead or (prompt and last.text.endswith(prompt, 0, turn.start)):
             return [""]  # any header is written with the message before
+        if not self.generation_prompt([self.question]):
+            return [lead]  # the template has none, so all before the answer counts as header
         if not (header := common_start(prompt, lead)):
             raise UnknownMask("the template's turns do not begin as its generation prompt does")
         reasoning = self.answer | {"reasoning_content": REASONING, "thinking": REASONING}
