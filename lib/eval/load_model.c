@@ -11,17 +11,17 @@
 #include "model/self_test.h"
 #include "tokenizer/tokenizer.h"
 
-static int read_spec(trp_model_spec *spec, const trp_eval_job *job, trp_arena *arena,
-                     trp_error *err)
+static int read_spec(trp_model_spec *spec, const char *folder, const trp_eval_job *job,
+                     trp_arena *arena, trp_error *err)
 {
     trp_meta keys;
-    const char *path = trp_path_join(job->model, "config.json", arena);
+    const char *path = trp_path_join(folder, "config.json", arena);
     if (access(path, F_OK) < 0)
         return trp_fail(
             err,
             "%s: this is not a folder with config.json; --model takes the one that holds "
             "that and the weights, as save_pretrained or `hf download` leaves it",
-            job->model);
+            folder);
     if (trp_meta_load(path, &keys, arena, err) < 0)
         return -1;
     if (trp_model_spec_read(spec, &keys, arena, err) < 0)
@@ -29,8 +29,8 @@ static int read_spec(trp_model_spec *spec, const trp_eval_job *job, trp_arena *a
     if (spec->unknown_auto_map)
         trp_notice("%s: the model's own code in auto_map is not run; it is taken as plain %s", path,
                    spec->model_type);
-    if (access(trp_path_join(job->model, "adapter_config.json", arena), F_OK) == 0)
-        trp_notice("%s: the adapter is not applied; merge it into the weights first", job->model);
+    if (access(trp_path_join(folder, "adapter_config.json", arena), F_OK) == 0)
+        trp_notice("%s: the adapter is not applied; merge it into the weights first", folder);
     if (job->objective != TRP_UNSET && (job->objective == TRP_MLM) != spec->masked_lm)
         return trp_misuse(err, "--objective %s is not that of a %s model",
                           trp_objective_names[job->objective], spec->model_type);
@@ -52,7 +52,8 @@ static int init_model(trp_model *model, trp_loaded_model *loaded, const trp_mode
 }
 
 /* Moves the model from the CPU to a GPU, if there is one that holds it and agrees with the CPU. */
-static void try_gpu(trp_loaded_model *loaded, const trp_eval_job *job, const trp_cluster *cluster)
+static void try_gpu(trp_loaded_model *loaded, const char *folder, const trp_eval_job *job,
+                    const trp_cluster *cluster)
 {
     bool bf16 = job->precision == TRP_PRECISION_BF16;
     trp_gpu gpu;
@@ -60,7 +61,7 @@ static void try_gpu(trp_loaded_model *loaded, const trp_eval_job *job, const trp
     trp_model moved;
     if (trp_gpu_try(&gpu, cluster->local_rank, bf16, &err) < 0 ||
         (gpu.device &&
-         (init_model(&moved, loaded, &loaded->model.spec, cluster, gpu, job->model, &err) < 0 ||
+         (init_model(&moved, loaded, &loaded->model.spec, cluster, gpu, folder, &err) < 0 ||
           trp_model_self_test(&moved, &loaded->model, bf16, &err) < 0))) {
         trp_notice("the model runs on the CPU, not on the GPU: %s", err.message);
         trp_gpu_close(&gpu);
@@ -84,9 +85,10 @@ static int open_device(trp_gpu *device, trp_device_choice choice, const trp_clus
     return trp_backend_cpu.open(&device->device, &(trp_device_options){.bf16 = bf16}, err);
 }
 
-static int64_t find_bos_id(const trp_model_spec *spec, const trp_eval_job *job, trp_arena *arena)
+static int64_t find_bos_id(const trp_model_spec *spec, const char *folder, const trp_eval_job *job,
+                           trp_arena *arena)
 {
-    const char *path = trp_path_join(job->model, "tokenizer_config.json", arena);
+    const char *path = trp_path_join(folder, "tokenizer_config.json", arena);
     int64_t id = spec->bos_token_id == TRP_UNSET ? spec->eos_token_id : spec->bos_token_id;
     const trp_tokenizer *tokenizer;
     trp_meta keys;
@@ -94,7 +96,7 @@ static int64_t find_bos_id(const trp_model_spec *spec, const trp_eval_job *job, 
     if (job->windows.protocol != TRP_LM_EVAL || trp_meta_load(path, &keys, arena, &err) < 0 ||
         !(trp_meta_get(&keys, "bos_token") || trp_meta_get(&keys, "eos_token")))
         return id;
-    if (trp_tokenizer_open(&tokenizer, job->model, false, &err) < 0) {
+    if (trp_tokenizer_open(&tokenizer, folder, false, &err) < 0) {
         trp_notice("documents open with the token that config.json names, as the tokenizer's is "
                    "not known: %s",
                    err.message);
@@ -105,14 +107,14 @@ static int64_t find_bos_id(const trp_model_spec *spec, const trp_eval_job *job, 
     return id < spec->vocab_size ? id : TRP_UNSET;
 }
 
-int trp_load_model(trp_loaded_model *loaded, const trp_eval_job *job, const trp_cluster *cluster,
-                   trp_device_choice device, trp_error *err)
+int trp_load_model(trp_loaded_model *loaded, trp_model_source source, const trp_eval_job *job,
+                   const trp_cluster *cluster, trp_device_choice device, trp_error *err)
 {
     *loaded = (trp_loaded_model){0};
     bool bf16 = job->precision == TRP_PRECISION_BF16;
-    const char *folder = job->model;
+    const char *folder = source.path;
     trp_model_spec spec;
-    if (read_spec(&spec, job, &loaded->arena, err) < 0 ||
+    if (read_spec(&spec, folder, job, &loaded->arena, err) < 0 ||
         trp_check_same_inputs(&cluster->world, (trp_strings){.at = &folder, .count = 1}, err) < 0 ||
         trp_checkpoint_open(&loaded->checkpoint, folder, err) < 0)
         return -1;
@@ -123,13 +125,13 @@ int trp_load_model(trp_loaded_model *loaded, const trp_eval_job *job, const trp_
         init_model(&loaded->model, loaded, &spec, cluster, loaded->device, folder, err) < 0)
         return -1;
     if (device.kind == TRP_DEVICE_AUTO)
-        try_gpu(loaded, job, cluster);
+        try_gpu(loaded, folder, job, cluster);
     if (loaded->device.backend != &trp_backend_cpu && !bf16)
         trp_notice(
             "float32 leaves the GPU's tensor cores idle; with --precision bf16 an A100 or H100 "
             "multiplies over ten times as fast, and the loss moves by up to about 0.01");
     loaded->vocab_size = job->vocab_size == TRP_UNSET ? spec.vocab_size : job->vocab_size;
-    loaded->bos_id = find_bos_id(&spec, job, &loaded->arena);
+    loaded->bos_id = find_bos_id(&spec, folder, job, &loaded->arena);
     return 0;
 }
 

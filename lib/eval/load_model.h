@@ -7,6 +7,13 @@
 #include "eval/job.h"
 #include "model/model.h"
 
+/* Where a model comes from. */
+typedef struct {
+    const char *path;   /* a checkpoint, a LoRA adapter, or a hub name for either */
+    const char *base;   /* the adapter's base model; NULL for the one that the adapter names */
+    const char *config; /* a config.json; NULL for the one beside the weights */
+} trp_model_source;
+
 typedef struct {
     trp_model model;
     int64_t vocab_size; /* the columns of the head that count: --vocab-size, or all */
@@ -19,8 +26,8 @@ typedef struct {
     trp_arena arena;
 } trp_loaded_model;
 
-/* Loads job->model; all ranks call this. Unload the model even if this fails. */
-TRP_CHECKED int trp_load_model(trp_loaded_model *loaded, const trp_eval_job *job,
-                               const trp_cluster *cluster, trp_device_choice device,
-                               trp_error *err);
+/* All ranks call this; job->model is not read. Unload the model even if this fails. */
+TRP_CHECKED int trp_load_model(trp_loaded_model *loaded, trp_model_source source,
+                               const trp_eval_job *job, const trp_cluster *cluster,
+                               trp_device_choice device, trp_error *err);
 void trp_unload_model(trp_loaded_model *loaded);

@@ -105,7 +105,8 @@ static int run_model(evaluation *e, trp_blend_reader *blend, trp_error *err)
 {
     trp_loaded_model model;
     trp_model_eval *eval = NULL;
-    int rc = trp_load_model(&model, e->job, &e->io->cluster, e->io->device, err);
+    trp_model_source source = {.path = e->job->model};
+    int rc = trp_load_model(&model, source, e->job, &e->io->cluster, e->io->device, err);
     if (rc == 0)
         rc = trp_model_eval_open(&eval, &model, &e->acc, err);
     for (size_t file = 0; rc == 0 && file < e->io->files.count; file++)
