@@ -31,6 +31,7 @@ void trp_accumulator_free(trp_accumulator *acc)
     trp_validations_free(&acc->by_document);
     trp_validations_free(&acc->by_value);
     trp_arena_free(&acc->scratch);
+    trp_choices_free(&acc->choices);
     trp_buf_free(&acc->messages);
     trp_buf_free(&acc->lines);
 }
@@ -77,11 +78,42 @@ static int write_lines(trp_accumulator *acc, const char *lines, size_t bytes, tr
     return trp_sink_write(acc->sink, &(trp_buf){.data = (char *)lines, .size = bytes}, err);
 }
 
+/* Adds the open group, if there is one, to its dataset's report and to that of its value. */
+static int end_group(trp_accumulator *acc, trp_error *err)
+{
+    trp_loss_sums sums = {0};
+    if (trp_choices_end(&acc->choices, &sums.choices, err) < 0)
+        return -1;
+    if (!sums.choices.groups)
+        return 0;
+    trp_validation report = empty_report(acc, acc->choices.dataset, TRP_UNSET);
+    report.sums = sums;
+    if (trp_validations_add(&acc->by_dataset, &report, err) < 0)
+        return -1;
+    if (!(report.by = trp_eval_job_by_field(acc->job)))
+        return 0;
+    report.value = trp_breakdown_value(acc->choices.fields.data, report.by, &acc->choices.scratch);
+    return trp_validations_add(&acc->by_value, &report, err);
+}
+
+static int merge_choice(trp_accumulator *acc, const trp_eval_message *m, const char *fields,
+                        trp_error *err)
+{
+    if (!trp_choices_continue(&acc->choices, m->dataset, fields) && end_group(acc, err) < 0)
+        return -1;
+    if (trp_choices_add(&acc->choices, m->dataset, fields, acc->job->answer_field, m->sums.loss_sum,
+                        err) < 0)
+        return -1;
+    return m->sums.tokens ? 0 : trp_fail(err, "the choice %.200s has no token to score", fields);
+}
+
 static int merge_message(trp_accumulator *acc, const trp_eval_message *m, const char *text,
                          trp_error *err)
 {
     if (m->kind == TRP_TOKEN_LINES)
         return write_lines(acc, text, m->text_bytes - 1, err);
+    if (m->kind == TRP_CHOICE_SUMS)
+        return merge_choice(acc, m, m->text_bytes ? text : NULL, err);
     trp_validation report = empty_report(acc, m->dataset, m->doc_id);
     report.protocol =
         m->windows.max_length == TRP_UNSET ? NULL : trp_protocol_names[m->windows.protocol];
@@ -218,7 +250,7 @@ static int write_reports(trp_accumulator *acc, trp_validation *const *reports, s
 
 int trp_accumulator_finish(trp_accumulator *acc, trp_error *err)
 {
-    if (trp_accumulator_gather(acc, err) < 0)
+    if (trp_accumulator_gather(acc, err) < 0 || end_group(acc, err) < 0)
         return -1;
     for (size_t i = 0; i < acc->by_dataset.count; i++)
         warn_and_log(acc->by_dataset.at[i], acc->job->log);

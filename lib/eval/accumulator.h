@@ -6,6 +6,7 @@
 
 #include "comm/cluster.h"
 #include "eval/batch_tag.h"
+#include "eval/choices.h"
 #include "eval/datasets.h"
 #include "eval/job.h"
 #include "io/sink.h"
@@ -20,6 +21,7 @@ typedef struct {
         TRP_BATCH_SUMS,
         TRP_DOCUMENT_SUMS, /* of one sequence; the text is its document's fields */
         TRP_VALUE_SUMS,    /* of one sequence, or some of its positions; the text is the value */
+        TRP_CHOICE_SUMS,   /* like TRP_DOCUMENT_SUMS, for --answer-field */
         TRP_TOKEN_LINES,   /* the text is lines of --per-token */
     } kind;
     int64_t batch_number;
@@ -41,6 +43,7 @@ typedef struct {
     int64_t batches;                                   /* of all ranks, so far */
     int64_t pending_batches, pending_tokens;           /* of all ranks, since the last gather */
     trp_buf messages;                                  /* for the next gather */
+    trp_choices choices;                               /* on rank 0 */
     trp_buf lines;
     trp_arena scratch;
 } trp_accumulator;

@@ -14,10 +14,11 @@ typedef struct {
     bool last; /* of the batch */
 } scored_sequence;
 
-static int send_document(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
+static int send_document(trp_accumulator *acc, const scored_sequence *s, bool as_choice,
+                         trp_error *err)
 {
     trp_eval_message m = s->batch;
-    m.kind = TRP_DOCUMENT_SUMS;
+    m.kind = as_choice ? TRP_CHOICE_SUMS : TRP_DOCUMENT_SUMS;
     m.doc_id = s->tag->doc_id;
     m.sums = trp_loss_sums_of(s->scores, s->count, s->tag->text);
     return trp_accumulator_send(acc, m, s->tag->fields, err);
@@ -79,10 +80,13 @@ static int send_tokens(trp_accumulator *acc, const scored_sequence *s, trp_error
 static int send_sequence(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
 {
     trp_arena_reset(&acc->scratch);
-    return acc->job->per_document            ? send_document(acc, s, err)
+    if (acc->job->answer_field && send_document(acc, s, true, err) < 0)
+        return -1;
+    return acc->job->per_document            ? send_document(acc, s, false, err)
            : acc->job->per_token             ? send_tokens(acc, s, err)
            : trp_eval_job_by_field(acc->job) ? send_value(acc, s, err)
-                                             : send_positions(acc, s, err);
+           : acc->job->by                    ? send_positions(acc, s, err)
+                                             : 0;
 }
 
 static bool has_complete_scores(const trp_accumulator *acc)

@@ -44,7 +44,7 @@ static int read_doc_ids(const trp_record *batch, size_t count, const int64_t **i
     return 0;
 }
 
-/* --by cannot do without the fields; the other reports can. */
+/* --by and --answer-field cannot do without the fields; the other reports can. */
 static int read_lists(trp_piece_lists *lists, const trp_record *batch, const trp_layout *layout,
                       const trp_eval_job *job, trp_arena *arena, trp_error *err)
 {
@@ -52,7 +52,7 @@ static int read_lists(trp_piece_lists *lists, const trp_record *batch, const trp
         "meta.fields or meta.doc_offsets does not list one document a sequence";
     if (trp_piece_lists_read(lists, &batch->meta, layout, arena))
         return 0;
-    if (trp_eval_job_by_field(job))
+    if (trp_eval_job_by_field(job) || job->answer_field)
         return trp_fail(
             err, "%s, so the tokens cannot be told apart; pack in the thd or padded layout", fault);
     if (trp_eval_job_needs_doc_ids(job))
@@ -68,7 +68,9 @@ int trp_batch_tag_sequences(trp_batch_tag *tag, const trp_record *batch, const t
     const int64_t *ids = NULL;
     if (trp_layout_of_batch(&layout, batch, arena, err) < 0)
         return trp_fail_at(err, "%s whole batches",
-                           job->by ? "--by needs" : "--per-document and --per-token need");
+                           job->by             ? "--by needs"
+                           : job->answer_field ? "--answer-field needs"
+                                               : "--per-document and --per-token need");
     tag->sequence_count = trp_layout_before_filler(&layout);
     if ((trp_eval_job_needs_doc_ids(job) &&
          read_doc_ids(batch, tag->sequence_count, &ids, arena, err) < 0) ||

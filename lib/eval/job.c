@@ -23,10 +23,15 @@ int trp_eval_job_validate(const trp_eval_job *job, bool mpi, trp_error *err)
     if (job->by && trp_eval_job_needs_doc_ids(job))
         return trp_misuse(err, "--by does not go with %s",
                           job->per_token ? "--per-token" : "--per-document");
-    const char *by = job->by;
+    if (job->merge && job->answer_field)
+        return trp_misuse(err, "--merge adds up the accuracies that reports have, so it takes no "
+                               "--answer-field");
+    const char *by = job->by, *answer = job->answer_field;
     if (by && trp_validation_has_key(by))
         return trp_misuse(err, "--by %s: a report has its own use for that key", by);
-    if (trp_check_doc_field_names((trp_strings){&by, by != NULL}, "--by", err) < 0)
+    if (trp_check_doc_field_names((trp_strings){&by, by != NULL}, "--by", err) < 0 ||
+        trp_check_doc_field_names((trp_strings){&answer, answer != NULL}, "--answer-field", err) <
+            0)
         return -1;
     return trp_check_doc_field_names(job->keep, "--keep", err);
 }

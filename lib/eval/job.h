@@ -7,7 +7,7 @@ typedef enum { TRP_PRECISION_F32, TRP_PRECISION_BF16 } trp_precision;
 extern const char *const trp_precision_names[];
 
 typedef struct {
-    const char *model, *field, *by; /* or NULL */
+    const char *model, *field, *by, *answer_field; /* or NULL */
     trp_strings keep;
     trp_windows windows;
     int precision; /* trp_precision */
@@ -30,7 +30,7 @@ static inline bool trp_eval_job_needs_doc_ids(const trp_eval_job *job)
 /* Whether the scores of a batch must be divided among its sequences. */
 static inline bool trp_eval_job_needs_sequences(const trp_eval_job *job)
 {
-    return trp_eval_job_needs_doc_ids(job) || job->by;
+    return trp_eval_job_needs_doc_ids(job) || job->by || job->answer_field;
 }
 
 /* The document field that --by names; NULL without the flag, and for --by position. */

@@ -5,7 +5,7 @@
 
 #include "base/notice.h"
 #include "batch/labels.h"
-#include "eval/sequences.h"
+#include "eval/prefix_tree.h"
 #include "record/identity.h"
 #include "record/vocab.h"
 
@@ -25,6 +25,8 @@ struct trp_model_eval {
     trp_windows windows;
     int64_t documents_seen, sequences_seen, tokens_run;
     trp_collision_check collisions;
+    trp_group_tracker groups;
+    trp_choices choices; /* only to check them */
 
     /* The batch that is being read. */
     bool ours; /* assigned to this rank; else only window_tokens is kept */
@@ -57,6 +59,8 @@ void trp_model_eval_free(trp_model_eval *e)
     if (!e)
         return;
     trp_collision_check_free(&e->collisions);
+    trp_group_tracker_free(&e->groups);
+    trp_choices_free(&e->choices);
     trp_buf_free(&e->window_tags);
     trp_sequences_free(&e->queue);
     trp_buf_free(&e->batches);
@@ -85,19 +89,44 @@ static int accumulate(trp_model_eval *e, size_t *next, trp_error *err)
     return 0;
 }
 
+/* The tokens of a micro-batch's sequences, the shared ones counted for each. */
+static int64_t tokens_of(const trp_micro_batch *micro)
+{
+    int64_t tokens = micro->cu_seqlens[micro->sequences];
+    for (int64_t s = 0; s < micro->sequences; s++)
+        tokens += micro->shared[s];
+    return tokens;
+}
+
+/* Appends the tree's scores to e->scores, in the queue's order. */
+static int run_tree(trp_model_eval *e, trp_prefix_tree *tree, int64_t total, trp_error *err)
+{
+    trp_score *scores = trp_buf_push(&e->scores, tree->score_count * sizeof *scores);
+    trp_arena arena = {0};
+    trp_micro_batch micro;
+    int rc = 0;
+    for (; rc == 0 && trp_prefix_tree_next(tree, e->acc->job->micro_batch_tokens, &micro, &arena);
+         trp_arena_reset(&arena)) {
+        trp_token_progress progress = {e->tokens_run, e->tokens_run + tokens_of(&micro), total};
+        rc = trp_model_forward(&e->loaded->model, &micro, e->loaded->vocab_size, progress, &arena,
+                               err);
+        e->tokens_run = progress.after;
+        for (size_t i = 0; i < micro.scored; i++)
+            scores[tree->places[i]] = micro.scores[i];
+    }
+    trp_arena_free(&arena);
+    return rc;
+}
+
 static int run_queue(trp_model_eval *e, bool last, trp_error *err)
 {
     int64_t total = last ? e->tokens_run + trp_sequences_tokens(&e->queue) : 0;
     trp_arena arena = {0};
-    trp_micro_batch micro;
+    trp_prefix_tree tree;
     size_t next = 0;
     int rc = accumulate(e, &next, err);
-    while (rc == 0 &&
-           trp_sequences_next(&e->queue, e->acc->job->micro_batch_tokens, &micro, &arena) &&
-           (rc = trp_model_forward(&e->loaded->model, &micro, e->loaded->vocab_size, e->tokens_run,
-                                   total, &arena, err)) == 0) {
-        e->tokens_run += micro.cu_seqlens[micro.sequences];
-        trp_buf_add(&e->scores, micro.scores, micro.scored * sizeof *micro.scores);
+    while (rc == 0 && trp_prefix_tree_build(&tree, &e->queue, !e->spec->masked_lm, &arena) &&
+           (rc = run_tree(e, &tree, total, err)) == 0) {
         rc = accumulate(e, &next, err);
         trp_arena_reset(&arena);
     }
@@ -172,24 +201,54 @@ static int64_t scored_bytes(const trp_model_eval *e, const trp_document *doc, tr
     return !all_scored || doc_bytes == TRP_UNSET ? TRP_UNSET : window.offset ? 0 : doc_bytes;
 }
 
+/* Takes a choice with no loss, so that a bad answer shows before the model has run. */
+static int check_choice(trp_model_eval *e, size_t dataset, const char *fields, trp_error *err)
+{
+    const char *answer_field = e->acc->job->answer_field;
+    trp_choice_sums ignored;
+    if (!answer_field)
+        return 0;
+    if (!trp_choices_continue(&e->choices, dataset, fields) &&
+        trp_choices_end(&e->choices, &ignored, err) < 0)
+        return -1;
+    return trp_choices_add(&e->choices, dataset, fields, answer_field, 0, err);
+}
+
+static int queue_window(trp_model_eval *e, const trp_document *doc, const trp_sequence_tag *of_doc,
+                        trp_window window, size_t *bad_index, trp_error *err)
+{
+    int64_t budget = TRP_MAX(trp_windows_length(&e->windows), WINDOW_BATCH_TOKENS);
+    bool fits = e->window_tokens && e->window_tokens + window.length <= budget;
+    if (!fits && begin_batch(e, e->dataset, budget, bad_index, err) < 0)
+        return -1;
+    return add_window(e, doc, of_doc->doc_id, of_doc->fields, window,
+                      scored_bytes(e, doc, window, of_doc->text.bytes), err);
+}
+
 static int add_document(trp_model_eval *e, const trp_record *docs, size_t index, size_t *bad_index,
                         trp_error *err)
 {
-    int64_t bos_id = e->windows.protocol == TRP_LM_EVAL ? e->loaded->bos_id : TRP_UNSET;
-    trp_document doc = trp_document_view(docs, index, bos_id);
-    int64_t doc_id = docs->docs.doc_id ? docs->docs.doc_id[index] : e->documents_seen;
-    int64_t bytes = docs->docs.bytes ? docs->docs.bytes[index] : TRP_UNSET;
-    const char *fields = docs->docs.fields ? docs->docs.fields[index] : NULL;
-    int64_t budget = TRP_MAX(trp_windows_length(&e->windows), WINDOW_BATCH_TOKENS);
+    trp_sequence_tag tag = {.doc_id =
+                                docs->docs.doc_id ? docs->docs.doc_id[index] : e->documents_seen,
+                            .fields = docs->docs.fields ? docs->docs.fields[index] : NULL,
+                            .text.bytes = docs->docs.bytes ? docs->docs.bytes[index] : TRP_UNSET};
     e->documents_seen++;
     *bad_index = index;
-    for (trp_window window = {0}; trp_window_next(&window, &e->windows, doc.length);) {
-        bool fits = e->window_tokens && e->window_tokens + window.length <= budget;
-        if ((!fits && begin_batch(e, e->dataset, budget, bad_index, err) < 0) ||
-            add_window(e, &doc, doc_id, fields, window, scored_bytes(e, &doc, window, bytes), err) <
-                0)
+    if (check_choice(e, e->dataset, tag.fields, err) < 0)
+        return -1;
+    trp_window window = {0};
+    if (trp_group_tracker_next(&e->groups, &docs->docs, index) != TRP_NO_GROUP) {
+        trp_document choice = trp_choice_view(docs, index, e->loaded->bos_id);
+        if (trp_choice_window(&window, &choice, e->windows.max_length, err) == 0)
+            return queue_window(e, &choice, &tag, window, bad_index, err);
+        if (e->acc->job->answer_field)
             return -1;
     }
+    int64_t bos_id = e->windows.protocol == TRP_LM_EVAL ? e->loaded->bos_id : TRP_UNSET;
+    trp_document doc = trp_document_view(docs, index, bos_id);
+    for (window = (trp_window){0}; trp_window_next(&window, &e->windows, doc.length);)
+        if (queue_window(e, &doc, &tag, window, bad_index, err) < 0)
+            return -1;
     return 0;
 }
 
@@ -312,6 +371,9 @@ static int add_batch(trp_model_eval *e, const trp_record *record, size_t dataset
          trp_batch_tag_sequences(tag, record, job, !e->spec->masked_lm, &e->sequences_seen,
                                  e->ours ? &e->tags_arena : &e->scratch, err) < 0))
         return -1;
+    for (size_t s = 0; s < tag->sequence_count; s++)
+        if (check_choice(e, dataset, tag->sequences[s].fields, err) < 0)
+            return -1;
     end_batch(e);
     return 0;
 }
@@ -327,6 +389,7 @@ int trp_model_eval_add(trp_model_eval *e, const trp_record *record, size_t datas
 
 int trp_model_eval_finish(trp_model_eval *e, trp_error *err)
 {
+    trp_choice_sums ignored;
     end_batch(e);
-    return run_queue(e, true, err);
+    return trp_choices_end(&e->choices, &ignored, err) < 0 ? -1 : run_queue(e, true, err);
 }

@@ -4,10 +4,7 @@
 
 #include "batch/layout.h"
 
-typedef struct {
-    int32_t id, position, type;
-    int32_t cell, target; /* of the token's score; target is TRP_NO_LOSS if there is none */
-} token;
+typedef trp_queued_token token;
 
 /* The state of trp_sequences_add_batch. */
 typedef struct {
@@ -183,49 +180,6 @@ int trp_sequences_add_batch(trp_sequences *queue, const trp_model_spec *spec,
             return -1;
     *score_count = in.score_count;
     return 0;
-}
-
-bool trp_sequences_next(trp_sequences *queue, int64_t max_tokens, trp_micro_batch *batch,
-                        trp_arena *arena)
-{
-    size_t left = TRP_LENGTH(queue->lengths, size_t) - queue->sequences_taken;
-    if (!left) {
-        queue->tokens.size = queue->lengths.size = 0;
-        queue->sequences_taken = queue->tokens_taken = 0;
-        return false;
-    }
-    const size_t *lengths = TRP_ITEMS(queue->lengths, size_t) + queue->sequences_taken;
-    const token *tokens = TRP_ITEMS(queue->tokens, token) + queue->tokens_taken;
-    size_t sequences = 1, n = lengths[0];
-    while (sequences < left && n + lengths[sequences] <= (size_t)max_tokens)
-        n += lengths[sequences++];
-    queue->sequences_taken += sequences;
-    queue->tokens_taken += n;
-
-    int32_t *ids = trp_arena_alloc(arena, 4 * n + sequences + 1, sizeof *ids);
-    int32_t *positions = ids + n, *types = positions + n, *scored_tokens = types + n;
-    int32_t *cu_seqlens = scored_tokens + n;
-    cu_seqlens[0] = 0;
-    for (size_t s = 0; s < sequences; s++)
-        cu_seqlens[s + 1] = cu_seqlens[s] + (int32_t)lengths[s];
-    *batch = (trp_micro_batch){.ids = ids,
-                               .positions = positions,
-                               .types = types,
-                               .cu_seqlens = cu_seqlens,
-                               .sequences = (int64_t)sequences,
-                               .max_chunk = max_tokens,
-                               .scores = trp_arena_alloc(arena, n, sizeof(trp_score)),
-                               .scored_tokens = scored_tokens};
-    for (size_t t = 0; t < n; t++) {
-        ids[t] = tokens[t].id;
-        positions[t] = tokens[t].position;
-        types[t] = tokens[t].type;
-        if (tokens[t].target != TRP_NO_LOSS) {
-            scored_tokens[batch->scored] = (int32_t)t;
-            batch->scores[batch->scored++] = trp_score_start(tokens[t].cell, tokens[t].target);
-        }
-    }
-    return true;
 }
 
 void trp_sequences_free(trp_sequences *queue)

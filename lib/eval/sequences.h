@@ -1,16 +1,21 @@
 /* The queue of sequences that wait for the model. Windows and batches of any layout go in, less
- * their padding and the tokens that no score depends on; micro-batches come out. */
+ * their padding and the tokens that no score depends on; prefix_tree.h takes them out. */
 #pragma once
 
 #include "eval/windows.h"
 #include "metric/score.h"
 #include "model/model.h"
 
+typedef struct {
+    int32_t id, position, type;
+    int32_t cell, target; /* of the token's score; target is TRP_NO_LOSS if there is none */
+} trp_queued_token;
+
 /* A zeroed struct is an empty queue. */
 typedef struct {
-    trp_buf tokens;
+    trp_buf tokens;                       /* trp_queued_token */
     trp_buf lengths;                      /* a size_t for each sequence */
-    size_t sequences_taken, tokens_taken; /* by trp_sequences_next */
+    size_t sequences_taken, tokens_taken; /* by trp_prefix_tree_build */
 } trp_sequences;
 
 /* Adds a window for a causal model; its token ids have been checked. The cells of its scores count
@@ -29,10 +34,6 @@ TRP_CHECKED int trp_sequences_add_batch(trp_sequences *queue, const trp_model_sp
 /* The tokens added since the queue was last empty. */
 int64_t trp_sequences_tokens(const trp_sequences *queue);
 
-/* Takes the next sequences: up to max_tokens, but at least one sequence. The micro-batch lives in
- * the arena. False, and the queue is empty again, if all were taken. */
-bool trp_sequences_next(trp_sequences *queue, int64_t max_tokens, trp_micro_batch *batch,
-                        trp_arena *arena);
 void trp_sequences_free(trp_sequences *queue);
 
 /* Fail if the model lacks the token, or cannot take the record's token_type_ids. */

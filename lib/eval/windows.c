@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/notice.h"
+
 const char *const trp_protocol_names[] = {"sliding", "lm-eval", NULL};
 
 int trp_windows_validate(trp_windows *w, int64_t context_length, int64_t max_seqlen, trp_error *err)
@@ -65,4 +67,31 @@ int32_t trp_document_label(const trp_document *doc, int64_t t)
         if (doc->loss_masks[i] && !doc->loss_masks[i][t])
             return TRP_NO_LOSS;
     return doc->labels[t];
+}
+
+trp_document trp_choice_view(const trp_record *docs, size_t index, int64_t bos_id)
+{
+    trp_document doc = trp_document_view(docs, index, TRP_UNSET);
+    bool has_prompt = !doc.labelled || trp_document_label(&doc, 0) == TRP_NO_LOSS;
+    return has_prompt ? doc : trp_document_view(docs, index, bos_id);
+}
+
+int trp_choice_window(trp_window *window, const trp_document *doc, int64_t max_length,
+                      trp_error *err)
+{
+    int64_t first_scored = 1, offset = TRP_MAX(doc->length - (max_length + 1), 0);
+    while (first_scored < doc->length && trp_document_label(doc, first_scored) == TRP_NO_LOSS)
+        first_scored++;
+    if (first_scored >= doc->length)
+        return trp_fail(err, "the choice has no token to score");
+    if (first_scored <= offset)
+        return trp_fail(err,
+                        "the choice has %" PRId64 " tokens, more than the %" PRId64 " of a window",
+                        doc->length - first_scored, max_length);
+    if (offset)
+        trp_notice_once("a prompt that is too long for a window of %" PRId64
+                        " tokens loses its start, as in lm-eval",
+                        max_length);
+    *window = (trp_window){.offset = offset, .length = doc->length - offset};
+    return 0;
 }

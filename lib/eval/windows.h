@@ -55,5 +55,14 @@ static inline int32_t trp_document_token(const trp_document *doc, int64_t t)
     return t < doc->added_bos ? doc->bos_id : doc->ids[t - doc->added_bos];
 }
 
-/* The label of token t > 0, or TRP_NO_LOSS. */
+/* The label of a token other than an added BOS, or TRP_NO_LOSS. */
 int32_t trp_document_label(const trp_document *doc, int64_t t);
+
+/* A document of a group, as lm-eval reads a choice: bos_id comes first only if there is no prompt.
+ */
+trp_document trp_choice_view(const trp_record *docs, size_t index, int64_t bos_id);
+
+/* lm-eval's one window of a choice, which leaves out the start of a long prompt. Fails if the
+ * choice has no token to score, or if the window cannot hold them all. */
+TRP_CHECKED int trp_choice_window(trp_window *window, const trp_document *doc, int64_t max_length,
+                                  trp_error *err);

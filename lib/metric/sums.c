@@ -43,6 +43,14 @@ static trp_spread spread_of(const trp_loss_sums *sums)
     return (trp_spread){sums->loss_sum / TRP_MAX(finite_tokens(sums), 1), sums->loss_scatter};
 }
 
+static void add_choices(trp_choice_sums *sums, trp_choice_sums more)
+{
+    sums->groups += more.groups;
+    sums->correct += more.correct;
+    bool known = sums->correct_norm != TRP_UNSET && more.correct_norm != TRP_UNSET;
+    sums->correct_norm = known ? sums->correct_norm + more.correct_norm : TRP_UNSET;
+}
+
 void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more)
 {
     trp_spread losses = spread_of(sums);
@@ -56,19 +64,33 @@ void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more)
     sums->scored_batches += more->scored_batches;
     sums->batch_mean_sum += more->batch_mean_sum;
     trp_text_size_add(&sums->text, more->text);
+    add_choices(&sums->choices, more->choices);
+}
+
+/* Of a mean of n values, from the sum of their squared distances from it. */
+static double standard_error(double scatter, double n)
+{
+    return n > 1 ? sqrt(scatter / (n - 1) / n) : NAN;
 }
 
 trp_loss_metrics trp_loss_metrics_of(const trp_loss_sums *sums)
 {
     if (!sums->tokens || sums->nonfinite)
-        return (trp_loss_metrics){NAN, NAN, NAN, NAN, NAN, NAN};
-    double n = (double)sums->tokens;
+        return (trp_loss_metrics){NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
+    const trp_choice_sums *choices = &sums->choices;
+    double n = (double)sums->tokens, groups = choices->groups ? (double)choices->groups : NAN;
+    double acc = (double)choices->correct / groups;
+    double norm = choices->correct_norm == TRP_UNSET ? NAN : (double)choices->correct_norm / groups;
     return (trp_loss_metrics){
+        .choice_acc = acc,
+        .choice_acc_stderr = standard_error(groups * acc * (1 - acc), groups),
+        .choice_acc_norm = norm,
+        .choice_acc_norm_stderr = standard_error(groups * norm * (1 - norm), groups),
         .loss = sums->loss_sum / n,
         .perplexity = exp(sums->loss_sum / n),
         .acc = (double)sums->correct / n,
         .batch_mean_loss = sums->batch_mean_sum / (double)sums->scored_batches,
-        .loss_stderr = n > 1 ? sqrt(sums->loss_scatter / (n - 1) / n) : NAN,
+        .loss_stderr = standard_error(sums->loss_scatter, n),
         .bits_per_byte = sums->text.bytes > 0 && !sums->text.loose_ends
                              ? sums->loss_sum / M_LN2 / (double)sums->text.bytes
                              : NAN,

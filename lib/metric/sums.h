@@ -13,6 +13,12 @@ typedef struct {
 
 void trp_text_size_add(trp_text_size *text, trp_text_size more);
 
+/* Of multiple choice: the groups, and those whose best choice is the right one. */
+typedef struct {
+    int64_t groups, correct;
+    int64_t correct_norm; /* TRP_UNSET once the length of any choice is unknown */
+} trp_choice_sums;
+
 /* A zeroed struct is the sums of nothing. */
 typedef struct {
     int64_t tokens, correct, nonfinite; /* only tokens counts the nonfinite losses too */
@@ -20,6 +26,7 @@ typedef struct {
     int64_t batches, scored_batches;
     double batch_mean_sum;
     trp_text_size text;
+    trp_choice_sums choices;
 } trp_loss_sums;
 
 /* The sums of one batch. */
@@ -29,6 +36,7 @@ void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more);
 /* Each is NaN where it is undefined. */
 typedef struct {
     double loss, perplexity, acc, batch_mean_loss, loss_stderr, bits_per_byte;
+    double choice_acc, choice_acc_stderr, choice_acc_norm, choice_acc_norm_stderr;
 } trp_loss_metrics;
 
 trp_loss_metrics trp_loss_metrics_of(const trp_loss_sums *sums);

@@ -2,10 +2,11 @@
 
 /* The key ranges and query blocks of a pass, while they are listed. */
 typedef struct {
-    trp_token_range *ranges;
+    trp_buf ranges;      /* trp_token_range */
+    int32_t first_range; /* of the last sequence */
     trp_query_block *blocks;
     int32_t *first_keys;
-    int32_t range_count, block_count;
+    int32_t block_count;
 } range_list;
 
 /* Splits a range of queries into blocks of the backend's size that do not cross a chunk's end. */
@@ -23,26 +24,47 @@ static void list_blocks(trp_self_attention *a, range_list *list, trp_query_block
     }
 }
 
-/* The sequence of the tokens from start to end - 1 has a key range in each zigzag piece that it
- * touches. The ranges in this rank's pieces are also its queries. */
-static void list_sequence(trp_self_attention *a, range_list *list, int64_t start, int64_t end)
+static int32_t range_count(const range_list *list)
+{
+    return (int32_t)TRP_LENGTH(list->ranges, trp_token_range);
+}
+
+/* Begins a sequence with the first shared keys of the one before. */
+static void share_keys(range_list *list, int32_t shared)
+{
+    int32_t before = list->first_range;
+    list->first_range = range_count(list);
+    for (; before < list->first_range; before++) {
+        trp_token_range keys = TRP_ITEMS(list->ranges, trp_token_range)[before];
+        if ((keys.count = TRP_MIN(keys.count, shared - keys.position)) > 0)
+            trp_buf_add(&list->ranges, &keys, sizeof keys);
+    }
+}
+
+/* Lists a sequence whose own tokens are those from start to end - 1. They have a key range in each
+ * zigzag piece that they touch. The ranges in this rank's pieces are also its queries. */
+static void list_sequence(trp_self_attention *a, range_list *list, int32_t shared, int64_t start,
+                          int64_t end)
 {
     const trp_zigzag *z = &a->pass->zigzag;
-    int32_t first = list->range_count;
+    int32_t first_block = list->block_count;
+    if (start == end)
+        return;
+    share_keys(list, shared);
     for (int64_t token = start, n; token < end; token += n) {
         n = TRP_MIN(end - token, z->piece - token % z->piece);
-        int32_t row = (int32_t)trp_zigzag_row(z, token);
-        list->ranges[list->range_count++] =
-            (trp_token_range){row, (int32_t)n, (int32_t)(token - start)};
+        trp_token_range own = {(int32_t)trp_zigzag_row(z, token), (int32_t)n,
+                               shared + (int32_t)(token - start)};
+        trp_buf_add(&list->ranges, &own, sizeof own);
         for (int64_t i = 0; i < n; i++)
-            list->first_keys[row + i] = list->ranges[first].row;
+            list->first_keys[own.row + i] =
+                TRP_ITEMS(list->ranges, trp_token_range)[list->first_range].row;
+        if ((own.row = (int32_t)trp_zigzag_own_row(z, token)) >= 0)
+            list_blocks(a, list,
+                        (trp_query_block){.queries = own, .first_range = list->first_range});
     }
-    for (int32_t r = first; r < list->range_count; r++) {
-        trp_token_range queries = list->ranges[r];
-        queries.row = (int32_t)trp_zigzag_own_row(z, start + queries.position);
-        if (queries.row >= 0)
-            list_blocks(a, list, (trp_query_block){queries, first, list->range_count});
-    }
+    for (int32_t b = first_block; b < list->block_count; b++)
+        list->blocks[b].end_range = range_count(list);
 }
 
 static void upload_ranges(trp_self_attention *a)
@@ -51,20 +73,21 @@ static void upload_ranges(trp_self_attention *a)
     const trp_micro_batch *b = p->batch;
     const trp_zigzag *z = &p->zigzag;
     size_t keys = (size_t)(z->rows * z->size), chunks = (size_t)trp_divide_up(z->rows, p->chunk);
-    size_t max_ranges = (size_t)(b->sequences + 2 * z->size);
-    size_t max_blocks = max_ranges + chunks + (size_t)(z->rows / p->model->backend->query_block);
-    range_list list = {.ranges = trp_arena_alloc(p->arena, max_ranges, sizeof *list.ranges),
-                       .blocks = trp_arena_alloc(p->arena, max_blocks, sizeof *list.blocks),
+    size_t max_blocks =
+        (size_t)(b->sequences + 2 * z->size + z->rows / p->model->backend->query_block) + chunks;
+    range_list list = {.blocks = trp_arena_alloc(p->arena, max_blocks, sizeof *list.blocks),
                        .first_keys = trp_arena_alloc(p->arena, keys, sizeof *list.first_keys)};
     a->chunk_blocks = trp_arena_zeroed(p->arena, chunks + 1, sizeof *a->chunk_blocks);
     for (int64_t s = 0; s < b->sequences; s++)
-        list_sequence(a, &list, b->cu_seqlens[s], b->cu_seqlens[s + 1]);
-    list_sequence(a, &list, z->tokens, (int64_t)keys); /* the padding attends to itself */
-    a->call.key_ranges =
-        trp_pass_upload(p, list.ranges, (size_t)list.range_count * sizeof *list.ranges);
+        list_sequence(a, &list, b->shared ? b->shared[s] : 0, b->cu_seqlens[s],
+                      b->cu_seqlens[s + 1]);
+    list_sequence(a, &list, 0, z->tokens, (int64_t)keys); /* the padding attends to itself */
+    a->call.key_ranges = trp_pass_upload(
+        p, trp_arena_copy(p->arena, list.ranges.data, list.ranges.size), list.ranges.size);
     a->call.blocks =
         trp_pass_upload(p, list.blocks, (size_t)list.block_count * sizeof *list.blocks);
     a->call.first_keys = trp_pass_upload(p, list.first_keys, keys * sizeof *list.first_keys);
+    trp_buf_free(&list.ranges);
 }
 
 static trp_view rope_table(const trp_pass *p)

@@ -6,7 +6,7 @@
 #include "model/layer.h"
 
 int trp_model_forward(const trp_model *m, const trp_micro_batch *batch, int64_t vocab_size,
-                      int64_t tokens_done, int64_t tokens_total, trp_arena *arena, trp_error *err)
+                      trp_token_progress progress, trp_arena *arena, trp_error *err)
 {
     const trp_parallel *parallel = &m->parallel;
     const trp_group *pp = &parallel->pp;
@@ -17,7 +17,8 @@ int trp_model_forward(const trp_model *m, const trp_micro_batch *batch, int64_t 
     else
         trp_pass_recv(&pass, pp, pp->rank - 1, pass.x);
     for (int64_t i = 0, layers = m->layer_range.count; pass.rc == 0 && i < layers; i++) {
-        trp_progress(tokens_done + pass.zigzag.tokens * i / layers, tokens_total, "tokens");
+        trp_progress(progress.before + (progress.after - progress.before) * i / layers,
+                     progress.total, "tokens");
         trp_layer_forward(&pass, &buffers, i);
     }
     if (pp->rank < pp->size - 1) {

@@ -46,10 +46,15 @@ TRP_CHECKED int trp_model_init(trp_model *model, const trp_model_spec *spec,
                                trp_arena *arena, trp_error *err);
 
 /* Packed sequences, in host memory, with at least one token in all. Ids, positions and types are
- * within the model's tables. */
+ * within the model's tables.
+ *
+ * For a causal model they may be a prefix tree: a sequence then begins with the first shared[s]
+ * tokens of the sequence before, and only its other tokens, if any, are listed and counted. */
 typedef struct {
     const int32_t *ids, *positions, *types; /* [tokens] */
     const int32_t *cu_seqlens;              /* [sequences + 1] */
+    const int32_t *shared;                  /* [sequences], or NULL for zeros */
+    const int32_t *multiplicity; /* [tokens]: the sequences that have each; or NULL for ones */
     int64_t sequences;
     int64_t max_chunk;            /* at most this many tokens go through a product at once */
     trp_score *scores;            /* [scored], as trp_score_start gives them */
@@ -57,10 +62,14 @@ typedef struct {
     size_t scored;
 } trp_micro_batch;
 
+/* The progress before a micro-batch and after it, out of a total that is 0 if unknown. */
+typedef struct {
+    int64_t before, after, total;
+} trp_token_progress;
+
 /* Runs the micro-batch, and adds the logits of the ids below vocab_size to its scores. All ranks of
  * the model call this with the same micro-batch; afterwards the scores are complete on the rank of
- * the last stage that is 0 in tp and in cp. Shows progress from tokens_done towards tokens_total.
- */
+ * the last stage that is 0 in tp and in cp. */
 TRP_CHECKED int trp_model_forward(const trp_model *model, const trp_micro_batch *batch,
-                                  int64_t vocab_size, int64_t tokens_done, int64_t tokens_total,
-                                  trp_arena *arena, trp_error *err);
+                                  int64_t vocab_size, trp_token_progress progress, trp_arena *arena,
+                                  trp_error *err);

@@ -95,7 +95,7 @@ int trp_validations_add(trp_validations *all, const trp_validation *more, trp_er
     if (!report->fields)
         report->fields = trp_arena_text(&all->arena, more->fields);
     const trp_loss_sums *s = &report->sums;
-    if (TRP_MAX(TRP_MAX(s->tokens, s->correct), TRP_MAX(s->batches, s->scored_batches)) >
+    if (TRP_MAX(TRP_MAX(s->tokens, s->choices.groups), TRP_MAX(s->batches, s->scored_batches)) >
         TRP_MAX_REPORT_COUNT)
         return trp_fail(err, "the counts are too large to add");
     trp_loss_sums_add(&report->sums, &more->sums);

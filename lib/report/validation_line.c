@@ -23,16 +23,33 @@ static const struct {
 
 bool trp_validation_has_key(const char *key)
 {
-    static const char *const keys[] = {"dataset",       "step",
-                                       "doc_id",        "by",
-                                       "loss",          "perplexity",
-                                       "acc",           "loss_stderr",
-                                       "bits_per_byte", "batch_mean_loss",
-                                       "macro_loss",    "model",
-                                       "precision",     "protocol",
-                                       "max_length",    "stride",
-                                       "vocab_size",    "bytes",
-                                       "loose_ends",    NULL};
+    static const char *const keys[] = {"dataset",
+                                       "step",
+                                       "doc_id",
+                                       "by",
+                                       "loss",
+                                       "perplexity",
+                                       "acc",
+                                       "loss_stderr",
+                                       "bits_per_byte",
+                                       "batch_mean_loss",
+                                       "macro_loss",
+                                       "model",
+                                       "precision",
+                                       "protocol",
+                                       "max_length",
+                                       "stride",
+                                       "vocab_size",
+                                       "bytes",
+                                       "loose_ends",
+                                       "groups",
+                                       "choice_acc",
+                                       "choice_acc_stderr",
+                                       "choice_acc_norm",
+                                       "choice_acc_norm_stderr",
+                                       "choice_correct",
+                                       "choice_correct_norm",
+                                       NULL};
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++)
         if (trp_same(sums_table[i].key, key))
             return true;
@@ -91,6 +108,17 @@ void trp_validation_print_token(trp_buf *out, const char *opening, const trp_sco
     trp_buf_puts(out, "}\n");
 }
 
+static void print_choices(trp_buf *out, const trp_choice_sums *sums, const trp_loss_metrics *m)
+{
+    trp_member_real(out, "choice_acc", m->choice_acc);
+    trp_member_real(out, "choice_acc_stderr", m->choice_acc_stderr);
+    trp_member_real(out, "choice_acc_norm", m->choice_acc_norm);
+    trp_member_real(out, "choice_acc_norm_stderr", m->choice_acc_norm_stderr);
+    trp_member_count(out, "groups", sums->groups);
+    trp_member_count(out, "choice_correct", sums->correct);
+    trp_member_count(out, "choice_correct_norm", sums->correct_norm);
+}
+
 void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena *scratch)
 {
     trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
@@ -103,6 +131,8 @@ void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena 
     trp_member_real(out, "batch_mean_loss", metrics.batch_mean_loss);
     if (report->has_macro_loss)
         trp_member_real(out, "macro_loss", report->macro_loss);
+    if (report->sums.choices.groups)
+        print_choices(out, &report->sums.choices, &metrics);
     trp_member_text(out, "model", report->model);
     trp_member_text(out, "precision", report->precision);
     trp_member_text(out, "protocol", report->protocol);
@@ -155,6 +185,17 @@ static int parse_by(trp_validation *report, const trp_meta *members, trp_arena *
     return 0;
 }
 
+static int parse_choices(trp_choice_sums *sums, const trp_meta *members, trp_error *err)
+{
+    if (!trp_meta_get(members, "choice_correct"))
+        return 0;
+    sums->correct_norm = TRP_UNSET;
+    if (trp_meta_int(members, "groups", 1, TRP_MAX_REPORT_COUNT, &sums->groups, err) < 0 ||
+        trp_meta_int(members, "choice_correct", 0, sums->groups, &sums->correct, err) < 0)
+        return -1;
+    return trp_meta_int(members, "choice_correct_norm", 0, sums->groups, &sums->correct_norm, err);
+}
+
 int trp_validation_parse(trp_validation *report, const char *line, size_t size, trp_arena *arena,
                          trp_error *err)
 {
@@ -175,7 +216,8 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
         trp_meta_int(&fields, "stride", 0, TRP_MAX_REPORT_COUNT, &report->stride, err) < 0 ||
         trp_meta_int(&fields, "loose_ends", 0, TRP_LOOSE_ENDS_MASK, &report->sums.text.loose_ends,
                      err) < 0 ||
-        trp_meta_int(&fields, "bytes", 0, INT64_MAX, &report->sums.text.bytes, err) < 0)
+        trp_meta_int(&fields, "bytes", 0, INT64_MAX, &report->sums.text.bytes, err) < 0 ||
+        parse_choices(&report->sums.choices, &fields, err) < 0)
         return -1;
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
         const char *key = report->dataset ? sums_table[i].key : "dataset";

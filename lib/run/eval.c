@@ -50,8 +50,13 @@ static int add_empty_file(evaluation *e, size_t file, trp_error *err)
 /* names is room for the list of kept fields. */
 static trp_read_options read_options(const evaluation *e, const char *names[TRP_MAX_KEPT])
 {
-    names[0] = trp_eval_job_by_field(e->job);
-    trp_strings keep = {names, names[0] != NULL};
+    const char *answer = e->job->answer_field;
+    const char *implied[] = {trp_eval_job_by_field(e->job), answer,
+                             answer ? TRP_CHOICE_CHARS : NULL};
+    trp_strings keep = {names, 0};
+    for (size_t i = 0; i < TRP_COUNT(implied); i++)
+        if (implied[i])
+            names[keep.count++] = implied[i];
     for (size_t i = 0; i < e->job->keep.count; i++)
         names[keep.count++] = e->job->keep.at[i];
     return (trp_read_options){.field = e->job->field, .keep = keep, .raw = &e->io->raw};

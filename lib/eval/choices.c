@@ -1,0 +1,96 @@
+#include "eval/choices.h"
+
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "record/doc_fields.h"
+
+bool trp_choices_continue(trp_choices *c, size_t dataset, const char *fields)
+{
+    return trp_group_tracker_read(&c->tracker, fields ? fields : "{}") == TRP_CONTINUES_GROUP &&
+           dataset == c->dataset;
+}
+
+/* Of equal scores the first wins, as in numpy's argmax. */
+static void keep_best(struct trp_best_choice *best, bool first, int64_t choice, double score)
+{
+    if (first || score > best->score)
+        *best = (struct trp_best_choice){choice, score};
+}
+
+static int read_answer(const trp_meta *fields, const char *name, int64_t *answer, trp_error *err)
+{
+    const char *value = trp_meta_get(fields, name);
+    if (!value)
+        return trp_fail(err,
+                        "--answer-field %s: the document has no such field; tok-encode and "
+                        "pack-collate pass it on under --keep %s",
+                        name, name);
+    if (trp_meta_int(fields, name, 0, INT64_MAX, answer, err) < 0)
+        return trp_fail(err,
+                        "--answer-field %s: %.80s is not the number of a choice, a whole number "
+                        "from 0 without quotes",
+                        name, value);
+    return 0;
+}
+
+int trp_choices_add(trp_choices *c, size_t dataset, const char *fields, const char *answer_field,
+                    double loss_sum, trp_error *err)
+{
+    if (!c->tracker.in_group)
+        return trp_fail(err, "--answer-field: the document is in no group; tok-encode --choices "
+                             "makes a group of a question's choices");
+    trp_arena_reset(&c->scratch);
+    trp_meta parsed = trp_doc_fields_parse(fields, &c->scratch);
+    int64_t answer = 0, characters = TRP_UNSET, choice = c->tracker.choice;
+    if (read_answer(&parsed, answer_field, &answer, err) < 0 ||
+        trp_meta_int(&parsed, TRP_CHOICE_CHARS, 0, INT64_MAX, &characters, err) < 0)
+        return -1;
+    bool first = !c->count;
+    if (choice != c->count++)
+        return trp_fail(err,
+                        "--answer-field: this is choice %" PRId64 " of its group, but %" PRId64
+                        " of the group's documents came before it",
+                        choice, c->count - 1);
+    if (first) {
+        c->fields.size = 0;
+        trp_buf_add(&c->fields, fields, strlen(fields) + 1);
+        c->dataset = dataset;
+        c->answer = answer;
+    }
+    if (answer != c->answer)
+        return trp_fail(err, "--answer-field %s: it differs within a group", answer_field);
+    if (characters == TRP_UNSET)
+        trp_notice_once("choice_acc_norm is null, as choices lack the field " TRP_CHOICE_CHARS
+                        "; pack-collate passes it on under --keep");
+    c->has_lengths = (first || c->has_lengths) && characters != TRP_UNSET;
+    keep_best(&c->best, first, choice, -loss_sum);
+    keep_best(&c->best_norm, first, choice, -loss_sum / (double)characters);
+    return 0;
+}
+
+int trp_choices_end(trp_choices *c, trp_choice_sums *sums, trp_error *err)
+{
+    int64_t count = c->count;
+    c->count = 0;
+    *sums = (trp_choice_sums){0};
+    if (!count)
+        return 0;
+    if (c->answer >= count)
+        return trp_fail(err,
+                        "--answer-field: the group that begins with %.200s has the answer %" PRId64
+                        ", but its choices are numbered from 0 to %" PRId64,
+                        c->fields.data, c->answer, count - 1);
+    *sums = (trp_choice_sums){.groups = 1,
+                              .correct = c->best.choice == c->answer,
+                              .correct_norm =
+                                  c->has_lengths ? c->best_norm.choice == c->answer : TRP_UNSET};
+    return 0;
+}
+
+void trp_choices_free(trp_choices *c)
+{
+    trp_group_tracker_free(&c->tracker);
+    trp_buf_free(&c->fields);
+    trp_arena_free(&c->scratch);
+}
