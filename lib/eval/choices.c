@@ -44,7 +44,7 @@ int trp_choices_add(trp_choices *c, size_t dataset, const char *fields, const ch
     trp_meta parsed = trp_doc_fields_parse(fields, &c->scratch);
     int64_t answer = 0, characters = TRP_UNSET, choice = c->tracker.choice;
     if (read_answer(&parsed, answer_field, &answer, err) < 0 ||
-        trp_meta_int(&parsed, TRP_CHOICE_CHARS, 0, INT64_MAX, &characters, err) < 0)
+        trp_meta_int(&parsed, TRP_CHOICE_CHARS_FIELD, 0, INT64_MAX, &characters, err) < 0)
         return -1;
     bool first = !c->count;
     if (choice != c->count++)
@@ -61,7 +61,7 @@ int trp_choices_add(trp_choices *c, size_t dataset, const char *fields, const ch
     if (answer != c->answer)
         return trp_fail(err, "--answer-field %s: it differs within a group", answer_field);
     if (characters == TRP_UNSET)
-        trp_notice_once("choice_acc_norm is null, as choices lack the field " TRP_CHOICE_CHARS
+        trp_notice_once("choice_acc_norm is null, as choices lack the field " TRP_CHOICE_CHARS_FIELD
                         "; pack-collate passes it on under --keep");
     c->has_lengths = (first || c->has_lengths) && characters != TRP_UNSET;
     keep_best(&c->best, first, choice, -loss_sum);

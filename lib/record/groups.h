@@ -12,7 +12,7 @@ typedef enum { TRP_NO_GROUP, TRP_OPENS_GROUP, TRP_CONTINUES_GROUP } trp_group_ro
 extern const char *const trp_group_fields[];
 
 /* The field with the characters of a choice's text. */
-#define TRP_CHOICE_CHARS "choice_chars"
+#define TRP_CHOICE_CHARS_FIELD "choice_chars"
 
 /* The choice of a document with these fields, or TRP_UNSET if it is in no group. */
 int64_t trp_group_choice(const trp_meta *fields);

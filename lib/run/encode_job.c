@@ -4,7 +4,7 @@
 #include "record/documents.h"
 #include "tokenizer/chat_renderer.h"
 
-const char *const trp_choice_field_names[] = {"group", "choice", "choice_chars", NULL};
+const char *const trp_choice_field_names[] = {"group", "choice", TRP_CHOICE_CHARS_FIELD, NULL};
 
 /* The flag, if any, that only JSON and tables can answer. */
 static const char *json_flag(const trp_encode_job *job)

@@ -52,7 +52,7 @@ static trp_read_options read_options(const evaluation *e, const char *names[TRP_
 {
     const char *answer = e->job->answer_field;
     const char *implied[] = {trp_eval_job_by_field(e->job), answer,
-                             answer ? TRP_CHOICE_CHARS : NULL};
+                             answer ? TRP_CHOICE_CHARS_FIELD : NULL};
     trp_strings keep = {names, 0};
     for (size_t i = 0; i < TRP_COUNT(implied); i++)
         if (implied[i])

@@ -21,6 +21,7 @@ from dataclasses import dataclass
 
 import balance
 import chat
+import choices
 import feeds
 import filters
 import measure
@@ -65,6 +66,7 @@ ROWS = [
         Row(f"ranks/{axis}", functools.partial(model.on_two_ranks, f"--{axis}-size"), "tok/s")
         for axis in ["tp", "cp"]
     ),
+    Row("choices", choices.choices),
     Row("tev", metrics.tev, "GB/s"),
     Row("score", metrics.score, "GB/s"),
     Row("tokenize", tokenizing.tokenize, "MB/s"),
