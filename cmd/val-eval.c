@@ -11,6 +11,8 @@ int main(int argc, char **argv)
     const trp_option options[] = {
         TEXT("model", "DIR", &job.model,
              "run this Hugging Face checkpoint; else score given logits"),
+        TEXT("reference", "DIR", &job.reference,
+             "also run this model, and report KL and the difference in loss"),
         INT("max-length", &job.windows.max_length, 1, INT32_MAX - 1,
             "the tokens of a window (the model's context)"),
         INT("stride", &job.windows.stride, 1, INT32_MAX,

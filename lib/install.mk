@@ -19,7 +19,7 @@ BASH_FOLDER = $(ROOT)/share/bash-completion/completions
 ZSH_FOLDER = $(ROOT)/share/zsh/$(if $(filter /usr,$(PREFIX)),vendor-completions,site-functions)
 SHARE = $(ROOT)/share/trainpipe
 # By name, which leaves out the caches and results of whoever has worked there.
-EXAMPLES := $(wildcard $(addprefix man/examples/,demo *.mk *.py *.sh tiny/*.* tiny/checkpoint-*/*))
+EXAMPLES := $(wildcard $(addprefix man/examples/,demo *.jq *.mk *.py *.sh tiny/*.* tiny/checkpoint-*/*))
 PYTHON_PACKAGE := lib/python/pyproject.toml $(wildcard $(addprefix lib/python/trainpipe/,*.py py.typed))
 REMOVE_FOLDERS = rm -rf $(SHARE)/examples $(SHARE)/python && rm -f $(ROOT)/lib/trainpipe/*.so
 

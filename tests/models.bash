@@ -24,3 +24,31 @@ fused_models_on() {
         TOLERANCE=1e-4 on "$1" val-eval --device "$2" --model model --per-token $input
     done
 }
+
+# branching N: documents that begin alike in many ways. Some are equal, some are the start of others,
+# and the loss masks differ within what they share.
+branching() {
+    jq -nc --argjson n "$1" 'range($n) as $d | [range(8 + $d * 7 % 39) as $t
+        | ($t * 5 + if $t < 6 + $d % 3 * 9 then $d % 2 elif $t < 30 then $d % 4 else $d % 7 end) % 67]
+        | {input_ids: ., loss_mask: [range(length) | . > $d % 5 * 2]}'
+}
+
+# alone DOCUMENTS ARGUMENT...: the tokens' lines from a run for each document, which shares nothing.
+alone() {
+    local line
+    while read -r line; do
+        val-eval --device cpu --per-token "${@:2}" <<<"$line"
+    done <"$1" | jq -c '{loss, predicted, token, position}'
+}
+
+# trees_on LAYOUTS DEVICE: a prefix tree gives each token the loss that it has alone, also against a
+# reference. Needs ranks.bash.
+trees_on() {
+    local job=(--model "$MODELS/mistral" --per-token --micro-batch-tokens 60 docs)
+    branching 14 >docs
+    alone docs --model "$MODELS/mistral" >want
+    val-eval --device "$2" "${job[@]}" | jq -c '{loss, predicted, token, position}' >got
+    TOLERANCE=1e-4 alike want got
+    val-eval --device cpu "${job[@]}" --reference "$MODELS/gpt2" >want
+    TOLERANCE=1e-4 on "$1" val-eval --device "$2" "${job[@]}" --reference "$MODELS/gpt2"
+}

@@ -10,7 +10,7 @@
 #include "base/pool.h"
 #include "simd/score.h"
 
-enum { TRP_BACKEND_VERSION = 3 };
+enum { TRP_BACKEND_VERSION = 4 };
 
 typedef struct trp_device trp_device;
 
@@ -160,6 +160,10 @@ typedef struct {
     /* Adds row i of a tile of logits, those of the ids from first_id on, to scores[i]. Its rows
      * begin at multiples of 16 bytes. */
     void (*add_logits)(trp_device *device, trp_score *scores, trp_view logits, int64_t first_id);
+    /* trp_score_add_differences for each row of two such tiles. reference may be memory of another
+     * trp_device of this backend and GPU, which has finished with it. */
+    void (*add_differences)(trp_device *device, trp_score *differences, trp_view logits,
+                            trp_view reference);
 
     /* The reductions of tensors in host memory, of any size, in F32, F16 or BF16. NULL for the
      * CPU, whose kernels run in place. */

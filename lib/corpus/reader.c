@@ -153,6 +153,11 @@ int trp_reader_next(trp_reader *reader, trp_record *record, trp_error *err)
     }
 }
 
+double trp_reader_share_read(const trp_reader *reader)
+{
+    return trp_source_share_read(&reader->source);
+}
+
 bool trp_reader_pin(trp_reader *reader, const trp_record *docs, trp_buf *maps)
 {
     trp_source *source = &reader->source;

@@ -25,6 +25,9 @@ TRP_CHECKED int trp_reader_next(trp_reader *reader, trp_record *record, trp_erro
  * mapping to maps, once, and returns true. The documents then last as long as the mapping. */
 bool trp_reader_pin(trp_reader *reader, const trp_record *docs, trp_buf *maps);
 
+/* How much of the open file has been read, from 0 to 1; NaN if its size is unknown. */
+double trp_reader_share_read(const trp_reader *reader);
+
 /* Puts the location of the last record, or of this document in it, before err's message. Returns
  * -1.
  */

@@ -15,6 +15,7 @@ trp_accumulator trp_accumulator_new(const trp_eval_job *job, const trp_cluster *
     trp_validation common = trp_validation_empty();
     common.step = step;
     common.model = job->model;
+    common.reference = job->reference;
     common.vocab_size = job->vocab_size;
     common.precision = job->model ? trp_precision_names[job->precision] : NULL;
     return (trp_accumulator){.job = job,

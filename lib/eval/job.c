@@ -9,6 +9,7 @@ int trp_eval_job_validate(const trp_eval_job *job, bool mpi, trp_error *err)
     const char *for_model = job->windows.max_length != TRP_UNSET ? "--max-length"
                             : job->windows.stride != TRP_UNSET   ? "--stride"
                             : job->windows.protocol              ? "--protocol"
+                            : job->reference                     ? "--reference"
                             : job->field                         ? "--field"
                                                                  : NULL;
     if (for_model && !job->model)

@@ -7,7 +7,7 @@ typedef enum { TRP_PRECISION_F32, TRP_PRECISION_BF16 } trp_precision;
 extern const char *const trp_precision_names[];
 
 typedef struct {
-    const char *model, *field, *by, *answer_field; /* or NULL */
+    const char *model, *reference, *field, *by, *answer_field; /* or NULL */
     trp_strings keep;
     trp_windows windows;
     int precision; /* trp_precision */

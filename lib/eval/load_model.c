@@ -93,7 +93,8 @@ static int64_t find_bos_id(const trp_model_spec *spec, const char *folder, const
     const trp_tokenizer *tokenizer;
     trp_meta keys;
     trp_error err;
-    if (job->windows.protocol != TRP_LM_EVAL || trp_meta_load(path, &keys, arena, &err) < 0 ||
+    if ((job->windows.protocol != TRP_LM_EVAL && !job->answer_field) ||
+        trp_meta_load(path, &keys, arena, &err) < 0 ||
         !(trp_meta_get(&keys, "bos_token") || trp_meta_get(&keys, "eos_token")))
         return id;
     if (trp_tokenizer_open(&tokenizer, folder, false, &err) < 0) {
@@ -127,7 +128,7 @@ int trp_load_model(trp_loaded_model *loaded, trp_model_source source, const trp_
     if (device.kind == TRP_DEVICE_AUTO)
         try_gpu(loaded, folder, job, cluster);
     if (loaded->device.backend != &trp_backend_cpu && !bf16)
-        trp_notice(
+        trp_notice_once(
             "float32 leaves the GPU's tensor cores idle; with --precision bf16 an A100 or H100 "
             "multiplies over ten times as fast, and the loss moves by up to about 0.01");
     loaded->vocab_size = job->vocab_size == TRP_UNSET ? spec.vocab_size : job->vocab_size;

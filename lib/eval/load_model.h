@@ -17,8 +17,8 @@ typedef struct {
 typedef struct {
     trp_model model;
     int64_t vocab_size; /* the columns of the head that count: --vocab-size, or all */
-    /* The BOS token, or else EOS, or TRP_UNSET: that of config.json, but with --protocol lm-eval
-     * that of the folder's tokenizer, as in lm-evaluation-harness. */
+    /* The BOS token, or else EOS, or TRP_UNSET: that of config.json, but with --protocol lm-eval or
+     * --answer-field that of the folder's tokenizer, as in lm-evaluation-harness. */
     int64_t bos_id;
 
     trp_gpu device; /* a GPU, or the CPU */

@@ -6,6 +6,7 @@
 #include "base/notice.h"
 #include "batch/labels.h"
 #include "eval/prefix_tree.h"
+#include "eval/reference.h"
 #include "record/identity.h"
 #include "record/vocab.h"
 
@@ -20,10 +21,12 @@ typedef struct {
 
 struct trp_model_eval {
     const trp_loaded_model *loaded;
-    const trp_model_spec *spec;
+    const trp_model *reference; /* or NULL */
+    trp_model_spec spec;        /* the model's, with the limits of both */
     trp_accumulator *acc;
     trp_windows windows;
     int64_t documents_seen, sequences_seen, tokens_run;
+    double share_read;
     trp_collision_check collisions;
     trp_group_tracker groups;
     trp_choices choices; /* only to check them */
@@ -45,13 +48,18 @@ struct trp_model_eval {
     trp_arena tags_arena, scratch;
 };
 
-int trp_model_eval_open(trp_model_eval **eval, const trp_loaded_model *model, trp_accumulator *acc,
-                        trp_error *err)
+int trp_model_eval_open(trp_model_eval **eval, const trp_loaded_model *model,
+                        const trp_loaded_model *reference, trp_accumulator *acc, trp_error *err)
 {
     trp_model_eval *e = *eval = trp_alloc(1, sizeof *e);
-    *e = (trp_model_eval){
-        .loaded = model, .spec = &model->model.spec, .acc = acc, .windows = acc->job->windows};
-    return trp_windows_validate(&e->windows, e->spec->context_length, e->spec->max_seqlen, err);
+    *e = (trp_model_eval){.loaded = model,
+                          .reference = reference ? &reference->model : NULL,
+                          .spec = model->model.spec,
+                          .acc = acc,
+                          .windows = acc->job->windows};
+    if (reference && trp_reference_check(model, reference, acc->job, &e->spec, err) < 0)
+        return -1;
+    return trp_windows_validate(&e->windows, e->spec.context_length, e->spec.max_seqlen, err);
 }
 
 void trp_model_eval_free(trp_model_eval *e)
@@ -108,8 +116,8 @@ static int run_tree(trp_model_eval *e, trp_prefix_tree *tree, int64_t total, trp
     for (; rc == 0 && trp_prefix_tree_next(tree, e->acc->job->micro_batch_tokens, &micro, &arena);
          trp_arena_reset(&arena)) {
         trp_token_progress progress = {e->tokens_run, e->tokens_run + tokens_of(&micro), total};
-        rc = trp_model_forward(&e->loaded->model, &micro, e->loaded->vocab_size, progress, &arena,
-                               err);
+        rc = trp_model_forward(&e->loaded->model, e->reference, &micro, e->loaded->vocab_size,
+                               progress, &arena, err);
         e->tokens_run = progress.after;
         for (size_t i = 0; i < micro.scored; i++)
             scores[tree->places[i]] = micro.scores[i];
@@ -120,12 +128,14 @@ static int run_tree(trp_model_eval *e, trp_prefix_tree *tree, int64_t total, trp
 
 static int run_queue(trp_model_eval *e, bool last, trp_error *err)
 {
-    int64_t total = last ? e->tokens_run + trp_sequences_tokens(&e->queue) : 0;
+    double share = last ? 1 : e->share_read,
+           queued = (double)(e->tokens_run + trp_sequences_tokens(&e->queue));
+    int64_t total = share > 1e-9 && share <= 1 ? (int64_t)TRP_MIN(queued / share, 0x1p62) : 0;
     trp_arena arena = {0};
     trp_prefix_tree tree;
     size_t next = 0;
     int rc = accumulate(e, &next, err);
-    while (rc == 0 && trp_prefix_tree_build(&tree, &e->queue, !e->spec->masked_lm, &arena) &&
+    while (rc == 0 && trp_prefix_tree_build(&tree, &e->queue, !e->spec.masked_lm, &arena) &&
            (rc = run_tree(e, &tree, total, err)) == 0) {
         rc = accumulate(e, &next, err);
         trp_arena_reset(&arena);
@@ -255,7 +265,7 @@ static int add_document(trp_model_eval *e, const trp_record *docs, size_t index,
 static int check_documents(const trp_model_eval *e, const trp_record *docs, size_t *bad_index,
                            trp_error *err)
 {
-    const trp_model_spec *spec = e->spec;
+    const trp_model_spec *spec = &e->spec;
     if (spec->masked_lm)
         return trp_fail(err,
                         "%s is a masked model, and these are bare documents; mask them with "
@@ -283,7 +293,7 @@ static int check_documents(const trp_model_eval *e, const trp_record *docs, size
 /* A batch has one dataset and one vocabulary, so a change of either ends the batch. */
 static int set_vocab(trp_model_eval *e, const trp_meta *meta, size_t dataset, trp_error *err)
 {
-    const trp_model_spec *spec = e->spec;
+    const trp_model_spec *spec = &e->spec;
     int64_t bos_id = e->loaded->bos_id;
     int64_t bos_and_eos[] = {bos_id, spec->eos_token_id == TRP_UNSET ? bos_id : spec->eos_token_id};
     trp_vocab vocab = TRP_NO_VOCAB;
@@ -336,7 +346,7 @@ static int check_objective(const trp_model_spec *spec, const trp_record *batch, 
 
 static int queue_sequences(trp_model_eval *e, const trp_record *batch, trp_error *err)
 {
-    const trp_model_spec *spec = e->spec;
+    const trp_model_spec *spec = &e->spec;
     int objective = spec->masked_lm ? TRP_MLM : TRP_CAUSAL;
     trp_scores scores;
     if (check_objective(spec, batch, err) < 0 ||
@@ -368,7 +378,7 @@ static int add_batch(trp_model_eval *e, const trp_record *record, size_t dataset
         (e->ours && queue_sequences(e, record, err) < 0) ||
         trp_batch_tag_read(tag, record, dataset, err) < 0 ||
         (trp_eval_job_needs_sequences(job) &&
-         trp_batch_tag_sequences(tag, record, job, !e->spec->masked_lm, &e->sequences_seen,
+         trp_batch_tag_sequences(tag, record, job, !e->spec.masked_lm, &e->sequences_seen,
                                  e->ours ? &e->tags_arena : &e->scratch, err) < 0))
         return -1;
     for (size_t s = 0; s < tag->sequence_count; s++)
@@ -385,6 +395,11 @@ int trp_model_eval_add(trp_model_eval *e, const trp_record *record, size_t datas
     *bad_index = 0;
     return trp_record_holds_documents(record) ? add_documents(e, record, dataset, bad_index, err)
                                               : add_batch(e, record, dataset, bad_index, err);
+}
+
+void trp_model_eval_expect(trp_model_eval *e, double share)
+{
+    e->share_read = share;
 }
 
 int trp_model_eval_finish(trp_model_eval *e, trp_error *err)

@@ -159,6 +159,15 @@ int trp_blend_reader_add_location(const trp_blend_reader *reader, size_t documen
     return trp_corpus_add_location(&reader->blend->sources[bad->source], bad->ref.doc_id, err);
 }
 
+int64_t trp_blend_reader_tokens(const trp_blend_reader *reader)
+{
+    const trp_blend *blend = reader->blend;
+    int64_t held = 0;
+    for (const trp_corpus *s = blend->sources; s < blend->sources + blend->spec.source_count; s++)
+        held += s->first_token[s->file_count] - s->tokens;
+    return reader->held_out ? held : TRP_MAX(blend->spec.tokens, 0);
+}
+
 void trp_blend_reader_free(trp_blend_reader *reader)
 {
     trp_blend_order_free(&reader->order);

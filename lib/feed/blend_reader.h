@@ -29,6 +29,9 @@ TRP_CHECKED int trp_blend_reader_init(trp_blend_reader *reader, const trp_blend 
 /* Returns 1 and a record that lasts until the next call, or 0 at the end. */
 TRP_CHECKED int trp_blend_reader_next(trp_blend_reader *reader, trp_record *docs, trp_error *err);
 
+/* About how many tokens it gives in all; or 0 if that is unknown. */
+int64_t trp_blend_reader_tokens(const trp_blend_reader *reader);
+
 /* The source of the last record's first document. */
 static inline size_t trp_blend_reader_source(const trp_blend_reader *reader)
 {

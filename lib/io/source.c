@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -99,6 +100,14 @@ int trp_source_line(trp_source *source, size_t from, bool wait, size_t *stop, tr
         if (fill(source, MEBIBYTE, err) < 0)
             return -1;
     }
+}
+
+double trp_source_share_read(const trp_source *source)
+{
+    if (source->compressed)
+        return trp_source_share_read(source->compressed);
+    double done = (double)source->consumed;
+    return source->mapped ? done / (done + (double)source->size) : NAN;
 }
 
 void trp_source_skip(trp_source *source, size_t size)

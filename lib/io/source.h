@@ -68,3 +68,6 @@ void trp_source_skip(trp_source *source, size_t size);
 
 /* Lets the mapping of a mapped source outlive it, as the last item of maps. May be called again. */
 void trp_source_pin(trp_source *source, trp_buf *maps);
+
+/* How much of a file has been skipped, from 0 to 1; NaN if it is not mapped. */
+double trp_source_share_read(const trp_source *source);

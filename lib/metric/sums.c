@@ -15,19 +15,26 @@ void trp_text_size_add(trp_text_size *text, trp_text_size more)
 trp_loss_sums trp_loss_sums_of(const trp_score *scores, size_t count, trp_text_size text)
 {
     trp_loss_sums sums = {.tokens = (int64_t)count, .batches = 1, .text = text};
-    trp_spread losses = {0};
+    trp_spread losses = {0}, diffs = {0};
     double finite = 0;
     for (const trp_score *score = scores; score < scores + count; score++) {
         double loss = trp_score_loss(score);
-        if (!isfinite(loss)) {
+        if (!isfinite(loss + score->loss_diff + score->kl)) {
             sums.nonfinite++;
             continue;
         }
         sums.correct += score->softmax.argmax == score->target;
         sums.loss_sum += loss;
+        if (score->compared) {
+            sums.reference.kl_sum += score->kl;
+            sums.reference.loss_diff_sum += score->loss_diff;
+            sums.reference.top1_agreed += score->top1_agrees;
+            trp_spread_merge(&diffs, finite, (trp_spread){score->loss_diff, 0}, 1);
+        }
         trp_spread_merge(&losses, finite++, (trp_spread){loss, 0}, 1);
     }
     sums.loss_scatter = losses.scatter;
+    sums.reference.loss_diff_scatter = diffs.scatter;
     sums.scored_batches = count > 0;
     sums.batch_mean_sum = losses.mean;
     return sums;
@@ -43,6 +50,23 @@ static trp_spread spread_of(const trp_loss_sums *sums)
     return (trp_spread){sums->loss_sum / TRP_MAX(finite_tokens(sums), 1), sums->loss_scatter};
 }
 
+static trp_spread diff_spread_of(const trp_loss_sums *sums)
+{
+    return (trp_spread){sums->reference.loss_diff_sum / TRP_MAX(finite_tokens(sums), 1),
+                        sums->reference.loss_diff_scatter};
+}
+
+/* Needs the counts of tokens as they were before the addition. */
+static void add_reference(trp_loss_sums *sums, const trp_loss_sums *more)
+{
+    trp_spread diffs = diff_spread_of(sums);
+    trp_spread_merge(&diffs, finite_tokens(sums), diff_spread_of(more), finite_tokens(more));
+    sums->reference.loss_diff_scatter = diffs.scatter;
+    sums->reference.loss_diff_sum += more->reference.loss_diff_sum;
+    sums->reference.kl_sum += more->reference.kl_sum;
+    sums->reference.top1_agreed += more->reference.top1_agreed;
+}
+
 static void add_choices(trp_choice_sums *sums, trp_choice_sums more)
 {
     sums->groups += more.groups;
@@ -56,6 +80,7 @@ void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more)
     trp_spread losses = spread_of(sums);
     trp_spread_merge(&losses, finite_tokens(sums), spread_of(more), finite_tokens(more));
     sums->loss_scatter = losses.scatter;
+    add_reference(sums, more);
     sums->tokens += more->tokens;
     sums->correct += more->correct;
     sums->nonfinite += more->nonfinite;
@@ -75,24 +100,30 @@ static double standard_error(double scatter, double n)
 
 trp_loss_metrics trp_loss_metrics_of(const trp_loss_sums *sums)
 {
-    if (!sums->tokens || sums->nonfinite)
-        return (trp_loss_metrics){NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
+    /* Every metric is divided by a count, so a NaN there makes all of them NaN. */
+    double valid = sums->tokens && !sums->nonfinite ? 1 : NAN;
     const trp_choice_sums *choices = &sums->choices;
-    double n = (double)sums->tokens, groups = choices->groups ? (double)choices->groups : NAN;
+    const trp_reference_sums *reference = &sums->reference;
+    double n = valid * (double)sums->tokens, groups = valid * (double)choices->groups;
     double acc = (double)choices->correct / groups;
     double norm = choices->correct_norm == TRP_UNSET ? NAN : (double)choices->correct_norm / groups;
     return (trp_loss_metrics){
+        .loss = sums->loss_sum / n,
+        .perplexity = exp(sums->loss_sum / n),
+        .acc = (double)sums->correct / n,
+        .batch_mean_loss = sums->batch_mean_sum / (valid * (double)sums->scored_batches),
+        .loss_stderr = standard_error(sums->loss_scatter, n),
+        .bits_per_byte = sums->text.bytes > 0 && !sums->text.loose_ends
+                             ? sums->loss_sum / M_LN2 / (valid * (double)sums->text.bytes)
+                             : NAN,
         .choice_acc = acc,
         .choice_acc_stderr = standard_error(groups * acc * (1 - acc), groups),
         .choice_acc_norm = norm,
         .choice_acc_norm_stderr = standard_error(groups * norm * (1 - norm), groups),
-        .loss = sums->loss_sum / n,
-        .perplexity = exp(sums->loss_sum / n),
-        .acc = (double)sums->correct / n,
-        .batch_mean_loss = sums->batch_mean_sum / (double)sums->scored_batches,
-        .loss_stderr = standard_error(sums->loss_scatter, n),
-        .bits_per_byte = sums->text.bytes > 0 && !sums->text.loose_ends
-                             ? sums->loss_sum / M_LN2 / (double)sums->text.bytes
-                             : NAN,
+        .reference_loss = (sums->loss_sum - reference->loss_diff_sum) / n,
+        .loss_diff = reference->loss_diff_sum / n,
+        .loss_diff_stderr = standard_error(reference->loss_diff_scatter, n),
+        .kl = reference->kl_sum / n,
+        .top1_agreement = (double)reference->top1_agreed / n,
     };
 }

@@ -19,6 +19,12 @@ typedef struct {
     int64_t correct_norm; /* TRP_UNSET once the length of any choice is unknown */
 } trp_choice_sums;
 
+/* Against a reference model, over the tokens whose loss is finite. */
+typedef struct {
+    double kl_sum, loss_diff_sum, loss_diff_scatter;
+    int64_t top1_agreed;
+} trp_reference_sums;
+
 /* A zeroed struct is the sums of nothing. */
 typedef struct {
     int64_t tokens, correct, nonfinite; /* only tokens counts the nonfinite losses too */
@@ -27,6 +33,7 @@ typedef struct {
     double batch_mean_sum;
     trp_text_size text;
     trp_choice_sums choices;
+    trp_reference_sums reference;
 } trp_loss_sums;
 
 /* The sums of one batch. */
@@ -37,6 +44,7 @@ void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more);
 typedef struct {
     double loss, perplexity, acc, batch_mean_loss, loss_stderr, bits_per_byte;
     double choice_acc, choice_acc_stderr, choice_acc_norm, choice_acc_norm_stderr;
+    double reference_loss, loss_diff, loss_diff_stderr, kl, top1_agreement;
 } trp_loss_metrics;
 
 trp_loss_metrics trp_loss_metrics_of(const trp_loss_sums *sums);

@@ -3,77 +3,138 @@
 /* A tile of logits has a multiple of this many columns, which keeps its rows aligned. */
 enum { TILE_STEP = 8 };
 
-/* The input of lm_head for a chunk of hidden states. dense has room for the chunk. */
-static trp_view head_input(const trp_pass *p, trp_view x, trp_view dense)
-{
-    const trp_model *m = p->model;
-    trp_view in = trp_pass_normed(p, x, &m->final_norm);
-    if (!m->head_dense.count)
-        return in;
-    dense = trp_view_rows(dense, 0, x.rows);
-    TRP_RUN(p, linear, dense, in, &m->head_dense, false);
-    return trp_pass_normed(p, dense, &m->head_norm);
-}
+/* One model's part in scoring. Its pointers are to the device. */
+typedef struct {
+    trp_pass *pass;
+    const int32_t *rows;
+    trp_score *scores;
+    trp_view x, dense, tile; /* for a chunk */
+    trp_view in;             /* of lm_head, for the current chunk */
+} head;
 
-/* Computes the logits of the first id_count ids of this rank's vocabulary shard, a tile at a time,
- * and adds each tile to the scores. */
-static void score_chunk(const trp_pass *p, trp_view in, int64_t id_count, trp_view tile,
-                        trp_score *scores)
-{
-    const trp_model *m = p->model;
-    for (int64_t id = 0; id < id_count; id += tile.cols) {
-        trp_view logits =
-            trp_view_cols(trp_view_rows(tile, 0, in.rows), 0, TRP_MIN(tile.cols, id_count - id));
-        trp_fused_linear head = m->lm_head;
-        trp_linear *part = head.parts;
-        part->weight = trp_weight_slice(part->weight, id, logits.cols, part->weight.rows);
-        part->bias = trp_weight_slice(part->bias, id, logits.cols, part->bias.rows);
-        TRP_RUN(p, linear, logits, in, &head, false);
-        TRP_RUN(p, add_logits, scores, logits, m->vocab.first + id);
-    }
-}
+/* The scores that fall on this rank's rows. */
+typedef struct {
+    size_t count;
+    size_t *places; /* among those of the batch */
+    int32_t *rows;
+} own_scores;
 
-/* scores and rows are in host memory. */
-static int score_rows(trp_pass *p, trp_score *scores, const int32_t *rows, int64_t count,
-                      int64_t id_count)
-{
-    const trp_model *m = p->model;
-    int64_t chunk = TRP_MIN(p->chunk, count), hidden = p->x.cols;
-    /* The budget also bounds a tile's weights [ids, hidden], which a GPU may have to widen. */
-    int64_t tiles = trp_divide_up(id_count * TRP_MAX(chunk, hidden), m->backend->logits_floats);
-    trp_view tile =
-        trp_pass_floats(p, chunk, trp_round_up(trp_divide_up(id_count, tiles), TILE_STEP));
-    trp_view x = trp_pass_floats(p, chunk, hidden);
-    trp_view dense = trp_pass_floats(p, m->head_dense.count ? chunk : 0, hidden);
-    size_t bytes = (size_t)count * sizeof *scores;
-    const int32_t *device_rows = trp_pass_upload(p, rows, (size_t)count * sizeof *rows);
-    trp_score *device_scores = trp_pass_upload(p, scores, bytes);
-    for (int64_t at = 0; device_scores && at < count; at += chunk) { /* NULL if the GPU is full */
-        x.rows = TRP_MIN(chunk, count - at);
-        TRP_RUN(p, gather, x, p->x, device_rows + at);
-        score_chunk(p, head_input(p, x, dense), id_count, tile, device_scores + at);
-    }
-    return trp_pass_download(p, scores, device_scores, bytes);
-}
-
-int trp_head_score(trp_pass *p, int64_t vocab_size)
+static own_scores find_own(const trp_pass *p)
 {
     const trp_micro_batch *b = p->batch;
-    size_t *own = trp_arena_alloc(p->arena, b->scored, sizeof *own), count = 0;
-    int32_t *rows = trp_arena_alloc(p->arena, b->scored, sizeof *rows);
-    trp_score *scores = trp_arena_alloc(p->arena, b->scored, sizeof *scores);
+    own_scores own = {.places = trp_arena_alloc(p->arena, b->scored, sizeof *own.places),
+                      .rows = trp_arena_alloc(p->arena, b->scored, sizeof *own.rows)};
     for (size_t i = 0; i < b->scored; i++) {
-        rows[count] = (int32_t)trp_zigzag_own_row(&p->zigzag, b->scored_tokens[i]);
-        scores[count] = b->scores[i];
-        own[count] = i;
-        count += rows[count] >= 0;
+        own.rows[own.count] = (int32_t)trp_zigzag_own_row(&p->zigzag, b->scored_tokens[i]);
+        own.places[own.count] = i;
+        own.count += own.rows[own.count] >= 0;
     }
-    int64_t id_count = TRP_MIN(p->model->vocab.count, vocab_size - p->model->vocab.first);
-    if (!count || id_count <= 0)
-        return trp_pass_download(p, NULL, NULL, 0);
-    if (score_rows(p, scores, rows, (int64_t)count, id_count) < 0)
+    return own;
+}
+
+static trp_score *upload_scores(const trp_pass *p, const own_scores *own, const trp_score *all)
+{
+    trp_score *scores = trp_arena_alloc(p->arena, own->count, sizeof *scores);
+    for (size_t i = 0; i < own->count; i++)
+        scores[i] = all[own->places[i]];
+    return trp_pass_upload(p, scores, own->count * sizeof *scores);
+}
+
+static int download_scores(trp_pass *p, const own_scores *own, trp_score *all, const void *from)
+{
+    trp_score *scores = trp_arena_alloc(p->arena, own->count, sizeof *scores);
+    if (trp_pass_download(p, scores, from, own->count * sizeof *scores) < 0)
         return -1;
-    for (size_t i = 0; i < count; i++)
-        b->scores[own[i]] = scores[i];
+    for (size_t i = 0; i < own->count; i++)
+        all[own->places[i]] = scores[i];
+    return 0;
+}
+
+static head begin_head(trp_pass *p, const own_scores *own, const trp_score *all, int64_t chunk,
+                       int64_t tile_cols)
+{
+    head h = {.pass = p};
+    h.tile = trp_pass_floats(p, chunk, tile_cols);
+    h.x = trp_pass_floats(p, chunk, p->x.cols);
+    h.dense = trp_pass_floats(p, p->model->head_dense.count ? chunk : 0, p->x.cols);
+    h.rows = trp_pass_upload(p, own->rows, own->count * sizeof *own->rows);
+    h.scores = upload_scores(p, own, all);
+    return h;
+}
+
+/* Computes the input of lm_head for count scores, from first on. */
+static void begin_chunk(head *h, int64_t first, int64_t count)
+{
+    const trp_pass *p = h->pass;
+    const trp_model *m = p->model;
+    trp_view x = trp_view_rows(h->x, 0, count), dense = trp_view_rows(h->dense, 0, count);
+    TRP_RUN(p, gather, x, p->x, h->rows + first);
+    h->in = trp_pass_normed(p, x, &m->final_norm);
+    if (!m->head_dense.count)
+        return;
+    TRP_RUN(p, linear, dense, h->in, &m->head_dense, false);
+    h->in = trp_pass_normed(p, dense, &m->head_norm);
+}
+
+/* Computes the chunk's logits of count ids of this rank's shard, and adds them to its scores. */
+static trp_view add_tile(const head *h, int64_t first_score, int64_t id, int64_t count)
+{
+    const trp_model *m = h->pass->model;
+    trp_view logits = trp_view_cols(trp_view_rows(h->tile, 0, h->in.rows), 0, count);
+    trp_fused_linear lm_head = m->lm_head;
+    trp_linear *part = lm_head.parts;
+    part->weight = trp_weight_slice(part->weight, id, count, part->weight.rows);
+    part->bias = trp_weight_slice(part->bias, id, count, part->bias.rows);
+    TRP_RUN(h->pass, linear, logits, h->in, &lm_head, false);
+    TRP_RUN(h->pass, add_logits, h->scores + first_score, logits, m->vocab.first + id);
+    return logits;
+}
+
+/* Each model has its own queue of operations, so the two must wait for each other. */
+static int compare_tiles(const head *h, const head *reference, trp_score *differences,
+                         trp_view logits, trp_view reference_logits)
+{
+    if (trp_pass_download(reference->pass, NULL, NULL, 0) < 0)
+        return -1;
+    TRP_RUN(h->pass, add_differences, differences, logits, reference_logits);
+    return trp_pass_download(h->pass, NULL, NULL, 0);
+}
+
+int trp_head_score(trp_pass *p, trp_pass *reference, int64_t vocab_size, trp_head_sums sums)
+{
+    const trp_model *m = p->model;
+    own_scores own = find_own(p);
+    int64_t count = (int64_t)own.count, ids = TRP_MIN(m->vocab.count, vocab_size - m->vocab.first);
+    if (!count || ids <= 0)
+        return reference && trp_pass_download(reference, NULL, NULL, 0) < 0
+                   ? -1
+                   : trp_pass_download(p, NULL, NULL, 0);
+    int64_t chunk = TRP_MIN(TRP_MIN(p->chunk, (reference ? reference : p)->chunk), count);
+    /* The budget also bounds a tile's weights [ids, hidden], which a GPU may have to widen. */
+    int64_t tiles = trp_divide_up(ids * TRP_MAX(chunk, p->x.cols), m->backend->logits_floats);
+    int64_t cols = trp_round_up(trp_divide_up(ids, tiles), TILE_STEP);
+    head h = begin_head(p, &own, sums.model, chunk, cols), r = {0};
+    trp_score *differences = NULL;
+    if (reference) {
+        r = begin_head(reference, &own, sums.reference, chunk, cols);
+        differences = upload_scores(p, &own, sums.differences);
+    }
+    bool allocated = h.scores && (!reference || (r.scores && differences)); /* or the GPU is full */
+    for (int64_t at = 0; allocated && at < count; at += chunk) {
+        begin_chunk(&h, at, TRP_MIN(chunk, count - at));
+        if (reference)
+            begin_chunk(&r, at, h.in.rows);
+        for (int64_t id = 0; id < ids; id += cols) {
+            trp_view logits = add_tile(&h, at, id, TRP_MIN(cols, ids - id));
+            if (reference && compare_tiles(&h, &r, differences + at, logits,
+                                           add_tile(&r, at, id, logits.cols)) < 0)
+                return -1;
+        }
+    }
+    if (download_scores(p, &own, sums.model, h.scores) < 0)
+        return -1;
+    if (reference && (download_scores(reference, &own, sums.reference, r.scores) < 0 ||
+                      download_scores(p, &own, sums.differences, differences) < 0))
+        return -1;
     return 0;
 }

@@ -69,7 +69,8 @@ typedef struct {
 
 /* Runs the micro-batch, and adds the logits of the ids below vocab_size to its scores. All ranks of
  * the model call this with the same micro-batch; afterwards the scores are complete on the rank of
- * the last stage that is 0 in tp and in cp. */
-TRP_CHECKED int trp_model_forward(const trp_model *model, const trp_micro_batch *batch,
-                                  int64_t vocab_size, trp_token_progress progress, trp_arena *arena,
-                                  trp_error *err);
+ * the last stage that is 0 in tp and in cp. Unless reference is NULL, they are then also compared
+ * with that model's, which has the same ranks, backend and vocabulary. */
+TRP_CHECKED int trp_model_forward(const trp_model *model, const trp_model *reference,
+                                  const trp_micro_batch *batch, int64_t vocab_size,
+                                  trp_token_progress progress, trp_arena *arena, trp_error *err);

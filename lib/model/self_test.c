@@ -123,8 +123,10 @@ static int compare(test_run *got, test_run *want, int64_t layers, double toleran
     if (layers < m->layer_range.count || !m->lm_head.count)
         return 0;
     set_states(got, want->x);
-    if (trp_head_score(&got->pass, m->vocab.first + IDS) < 0 ||
-        trp_head_score(&want->pass, m->vocab.first + IDS) < 0)
+    if (trp_head_score(&got->pass, NULL, m->vocab.first + IDS,
+                       (trp_head_sums){.model = got->scores}) < 0 ||
+        trp_head_score(&want->pass, NULL, m->vocab.first + IDS,
+                       (trp_head_sums){.model = want->scores}) < 0)
         return -1;
     if (!(loss_error(got, want) <= tolerance))
         return trp_fail(err, "in a self-test, its loss differs from the CPU's");

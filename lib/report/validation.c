@@ -51,14 +51,15 @@ static bool same_path(const char *a, const char *b)
  * window settings yet. */
 static const char *differing_setting(const trp_validation *a, const trp_validation *b)
 {
-    return !same_path(a->model, b->model)          ? "model"
-           : !trp_same(a->precision, b->precision) ? "precision"
-           : a->vocab_size != b->vocab_size        ? "vocab_size"
-           : !a->sums.batches || !b->sums.batches  ? NULL
-           : a->max_length != b->max_length        ? "max_length"
-           : a->stride != b->stride                ? "stride"
-           : !trp_same(a->protocol, b->protocol)   ? "protocol"
-                                                   : NULL;
+    return !same_path(a->model, b->model)           ? "model"
+           : !same_path(a->reference, b->reference) ? "reference_model"
+           : !trp_same(a->precision, b->precision)  ? "precision"
+           : a->vocab_size != b->vocab_size         ? "vocab_size"
+           : !a->sums.batches || !b->sums.batches   ? NULL
+           : a->max_length != b->max_length         ? "max_length"
+           : a->stride != b->stride                 ? "stride"
+           : !trp_same(a->protocol, b->protocol)    ? "protocol"
+                                                    : NULL;
 }
 
 trp_validation *trp_validations_find(const trp_validations *all, const trp_validation *like)
@@ -72,9 +73,9 @@ int trp_validations_add(trp_validations *all, const trp_validation *more, trp_er
     trp_validation *report = trp_validations_find(all, more);
     if (!report) {
         report = trp_arena_copy(&all->arena, more, sizeof *more);
-        const char **texts[] = {&report->dataset,  &report->model,  &report->precision,
-                                &report->protocol, &report->fields, &report->by,
-                                &report->value};
+        const char **texts[] = {&report->dataset,  &report->model,    &report->precision,
+                                &report->protocol, &report->fields,   &report->by,
+                                &report->value,    &report->reference};
         for (size_t i = 0; i < TRP_COUNT(texts); i++)
             *texts[i] = trp_arena_text(&all->arena, *texts[i]);
         all->at = trp_arena_extend(&all->arena, all->at, all->count, sizeof(void *));

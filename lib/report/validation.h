@@ -8,7 +8,7 @@
 
 typedef struct {
     const char *dataset;
-    const char *model, *precision, *protocol;             /* each may be NULL */
+    const char *model, *reference, *precision, *protocol; /* each may be NULL */
     int64_t step, doc_id, max_length, stride, vocab_size; /* each may be TRP_UNSET */
     const char *fields;     /* of a document, as in record/doc_fields.h; or NULL */
     const char *by, *value; /* a name and one of its values, as JSON text; or NULL */

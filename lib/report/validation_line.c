@@ -10,15 +10,22 @@ static const struct {
     const char *key;
     size_t offset;
     bool real;
+    bool of_reference; /* only a report with a reference has it */
 } sums_table[] = {
-    {"tokens", offsetof(trp_loss_sums, tokens), false},
-    {"correct", offsetof(trp_loss_sums, correct), false},
-    {"nonfinite", offsetof(trp_loss_sums, nonfinite), false},
-    {"loss_sum", offsetof(trp_loss_sums, loss_sum), true},
-    {"loss_scatter", offsetof(trp_loss_sums, loss_scatter), true},
-    {"batches", offsetof(trp_loss_sums, batches), false},
-    {"scored_batches", offsetof(trp_loss_sums, scored_batches), false},
-    {"batch_mean_sum", offsetof(trp_loss_sums, batch_mean_sum), true},
+    {"tokens", offsetof(trp_loss_sums, tokens)},
+    {"correct", offsetof(trp_loss_sums, correct)},
+    {"nonfinite", offsetof(trp_loss_sums, nonfinite)},
+    {"loss_sum", offsetof(trp_loss_sums, loss_sum), .real = true},
+    {"loss_scatter", offsetof(trp_loss_sums, loss_scatter), .real = true},
+    {"batches", offsetof(trp_loss_sums, batches)},
+    {"scored_batches", offsetof(trp_loss_sums, scored_batches)},
+    {"batch_mean_sum", offsetof(trp_loss_sums, batch_mean_sum), .real = true},
+    {"kl_sum", offsetof(trp_loss_sums, reference.kl_sum), .real = true, .of_reference = true},
+    {"loss_diff_sum", offsetof(trp_loss_sums, reference.loss_diff_sum), .real = true,
+     .of_reference = true},
+    {"loss_diff_scatter", offsetof(trp_loss_sums, reference.loss_diff_scatter), .real = true,
+     .of_reference = true},
+    {"top1_agreed", offsetof(trp_loss_sums, reference.top1_agreed), .of_reference = true},
 };
 
 bool trp_validation_has_key(const char *key)
@@ -49,6 +56,12 @@ bool trp_validation_has_key(const char *key)
                                        "choice_acc_norm_stderr",
                                        "choice_correct",
                                        "choice_correct_norm",
+                                       "reference_model",
+                                       "reference_loss",
+                                       "loss_diff",
+                                       "loss_diff_stderr",
+                                       "kl",
+                                       "top1_agreement",
                                        NULL};
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++)
         if (trp_same(sums_table[i].key, key))
@@ -64,8 +77,9 @@ static bool is_key_of_report(const char *name, const void *unused)
 
 static bool is_key_of_token(const char *name, const void *unused)
 {
-    static const char *const keys[] = {"dataset", "step", "doc_id",    "position", "offset",
-                                       "token",   "loss", "predicted", NULL};
+    static const char *const keys[] = {"dataset",        "step",  "doc_id",         "position",
+                                       "offset",         "token", "loss",           "predicted",
+                                       "reference_loss", "kl",    "top1_agreement", NULL};
     (void)unused;
     return trp_choice(keys, name) >= 0;
 }
@@ -105,6 +119,11 @@ void trp_validation_print_token(trp_buf *out, const char *opening, const trp_sco
     trp_member_count(out, "token", score->target);
     trp_member_real(out, "loss", trp_score_loss(score));
     trp_member_count(out, "predicted", score->softmax.argmax);
+    if (score->compared) {
+        trp_member_real(out, "reference_loss", trp_score_loss(score) - score->loss_diff);
+        trp_member_real(out, "kl", score->kl);
+        trp_member_count(out, "top1_agreement", score->top1_agrees);
+    }
     trp_buf_puts(out, "}\n");
 }
 
@@ -117,6 +136,16 @@ static void print_choices(trp_buf *out, const trp_choice_sums *sums, const trp_l
     trp_member_count(out, "groups", sums->groups);
     trp_member_count(out, "choice_correct", sums->correct);
     trp_member_count(out, "choice_correct_norm", sums->correct_norm);
+}
+
+static void print_comparison(trp_buf *out, const char *reference, const trp_loss_metrics *m)
+{
+    trp_member_real(out, "reference_loss", m->reference_loss);
+    trp_member_real(out, "loss_diff", m->loss_diff);
+    trp_member_real(out, "loss_diff_stderr", m->loss_diff_stderr);
+    trp_member_real(out, "kl", m->kl);
+    trp_member_real(out, "top1_agreement", m->top1_agreement);
+    trp_member_text(out, "reference_model", reference);
 }
 
 void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena *scratch)
@@ -133,6 +162,8 @@ void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena 
         trp_member_real(out, "macro_loss", report->macro_loss);
     if (report->sums.choices.groups)
         print_choices(out, &report->sums.choices, &metrics);
+    if (report->reference)
+        print_comparison(out, report->reference, &metrics);
     trp_member_text(out, "model", report->model);
     trp_member_text(out, "precision", report->precision);
     trp_member_text(out, "protocol", report->protocol);
@@ -142,6 +173,8 @@ void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena 
         trp_member_count(out, "vocab_size", report->vocab_size);
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
         const void *sum = (const char *)&report->sums + sums_table[i].offset;
+        if (sums_table[i].of_reference && !report->reference)
+            continue;
         if (sums_table[i].real)
             trp_member_real(out, sums_table[i].key, *(const double *)sum);
         else
@@ -206,6 +239,7 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
     report->sums.text.bytes = TRP_UNSET;
     if (trp_meta_text(&fields, "dataset", &report->dataset, arena, err) < 0 ||
         trp_meta_text(&fields, "model", &report->model, arena, err) < 0 ||
+        trp_meta_text(&fields, "reference_model", &report->reference, arena, err) < 0 ||
         trp_meta_text(&fields, "precision", &report->precision, arena, err) < 0 ||
         trp_meta_text(&fields, "protocol", &report->protocol, arena, err) < 0 ||
         trp_meta_int(&fields, "doc_id", 0, INT64_MAX, &report->doc_id, err) < 0 ||
@@ -222,6 +256,8 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
         const char *key = report->dataset ? sums_table[i].key : "dataset";
         void *sum = (char *)&report->sums + sums_table[i].offset;
+        if (sums_table[i].of_reference && !report->reference)
+            continue;
         if (!trp_meta_get(&fields, key))
             return trp_fail(err, "this is not a dataset's report from val-eval: it has no \"%s\"",
                             key);

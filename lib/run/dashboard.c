@@ -80,26 +80,32 @@ static size_t line_named(trp_dashboard *board, const char *name)
     return lines->count - 1;
 }
 
-int trp_dashboard_add(trp_dashboard *board, const char *line, int64_t step, const double *values,
-                      const char *const *tags, trp_error *err)
+void trp_dashboard_draw(trp_dashboard *board, const char *line, double x, const double *values)
 {
     trp_chart *chart = &board->chart;
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    double time = (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-    if (board->folder && open_events(board, step, time, err) < 0)
-        return -1;
-    for (size_t i = 0; i < chart->panels.count; i++) {
-        if (board->folder && tags[i])
-            trp_tensorboard_scalar(&board->pending, time, step, tags[i], (float)values[i]);
-        if (!board->plot)
-            continue;
+    size_t number = board->plot ? line_named(board, line) : 0;
+    for (size_t i = 0; board->plot && i < chart->panels.count; i++) {
         chart->points =
             trp_arena_extend(&board->arena, chart->points, chart->count, sizeof(trp_point));
-        chart->points[chart->count++] = (trp_point){
-            .panel = i, .line = line_named(board, line), .x = (double)step, .y = values[i]};
+        chart->points[chart->count++] =
+            (trp_point){.panel = i, .line = number, .x = x, .y = values[i]};
     }
-    return board->folder ? write_events(board, err) : 0;
+}
+
+int trp_dashboard_log(trp_dashboard *board, int64_t step, const double *values,
+                      const char *const *tags, trp_error *err)
+{
+    struct timespec now;
+    if (!board->folder)
+        return 0;
+    clock_gettime(CLOCK_REALTIME, &now);
+    double time = (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    if (open_events(board, step, time, err) < 0)
+        return -1;
+    for (size_t i = 0; i < board->chart.panels.count; i++)
+        if (tags[i])
+            trp_tensorboard_scalar(&board->pending, time, step, tags[i], (float)values[i]);
+    return write_events(board, err);
 }
 
 int trp_dashboard_close(trp_dashboard *board, trp_sink *reports, const trp_io *io, int rc,

@@ -23,8 +23,9 @@ TRP_CHECKED int trp_dashboard_open(trp_dashboard *board, const trp_io *io, trp_s
                                    trp_error *err);
 
 /* For each panel, values has a number, and tags a TensorBoard tag or NULL. */
-TRP_CHECKED int trp_dashboard_add(trp_dashboard *board, const char *line, int64_t step,
-                                  const double *values, const char *const *tags, trp_error *err);
+void trp_dashboard_draw(trp_dashboard *board, const char *line, double x, const double *values);
+TRP_CHECKED int trp_dashboard_log(trp_dashboard *board, int64_t step, const double *values,
+                                  const char *const *tags, trp_error *err);
 
 /* Also closes the reports, as trp_reports_close does: reports and plot appear together. */
 TRP_CHECKED int trp_dashboard_close(trp_dashboard *board, trp_sink *reports, const trp_io *io,

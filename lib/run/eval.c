@@ -1,5 +1,7 @@
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/notice.h"
 #include "base/random.h"
@@ -7,7 +9,7 @@
 #include "eval/logits_eval.h"
 #include "eval/model_eval.h"
 #include "feed/blend_reader.h"
-#include "run/dashboard.h"
+#include "run/eval_dashboard.h"
 #include "run/input_folders.h"
 #include "run/outputs.h"
 #include "run/tp_shards.h"
@@ -17,7 +19,8 @@ typedef struct {
     const trp_eval_job *job;
     trp_datasets datasets;
     trp_accumulator acc;
-    size_t file; /* that --merge is reading */
+    size_t file;                      /* that --merge is reading */
+    double input_bytes, bytes_before; /* of all files, or NaN if unknown; of those that are done */
 } evaluation;
 
 static int merge_line(void *context, const char *line, size_t size, trp_arena *arena,
@@ -72,23 +75,37 @@ static int add_record(evaluation *e, trp_model_eval *eval, size_t file, const tr
                : trp_model_eval_add(eval, record, dataset, bad_index, err);
 }
 
+/* The bytes of an input, or NaN if it is no regular file. */
+static double size_of(const char *path)
+{
+    struct stat status;
+    trp_arena arena = {0};
+    int rc = trp_same(path, "-") ? fstat(0, &status) : stat(trp_input_file(path, &arena), &status);
+    trp_arena_free(&arena);
+    return rc == 0 && S_ISREG(status.st_mode) ? (double)status.st_size : NAN;
+}
+
 static int run_model_on_file(evaluation *e, trp_model_eval *eval, size_t file, trp_error *err)
 {
     const char *names[TRP_MAX_KEPT];
     trp_reader *reader =
         trp_reader_new((trp_strings){e->io->files.at + file, 1}, read_options(e, names));
     trp_record record;
+    double bytes = size_of(e->io->files.at[file]);
     bool empty = true;
     int rc;
     while ((rc = trp_reader_next(reader, &record, err)) > 0) {
         size_t bad_index;
         empty = false;
+        trp_model_eval_expect(eval, (e->bytes_before + trp_reader_share_read(reader) * bytes) /
+                                        e->input_bytes);
         if (add_record(e, eval, file, &record, &bad_index, err) < 0) {
             rc = bad_index == SIZE_MAX ? -1 : trp_reader_add_location(reader, bad_index, err);
             break;
         }
     }
     trp_reader_free(reader);
+    e->bytes_before += bytes;
     return rc == 0 && empty ? add_empty_file(e, file, err) : rc;
 }
 
@@ -98,28 +115,38 @@ static int run_model_on_blend(evaluation *e, trp_model_eval *eval, trp_blend_rea
     trp_record docs;
     size_t bad_index;
     int rc;
-    while ((rc = trp_blend_reader_next(reader, &docs, err)) > 0)
+    for (double tokens = 0; (rc = trp_blend_reader_next(reader, &docs, err)) > 0;) {
+        tokens += (double)docs.docs.offsets[docs.docs.count];
+        trp_model_eval_expect(eval, tokens / (double)trp_blend_reader_tokens(reader));
         if (add_record(e, eval, 0, &docs, &bad_index, err) < 0)
             return bad_index == SIZE_MAX ? -1
                                          : trp_blend_reader_add_location(reader, bad_index, err);
+    }
     return rc;
 }
 
 /* blend is NULL for input files. */
 static int run_model(evaluation *e, trp_blend_reader *blend, trp_error *err)
 {
-    trp_loaded_model model;
+    trp_loaded_model model, reference = {0};
     trp_model_eval *eval = NULL;
     trp_model_source source = {.path = e->job->model};
     int rc = trp_load_model(&model, source, e->job, &e->io->cluster, e->io->device, err);
+    if (rc == 0 && e->job->reference)
+        rc = trp_load_model(&reference, (trp_model_source){.path = e->job->reference}, e->job,
+                            &e->io->cluster, e->io->device, err);
     if (rc == 0)
-        rc = trp_model_eval_open(&eval, &model, &e->acc, err);
+        rc =
+            trp_model_eval_open(&eval, &model, e->job->reference ? &reference : NULL, &e->acc, err);
+    for (size_t file = 0; file < e->io->files.count; file++)
+        e->input_bytes += size_of(e->io->files.at[file]);
     for (size_t file = 0; rc == 0 && file < e->io->files.count; file++)
         rc =
             blend ? run_model_on_blend(e, eval, blend, err) : run_model_on_file(e, eval, file, err);
     if (rc == 0)
         rc = trp_model_eval_finish(eval, err);
     trp_model_eval_free(eval);
+    trp_unload_model(&reference);
     trp_unload_model(&model);
     return rc;
 }
@@ -206,28 +233,11 @@ static int score_logits(evaluation *e, trp_error *err)
     return rc;
 }
 
-static const char *panels[] = {"loss", "perplexity", "acc", "bits_per_byte"};
-
-static int add_to_dashboard(trp_dashboard *board, const trp_validation *report, trp_error *err)
-{
-    if (!report->sums.tokens)
-        return 0;
-    if (report->step == TRP_UNSET && board->folder)
-        trp_notice_once("the step is not known, so TensorBoard gets step 0; --step gives it");
-    trp_loss_metrics m = trp_loss_metrics_of(&report->sums);
-    const char *name = report->dataset;
-    const char *const tags[] = {trp_arena_printf(&board->arena, "val/%s_loss", name),
-                                trp_arena_printf(&board->arena, "val/%s_plex", name),
-                                trp_arena_printf(&board->arena, "val/%s_acc", name), NULL};
-    return trp_dashboard_add(board, name, TRP_MAX(report->step, 0),
-                             (double[]){m.loss, m.perplexity, m.acc, m.bits_per_byte}, tags, err);
-}
-
 static int evaluate(const trp_io *io, const trp_eval_job *job, trp_error *err)
 {
     trp_dashboard board;
     trp_sink *sink = NULL;
-    int rc = trp_dashboard_open(&board, io, (trp_strings){panels, TRP_COUNT(panels)}, err);
+    int rc = trp_dashboard_open(&board, io, (trp_strings){0}, err);
     if (rc == 0)
         rc = trp_reports_open(&sink, io, err);
     int64_t step = job->step == TRP_UNSET && job->model ? trp_step_in_path(job->model) : job->step;
@@ -242,9 +252,10 @@ static int evaluate(const trp_io *io, const trp_eval_job *job, trp_error *err)
                           : score_logits(&e, err);
     if (rc == 0)
         rc = trp_accumulator_finish(&e.acc, err);
-    for (size_t i = 0; rc == 0 && i < e.acc.by_dataset.count; i++)
-        rc = add_to_dashboard(&board, e.acc.by_dataset.at[i], err);
-    rc = trp_dashboard_close(&board, sink, io, rc, err);
+    if (rc == 0)
+        rc = trp_eval_dashboard_add(&board, &e.acc, err);
+    if ((rc = trp_dashboard_close(&board, sink, io, rc, err)) == 0)
+        trp_eval_summarize(&e.acc);
     trp_accumulator_free(&e.acc);
     trp_datasets_free(&e.datasets);
     return rc;

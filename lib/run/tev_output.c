@@ -48,8 +48,9 @@ static int add_line(void *context, const char *line, size_t size, trp_arena *are
         trp_notice_once("a report without a step is shown at its place in the input, from 0");
     const char *const tags[] = {metrics[0], metrics[1], NULL, NULL};
     out->dashboard.svg.size = 0;
-    if (trp_dashboard_add(&out->dashboard, tensor, step == TRP_UNSET ? out->reports : step, values,
-                          tags, err) < 0)
+    int64_t x = step == TRP_UNSET ? out->reports : step;
+    trp_dashboard_draw(&out->dashboard, tensor, (double)x, values);
+    if (trp_dashboard_log(&out->dashboard, x, values, tags, err) < 0)
         return -1;
     out->reports++;
     while (line[size - 1] != '}')

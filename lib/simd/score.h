@@ -10,11 +10,14 @@ typedef struct {
     int64_t cell, target; /* the position that predicts, and the token that it should */
     float target_logit;   /* 0 until the slice with the target is added */
     trp_softmax softmax;
+    /* Against a reference model, if compared: */
+    float loss_diff, kl; /* this loss minus its; KL(reference || model) */
+    bool compared, top1_agrees;
 } trp_score;
 
 static inline trp_score trp_score_start(int64_t cell, int64_t target)
 {
-    return (trp_score){cell, target, 0, {-FLT_MAX, 0, 0}};
+    return (trp_score){cell, target, 0, {-FLT_MAX, 0, 0}, 0, 0, false, false};
 }
 
 /* Adds the logits of the ids from first to first + n - 1, with n > 0, in F32, F16 or BF16. For the
@@ -24,3 +27,10 @@ void trp_score_add(trp_score *score, const void *logits, trp_dtype dtype, int64_
 void trp_score_merge(trp_score *score, const trp_score *higher);
 
 double trp_score_loss(const trp_score *score);
+
+/* Adds n logits of two models, and overwrites them. The softmax of `differences` then has the
+ * reference's max, and as its sum that of exp(reference - max) * (reference - model), so that
+ * trp_score_merge joins its slices too. */
+void trp_score_add_differences(trp_score *differences, float *logits, float *reference, size_t n);
+/* Sets the comparison, once all three have the whole vocabulary. */
+void trp_score_compare(trp_score *score, const trp_score *reference, const trp_score *differences);

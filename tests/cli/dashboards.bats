@@ -81,3 +81,13 @@ END
     for _ in 1 2 3; do val-eval --merge --tensorboard logs/run saved >/dev/null; done
     same "$(grep -l 'val/set_plex' logs/run/events.out.tfevents.* | wc -l)" 3
 }
+
+@test "--by gives each value a line and tags, and position is drawn as x" {
+    echo '{"shift_labels": [[0,0,0,0],[0,0,0,0]], "meta": {"fields": {"lang": ["en","de"]}}}' |
+        jq -c '.logits = [range(2) as $row | [range(4) | [0, . + $row]]]' >set
+    val-eval --by lang --step 3 --plot lang.svg --tensorboard logs set >/dev/null
+    svg lang.svg '{"set", "set/lang=en", "set/lang=de", "step"} <= set(texts) and len(dots["loss"]) == 3'
+    grep -qa 'val/set/lang=de_loss' logs/*
+    val-eval --by position --plot position.svg set >/dev/null
+    svg position.svg '"position" in texts and len({x for x, _ in dots["loss"]}) == 3'
+}

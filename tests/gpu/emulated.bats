@@ -127,6 +127,13 @@ END
     EMULATED_GPUS=8 fused_models_on '1,6 --tp-size 3 --cp-size 2' cuda
 }
 
+@test "emulated: prefix trees and a reference, on one GPU and on several" {
+    EMULATED_GPUS=4 trees_on '1,4 --tp-size 2 --cp-size 2' cuda
+    val-eval --device cuda --precision bf16 --model "$MODELS/mistral" --per-token docs | jq -c '{loss}' >got
+    alone docs --model "$MODELS/mistral" --precision bf16 | jq -c '{loss}' >want
+    TOLERANCE=5e-2 alike want got
+}
+
 @test "emulated: in bfloat16, attention over the key ranges of several ranks is that of one rank" {
     local job=(val-eval --device cuda --precision bf16 --model model --per-token docs)
     jq -nc '{input_ids: [range(300) | . * . % 61]}, {input_ids: [range(9)]}' >docs

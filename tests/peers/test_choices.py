@@ -12,7 +12,8 @@ import torch
 import transformers
 from conftest import sample
 from huggingface_hub import snapshot_download
-from tools import run
+from lm_eval.loggers import EvaluationTracker
+from tools import ROOT, run
 
 FIELDS = ["--prompt-field", "prompt", "--choices", "choices", "--keep", "answer"]
 
@@ -62,3 +63,14 @@ def test_likelihoods_and_accuracies(folder, questions, window):
     assert report["groups"] == len(questions)
     for key in "acc", "acc_stderr", "acc_norm", "acc_norm_stderr":
         assert report[f"choice_{key}"] == pytest.approx(metrics[key], abs=1e-12)
+
+
+def test_questions_come_back_from_logged_samples(folder, questions, tmp_path):
+    _, samples = lm_eval_task.evaluate(lm_eval_task.load(folder), questions[:4])
+    tracker = EvaluationTracker(output_path=str(tmp_path / "results.json"))
+    tracker.date_id = "today"
+    tracker.save_results_samples("questions", samples)
+    [logged] = tmp_path.rglob("samples_*.jsonl")
+    got = subprocess.check_output(["jq", "-ncf", ROOT / "man/examples/questions.jq", logged])
+    want = [{key: q[key] for key in ("prompt", "choices", "answer")} for q in questions[:4]]
+    assert [json.loads(line) for line in got.splitlines()] == want

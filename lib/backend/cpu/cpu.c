@@ -237,6 +237,22 @@ static void add_logits(trp_device *device, trp_score *scores, trp_view logits, i
     run_rows(logits_rows, (row_job){.in = logits, .first_id = first_id, .scores = scores});
 }
 
+static void difference_rows(void *context, size_t task, int thread_id)
+{
+    (void)thread_id;
+    const row_job *job = context;
+    for (int64_t row = (int64_t)task * TASK_ROWS; row < end_row(job, task); row++)
+        trp_score_add_differences(&job->scores[row], trp_cpu_row(job->out, row),
+                                  trp_cpu_row(job->in, row), (size_t)job->in.cols);
+}
+
+static void add_differences(trp_device *device, trp_score *differences, trp_view logits,
+                            trp_view reference)
+{
+    (void)device;
+    run_rows(difference_rows, (row_job){.out = logits, .in = reference, .scores = differences});
+}
+
 const trp_backend trp_backend_cpu = {
     .version = TRP_BACKEND_VERSION,
     .chunk_floats = 16 << 20,
@@ -260,4 +276,5 @@ const trp_backend trp_backend_cpu = {
     .rope = rope,
     .attend = trp_cpu_attend,
     .add_logits = add_logits,
+    .add_differences = add_differences,
 };

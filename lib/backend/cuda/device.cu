@@ -212,6 +212,7 @@ extern "C" const trp_backend trp_cuda = {
     .prepare_keys = prepare_keys,
     .attend = attend,
     .add_logits = add_logits,
+    .add_differences = trp_cuda_add_differences,
     .moments = trp_cuda_moments,
     .add_host_logits = trp_cuda_add_host_logits,
 };

@@ -1,4 +1,4 @@
-/* The two one-pass reductions. Rows are read 16 bytes at a time, up to the end of their last 16;
+/* The one-pass reductions. Rows are read 16 bytes at a time, up to the end of their last 16;
  * what lies past the data there is ignored. No atomics, so sums always come out the same. */
 #include "backend/cuda/device.cuh"
 
@@ -155,13 +155,25 @@ static __device__ trp_softmax merged_over_warp(trp_softmax own)
     return own;
 }
 
+/* The result is that of thread 0. */
+static __device__ trp_softmax merged_over_block(trp_softmax own)
+{
+    __shared__ trp_softmax of_warp[WARPS];
+    trp_softmax all = merged_over_warp(own);
+    if (threadIdx.x % WARP == 0)
+        of_warp[threadIdx.x / WARP] = all;
+    __syncthreads();
+    for (unsigned warp = 1; !threadIdx.x && warp < blockDim.x / WARP; warp++)
+        all = merged(all, of_warp[warp]);
+    return all;
+}
+
 /* A block for each row. */
 template <trp_dtype DTYPE>
 static __global__ void add_logits(trp_score *scores, const char *logits, int64_t first, int64_t n,
                                   int64_t pitch)
 {
     constexpr int N = pack<DTYPE>::COUNT;
-    __shared__ trp_softmax of_warp[WARPS];
     const char *row = logits + blockIdx.x * pitch;
     float max = -FLT_MAX, sum = 0;
     int64_t argmax = 0;
@@ -181,14 +193,9 @@ static __global__ void add_logits(trp_score *scores, const char *logits, int64_t
         for (int i = 0; i < N; i++)
             sum += exp2f((values.at[i] - max) * 1.442695041f);
     }
-    trp_softmax all = merged_over_warp({max, sum, first + argmax});
-    if (threadIdx.x % WARP == 0)
-        of_warp[threadIdx.x / WARP] = all;
-    __syncthreads();
+    trp_softmax all = merged_over_block({max, sum, first + argmax});
     if (threadIdx.x)
         return;
-    for (unsigned warp = 1; warp < blockDim.x / WARP; warp++)
-        all = merged(all, of_warp[warp]);
     trp_score *score = &scores[blockIdx.x];
     score->softmax = merged(score->softmax, all);
     if (score->target >= first && score->target - first < n)
@@ -204,4 +211,22 @@ void trp_cuda_add_logits(trp_device *d, trp_score *scores, const void *logits, t
     int64_t warps = min64(ceil_div(n * dtype_size(dtype), WARP * 16), WARPS);
     launch(d, kernel, {rows, (unsigned)warps * WARP}, scores, (const char *)logits, first, n,
            pitch);
+}
+
+/* A block for each row. */
+static __global__ void add_differences(trp_score *differences, trp_view logits, trp_view reference)
+{
+    const float *m = row_of<float>(logits, blockIdx.x), *r = row_of<float>(reference, blockIdx.x);
+    trp_softmax own = {-FLT_MAX, 0, 0};
+    for (int64_t at = threadIdx.x; at < logits.cols; at += blockDim.x)
+        own = merged(own, {r[at], r[at] - m[at], 0});
+    trp_softmax all = merged_over_block(own);
+    if (!threadIdx.x)
+        differences[blockIdx.x].softmax = merged(differences[blockIdx.x].softmax, all);
+}
+
+void trp_cuda_add_differences(trp_device *d, trp_score *differences, trp_view logits,
+                              trp_view reference)
+{
+    launch(d, add_differences, {logits.rows, THREADS}, differences, logits, reference);
 }
