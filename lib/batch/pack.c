@@ -1,13 +1,11 @@
 #include "batch/pack.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/notice.h"
 #include "batch/epochs.h"
-#include "batch/fit_buffer.h"
-#include "batch/in_order.h"
 #include "batch/mask.h"
+#include "batch/splitter.h"
 #include "record/doc_fields.h"
 
 enum { EMIT_EVERY = 1024 }; /* unread documents */
@@ -15,20 +13,12 @@ enum { EMIT_EVERY = 1024 }; /* unread documents */
 struct trp_packer {
     const trp_pack_options *options;
     trp_queue queue;
-    trp_in_order in_order;     /* for greedy and fill */
-    trp_fit_buffer fit_buffer; /* for best-fit */
+    trp_splitter splitter;
     trp_epochs epochs;
     trp_collision_check collisions;
-    int64_t documents, empty, split, truncated, dropped;
+    int64_t documents;
     trp_group_tracker groups;
-    struct open_group { /* its pieces wait in the queue */
-        bool open, dropped;
-        int64_t tokens; /* of its documents */
-        trp_occupancy size;
-    } group;
-    int64_t dropped_groups;
-    int64_t packed_before; /* the tokens of the first pieces that a resumed run has packed */
-    int64_t old_end;       /* that of the resumed position, until the feed has passed it */
+    int64_t old_end; /* that of the resumed position, until the feed has passed it */
     uint32_t kept_per_token, kept_per_document; /* a bit for each name of --keep */
     trp_meta meta;                              /* of the last documents */
     trp_vocab vocab;                            /* the options, completed from that meta */
@@ -40,6 +30,7 @@ trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_callback *e
 {
     trp_packer *packer = trp_alloc(1, sizeof *packer);
     packer->options = options;
+    packer->splitter.queue = &packer->queue;
     trp_queue_init(&packer->queue, options, emit, context);
     return packer;
 }
@@ -55,107 +46,16 @@ void trp_packer_seek(trp_packer *packer, int64_t documents, int64_t tokens, int6
 
 void trp_packer_resume(trp_packer *packer, trp_position position, int64_t step)
 {
-    packer->packed_before = position.restart.offset;
-    packer->fit_buffer.number = position.restart.buffer;
+    packer->splitter.packed_before = position.restart.offset;
+    packer->splitter.fit_buffer.number = position.restart.buffer;
     packer->old_end = position.old_end;
     trp_queue_resume(&packer->queue, position, step);
 }
 
-/* Takes a piece, or all those of the group that it begins. */
-static int place(trp_packer *packer, trp_piece *piece, trp_error *err)
-{
-    return packer->options->strategy == TRP_BEST_FIT
-               ? trp_fit_buffer_add(&packer->fit_buffer, &packer->queue, piece, err)
-               : trp_in_order_add(&packer->in_order, &packer->queue, piece, err);
-}
-
-static int add_piece(trp_packer *packer, const trp_piece *piece, trp_error *err)
-{
-    trp_queue *queue = &packer->queue;
-    if (piece->in_group) {
-        trp_buf_add(&queue->open_group, piece, sizeof *piece);
-        return 0;
-    }
-    trp_piece rest = *piece;
-    if (packer->packed_before) {
-        int32_t packed = (int32_t)TRP_MIN(packer->packed_before, piece->length);
-        packer->packed_before -= packed;
-        queue->cursor.offset += packed;
-        queue->counts.tokens_skipped += packed;
-        trp_piece_split(&rest, packed);
-    }
-    int32_t length = rest.length;
-    int rc = length ? place(packer, &rest, err) : 0;
-    queue->cursor.offset += length;
-    return rc;
-}
-
-/* Moves the cursor past a document or a group. */
-static void advance(trp_packer *packer, int64_t tokens)
-{
-    trp_queue *queue = &packer->queue;
-    queue->cursor = (trp_restart_point){.tokens = queue->cursor.tokens + tokens};
-    queue->previous_phase = queue->phase;
-}
-
-/* Places the group that is open, if there is one, or drops all of it. */
-static int end_group(trp_packer *packer, trp_error *err)
-{
-    trp_queue *queue = &packer->queue;
-    if (!packer->group.open)
-        return 0;
-    trp_piece *pieces = TRP_ITEMS(queue->open_group, trp_piece);
-    size_t count = TRP_LENGTH(queue->open_group, trp_piece);
-    int rc = 0;
-    packer->dropped_groups += packer->group.dropped;
-    if (count && !packer->group.dropped) {
-        pieces->group_pieces = (uint16_t)count;
-        rc = place(packer, pieces, err);
-    } else {
-        for (size_t i = 0; i < count; i++)
-            queue->counts.tokens_dropped += pieces[i].length;
-    }
-    advance(packer, packer->group.tokens);
-    queue->open_group.size = queue->open_group_retained = 0;
-    packer->group = (struct open_group){0};
-    return rc;
-}
-
-/* Counts the pieces of the open group from first on. Returns -2 if it cannot be one batch. */
-static int check_group(trp_packer *packer, size_t first, trp_error *err)
-{
-    const trp_pack_options *o = packer->options;
-    const trp_queue *queue = &packer->queue;
-    struct open_group *group = &packer->group;
-    const trp_piece *pieces = TRP_ITEMS(queue->open_group, trp_piece);
-    for (size_t i = first; !group->dropped && i < TRP_LENGTH(queue->open_group, trp_piece); i++) {
-        bool fits =
-            i < UINT16_MAX && trp_occupancy_fits(group->size, o, queue->budget, &pieces[i], 1);
-        trp_occupancy_add(&group->size, o, pieces[i].length);
-        group->dropped = !fits;
-        if (!fits && o->overlong != TRP_DROP) {
-            trp_error_set(err, TRP_BAD_DATA,
-                          "its group does not fit in one batch, and is never parted; raise "
-                          "--max-tokens or --batch-size, or say --overlong drop");
-            return -2;
-        }
-    }
-    return 0;
-}
-
-/* Makes batches of all pieces so far. */
-static void flush(trp_packer *packer, bool drop_short)
-{
-    if (packer->options->strategy == TRP_BEST_FIT)
-        trp_fit_buffer_flush(&packer->fit_buffer, &packer->queue, drop_short);
-    else
-        trp_in_order_flush(&packer->in_order, &packer->queue, drop_short);
-}
-
 int trp_packer_flush(trp_packer *packer, trp_error *err)
 {
-    int rc = end_group(packer, err);
-    flush(packer, false);
+    int rc = trp_splitter_end_group(&packer->splitter, err);
+    trp_splitter_flush(&packer->splitter, false);
     return rc;
 }
 
@@ -170,7 +70,8 @@ static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
     int rc = trp_vocab_complete(&vocab, meta, &arena, err);
     if (rc == 0 && packer->options->objective == TRP_MLM)
         rc = trp_mask_check(packer->options, &vocab, err);
-    if (rc == 0 && (trp_queue_ungrouped(queue) || queue->deferred.size || packer->group.open) &&
+    if (rc == 0 &&
+        (trp_queue_ungrouped(queue) || queue->deferred.size || packer->splitter.group.open) &&
         !trp_vocab_equal(&vocab, &packer->vocab)) {
         trp_notice_once("a batch ends wherever the documents' meta changes its dataset or special "
                         "tokens; --dataset and the like override that meta");
@@ -200,73 +101,6 @@ static int check_kept(trp_packer *packer, const trp_piece *piece, trp_error *err
     return 0;
 }
 
-static int overlong_policy(const trp_pack_options *o, const trp_piece *piece)
-{
-    if (o->overlong != TRP_UNSET)
-        return o->overlong;
-    return piece->labelled || piece->in_group ? TRP_REFUSE : TRP_SPLIT;
-}
-
-/* Splits, truncates or drops a document, and adds its pieces. The caller has set all of piece but
- * length and last. Returns -2 if the document itself is at fault. */
-static int add_pieces(trp_packer *packer, trp_piece *piece, int64_t length, trp_error *err)
-{
-    const trp_pack_options *o = packer->options;
-    trp_token_counts *counts = &packer->queue.counts;
-    int64_t limit =
-        trp_pack_spans_batches(o) && !piece->in_group ? INT32_MAX : packer->queue.budget;
-    if (o->max_length != TRP_UNSET)
-        limit = piece->in_group ? TRP_MIN(limit, o->max_length) : o->max_length;
-    int policy = length > limit ? overlong_policy(o, piece) : TRP_SPLIT;
-    counts->tokens_in += length;
-    if (policy == TRP_REFUSE) {
-        trp_error_set(err, TRP_BAD_DATA,
-                      "the document has %" PRId64 " tokens, more than the %" PRId64
-                      " of a sequence%s; raise --max-length, or say --overlong truncate, drop or "
-                      "split",
-                      length, limit,
-                      o->overlong == TRP_UNSET ? ", and splitting it would part its labels from "
-                                                 "their prompt"
-                                               : "");
-        return -2;
-    }
-    if (policy == TRP_DROP) {
-        packer->dropped += !piece->in_group;
-        packer->group.dropped = piece->in_group;
-        counts->tokens_dropped += length;
-        return 0;
-    }
-    if (policy == TRP_TRUNCATE) {
-        packer->truncated++;
-        counts->tokens_dropped += length - limit;
-        piece->length = (int32_t)limit;
-        piece->truncated = true;
-        /* For an unread piece, whoever reads it looks at that token. */
-        bool closes = limit > 1 && (piece->from->unread_from ||
-                                    trp_columns_is_special(piece->from, piece->at + length - 1));
-        piece->last = piece->at + (closes ? length : limit) - 1;
-        return add_piece(packer, piece, err);
-    }
-    if (o->layout == TRP_FIXED) /* the ends of the rows do the splitting */
-        limit = INT32_MAX;
-    packer->split += length > limit;
-    for (int64_t stride = o->stride == TRP_UNSET ? limit : o->stride;; piece->position += stride) {
-        piece->length = (int32_t)TRP_MIN(limit, length - piece->position);
-        piece->last = piece->at + piece->length - 1;
-        piece->continues = piece->position + piece->length < length;
-        counts->tokens_repeated += piece->overlap;
-        if (piece->position && piece->fingerprint)
-            piece->fingerprint = trp_splitmix(piece->fingerprint, 0) | 1;
-        if (add_piece(packer, piece, err) < 0)
-            return -1;
-        if (!piece->continues)
-            return 0;
-        piece->at += stride;
-        piece->overlap = (int32_t)(limit - stride);
-        piece->bytes = TRP_MIN(piece->bytes, 0);
-    }
-}
-
 /* Gives the piece of document d its fingerprint. Best fit reorders its buffer, so the buffer ends
  * where an epoch does. */
 static void track_copies(trp_packer *packer, const trp_record *docs, size_t d, trp_piece *piece)
@@ -286,7 +120,7 @@ static void track_copies(trp_packer *packer, const trp_record *docs, size_t d, t
         piece->fingerprint = trp_document_fingerprint(docs, d);
     if (trp_epochs_next(&packer->epochs, tracked ? piece->fingerprint : 0)) {
         if (best_fit)
-            trp_fit_buffer_end_epoch(&packer->fit_buffer, &packer->queue);
+            trp_fit_buffer_end_epoch(&packer->splitter.fit_buffer, &packer->queue);
         packer->queue.period_start = packer->documents;
     }
     piece->original = originals && packer->epochs.counted;
@@ -297,7 +131,7 @@ bool trp_packer_samples_next(const trp_packer *packer)
     return trp_queue_sample_of(packer->documents) >= 0;
 }
 
-/* Like add_pieces, for the next document. If that is sampled, its ids begin at start. */
+/* Like trp_splitter_add, for the next document. If that is sampled, its ids begin at start. */
 static int add_document(trp_packer *packer, trp_piece *piece, int64_t length, const trp_tensor *ids,
                         int64_t start, trp_error *err)
 {
@@ -306,21 +140,7 @@ static int add_document(trp_packer *packer, trp_piece *piece, int64_t length, co
     if (sample >= 0 && ids)
         queue->samples[sample] = trp_fingerprint(0, ids, start, TRP_MIN(length, TRP_SAMPLED_IDS));
     piece->doc_index = packer->documents++;
-    packer->empty += !length;
-    if (piece->in_group && packer->options->layout == TRP_FIXED) {
-        trp_error_set(err, TRP_BAD_DATA,
-                      "it is in a group, which --layout fixed would part; use thd or padded");
-        return -2;
-    }
-    size_t waiting = TRP_LENGTH(queue->open_group, trp_piece);
-    int rc = length ? add_pieces(packer, piece, length, err) : 0;
-    if (!piece->in_group) {
-        advance(packer, length);
-        return rc;
-    }
-    packer->group.open = true;
-    packer->group.tokens += length;
-    return rc < 0 ? rc : check_group(packer, waiting, err);
+    return trp_splitter_add(&packer->splitter, piece, length, err);
 }
 
 static void warn_if_nothing_is_special(const trp_pack_options *o, const trp_columns *from)
@@ -353,7 +173,7 @@ static int add_record(trp_packer *packer, const trp_record *record, bool borrowe
         int64_t length = docs->offsets[d + 1] - docs->offsets[d];
         trp_group_role role = trp_group_tracker_next(&packer->groups, docs, d);
         *bad_index = SIZE_MAX;
-        if (role != TRP_CONTINUES_GROUP && end_group(packer, err) < 0)
+        if (role != TRP_CONTINUES_GROUP && trp_splitter_end_group(&packer->splitter, err) < 0)
             return -1;
         trp_piece piece = {.from = from,
                            .at = docs->offsets[d],
@@ -402,7 +222,7 @@ static void repeat_old_end(trp_packer *packer)
 {
     const trp_pack_options *o = packer->options;
     if (o->strategy == TRP_BEST_FIT || !o->drop_last)
-        flush(packer, o->drop_last);
+        trp_splitter_flush(&packer->splitter, o->drop_last);
     packer->queue.dropped = false;
     packer->queue.period_start = packer->documents;
     packer->old_end = 0;
@@ -414,12 +234,12 @@ int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *documen
     trp_queue *queue = &packer->queue;
     if (document->role == TRP_CONTINUES_GROUP)
         packer->documents--;
-    else if (end_group(packer, err) < 0)
+    else if (trp_splitter_end_group(&packer->splitter, err) < 0)
         return -1;
     if (packer->old_end && queue->cursor.tokens == packer->old_end)
         repeat_old_end(packer);
     if (document->opens_period && o->strategy == TRP_BEST_FIT)
-        flush(packer, false);
+        trp_splitter_flush(&packer->splitter, false);
     if (document->opens_period)
         queue->period_start = packer->documents;
     queue->phase = document->phase;
@@ -450,50 +270,20 @@ int trp_packer_add_borrowed(trp_packer *packer, const trp_record *docs, const vo
     return rc;
 }
 
-static void report(const trp_packer *p)
-{
-    const trp_queue *queue = &p->queue;
-    int64_t cut = queue->counts.tokens_dropped - queue->dropped_at_end,
-            limit = p->options->max_length;
-    if (p->split)
-        trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " split",
-                   limit == TRP_UNSET ? p->queue.budget : limit, p->split);
-    if (p->truncated || p->dropped)
-        trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " %s, losing %" PRId64
-                   " of %" PRId64 " tokens",
-                   limit, p->truncated + p->dropped, p->dropped ? "dropped" : "truncated", cut,
-                   queue->counts.tokens_in);
-    if (p->dropped_groups)
-        trp_notice("groups dropped whole, for a document or a total that is too long: %" PRId64,
-                   p->dropped_groups);
-    if (p->in_order.cuts)
-        trp_notice("cuts in sequences, to fill %s: %" PRId64,
-                   p->options->layout == TRP_FIXED ? "rows" : "batches", p->in_order.cuts);
-    if (p->in_order.labelled_cuts)
-        trp_notice("of those, in documents with labels or a loss mask: %" PRId64
-                   "; that can part an answer from its prompt, as --strategy greedy or best-fit in "
-                   "the thd layout never does",
-                   p->in_order.labelled_cuts);
-    if (queue->dropped_at_end)
-        trp_notice("tokens dropped by --drop-last: %" PRId64, queue->dropped_at_end);
-    if (p->empty)
-        trp_notice("empty documents skipped: %" PRId64, p->empty);
-}
-
 int trp_packer_finish(trp_packer *packer, trp_token_counts *counts, trp_error *err)
 {
-    if (end_group(packer, err) < 0)
+    if (trp_splitter_end_group(&packer->splitter, err) < 0)
         return -1;
     trp_queue *queue = &packer->queue;
     if (queue->seekable && !queue->position.old_end)
         queue->position.old_end = queue->cursor.tokens;
-    flush(packer, packer->options->drop_last);
+    trp_splitter_flush(&packer->splitter, packer->options->drop_last);
     /* A run that has ended can go on from here, if its blend is then made longer. */
     if (packer->options->strategy == TRP_BEST_FIT || !queue->dropped_at_end)
-        trp_queue_allow_restart(queue, 0, packer->fit_buffer.number);
+        trp_queue_allow_restart(queue, 0, packer->splitter.fit_buffer.number);
     if (trp_queue_finish(queue, err) < 0)
         return -1;
-    report(packer);
+    trp_splitter_report(&packer->splitter);
     *counts = packer->queue.counts;
     return 0;
 }
@@ -503,8 +293,7 @@ void trp_packer_free(trp_packer *packer)
     if (!packer)
         return;
     trp_queue_free(&packer->queue);
-    trp_in_order_free(&packer->in_order);
-    trp_fit_buffer_free(&packer->fit_buffer);
+    trp_splitter_free(&packer->splitter);
     trp_group_tracker_free(&packer->groups);
     trp_epochs_free(&packer->epochs);
     trp_collision_check_free(&packer->collisions);
