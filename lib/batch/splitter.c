@@ -50,11 +50,12 @@ int trp_splitter_end_group(trp_splitter *s, trp_error *err)
     trp_piece *pieces = TRP_ITEMS(queue->open_group, trp_piece);
     size_t count = TRP_LENGTH(queue->open_group, trp_piece);
     int rc = 0;
-    s->dropped_groups += s->group.dropped;
-    if (count && !s->group.dropped) {
+    if (!s->group.dropped) {
         pieces->group_pieces = (uint16_t)count;
         rc = place(s, pieces, err);
     } else {
+        s->dropped_groups++;
+        s->dropped_group_tokens += s->group.tokens;
         for (size_t i = 0; i < count; i++)
             queue->counts.tokens_dropped += pieces[i].length;
     }
@@ -175,6 +176,7 @@ int trp_splitter_add(trp_splitter *s, trp_piece *piece, int64_t length, trp_erro
         return rc;
     }
     s->group.open = true;
+    s->group.dropped |= !length; /* its other documents alone would pass for the whole group */
     s->group.tokens += length;
     return rc < 0 ? rc : check_group(s, waiting, err);
 }
@@ -182,19 +184,20 @@ int trp_splitter_add(trp_splitter *s, trp_piece *piece, int64_t length, trp_erro
 void trp_splitter_report(const trp_splitter *s)
 {
     const trp_queue *queue = s->queue;
-    int64_t cut = queue->counts.tokens_dropped - queue->dropped_at_end,
-            limit = queue->options->max_length;
+    int64_t cut = queue->counts.tokens_dropped - queue->dropped_at_end - s->dropped_group_tokens;
+    int64_t max_length = queue->options->max_length;
+    int64_t limit = max_length == TRP_UNSET ? queue->budget : max_length;
     if (s->split)
-        trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " split",
-                   limit == TRP_UNSET ? queue->budget : limit, s->split);
+        trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " split", limit, s->split);
     if (s->truncated || s->dropped)
         trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " %s, losing %" PRId64
                    " of %" PRId64 " tokens",
                    limit, s->truncated + s->dropped, s->dropped ? "dropped" : "truncated", cut,
                    queue->counts.tokens_in);
     if (s->dropped_groups)
-        trp_notice("groups dropped whole, for a document or a total that is too long: %" PRId64,
-                   s->dropped_groups);
+        trp_notice("groups dropped whole, as too long or for an empty document: %" PRId64
+                   ", with %" PRId64 " tokens",
+                   s->dropped_groups, s->dropped_group_tokens);
     if (s->in_order.cuts)
         trp_notice("cuts in sequences, to fill %s: %" PRId64,
                    queue->options->layout == TRP_FIXED ? "rows" : "batches", s->in_order.cuts);

@@ -17,7 +17,7 @@ typedef struct {
         trp_occupancy size;
     } group;
     int64_t empty, split, truncated, dropped; /* documents */
-    int64_t dropped_groups;
+    int64_t dropped_groups, dropped_group_tokens;
 } trp_splitter;
 
 /* Takes a document, for which the caller has set all of piece but length and last. One that is

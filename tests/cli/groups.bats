@@ -44,6 +44,19 @@ pairs() {
     gives '[.tokens_in, .tokens_dropped]' '[16,10]' cat stats
 }
 
+@test "a group with an empty document is dropped whole" {
+    pairs 0 3 2 2 4 0 >in
+    ends 0 'groups dropped whole.*: 2' pack-collate --max-tokens 99 --stats stats in -o out
+    gives .meta.fields.group '[1,1]' tensor-cat --json out
+    gives '[.tokens_in, .tokens_dropped]' '[11,7]' cat stats
+}
+
+@test "the notice of overlong documents has its limit, and not the tokens of dropped groups" {
+    { pairs 5 5 1 9; jq -nc '[range(20)], [1]'; } >in
+    ends 0 'longer than 8 tokens: 1 dropped, losing 20 of 41 .*groups dropped.*: 2, with 20 tokens' \
+        pack-collate --max-tokens 8 --overlong drop in -o out
+}
+
 @test "what would part a group is refused" {
     pairs 2 9 >in
     ends 1 'layout fixed would part' pack-collate --layout fixed --max-length 4 --batch-size 9 in -o out
