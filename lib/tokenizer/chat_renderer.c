@@ -14,6 +14,9 @@ const char *const trp_loss_on_names[] = {"assistant", "last", "all", NULL};
 static const char ADVICE[] = "pip install './lib/python[chat]' in trainpipe's source installs it; "
                              "trainpipe-python(3) has the other ways";
 
+/* Begins each reply. Stray output would otherwise pass for a size, and be waited for. */
+static const char MAGIC[] = "trp-chat";
+
 enum { READ_BYTES = 1 << 20 };
 
 static int print_template(trp_buf *out, const char *path, trp_error *err)
@@ -110,10 +113,12 @@ static int exchange(trp_chat_renderer *r, const trp_buf *request, trp_error *err
     uint64_t size = request->size;
     if (trp_child_write(&r->child, &size, sizeof size, err) < 0 ||
         trp_child_write(&r->child, request->data, request->size, err) < 0 ||
-        receive(r, sizeof size, err) < 0)
+        receive(r, strlen(MAGIC) + sizeof size, err) < 0)
         return -1;
-    memcpy(&size, r->reply.data, sizeof size);
-    return size >> 40 ? refuse_reply(err) : receive(r, size, err); /* such a size is stray text */
+    if (memcmp(r->reply.data, MAGIC, strlen(MAGIC)) != 0)
+        return refuse_reply(err);
+    memcpy(&size, r->reply.data + strlen(MAGIC), sizeof size);
+    return receive(r, size, err);
 }
 
 /* The take functions read the reply. Past its end they give nothing, and set garbled. */
@@ -141,10 +146,12 @@ static trp_span take_string(trp_chat_renderer *r)
     return words ? (trp_span){(const char *)words, size} : TRP_SPAN("");
 }
 
-static trp_text_offsets take_offsets(trp_chat_renderer *r)
+static trp_text_offsets take_offsets(trp_chat_renderer *r, trp_span text)
 {
     size_t count = take_number(r);
     const uint32_t *words = take_words(r, count);
+    for (size_t i = 0; words && i < count; i++)
+        r->garbled |= words[i] > (i + 1 < count ? words[i + 1] : text.size);
     return (trp_text_offsets){words, words ? count : 0};
 }
 
@@ -173,8 +180,9 @@ int trp_chat_next(trp_chat_renderer *r, trp_buf *documents, trp_error *err)
     while (count-- && !r->garbled) {
         trp_chat_document *document = trp_buf_push(documents, sizeof *document);
         document->marked.text = take_string(r);
-        document->marked.loss = take_offsets(r);
-        document->marked.literal_ends = take_offsets(r);
+        document->marked.loss = take_offsets(r, document->marked.text);
+        r->garbled |= document->marked.loss.count % 2;
+        document->marked.literal_ends = take_offsets(r, document->marked.text);
         document->spells_special = take_number(r);
         document->choice_chars = (int64_t)take_number(r);
     }

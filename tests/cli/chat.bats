@@ -250,8 +250,37 @@ END
 kill -9 $$|chat-render died of signal 9
 exit 0|no proper reply
 echo Welcome to this machine|no proper reply
-printf '\4\0\0\0\0\0\0\0\0\0\0\0'; exit 3|chat-render failed with status 3
+printf 'trp-chat\4\0\0\0\0\0\0\0\0\0\0\0'; exit 3|chat-render failed with status 3
 END
+}
+
+@test "a blank line before chat-render's first reply is not taken for part of its size" {
+    usual_model
+    mkdir bin
+    printf '#!/bin/sh\necho\nexec "%s" "$@"\n' "$TESTS/bin/chat-render" >bin/chat-render
+    chmod +x bin/chat-render
+    PATH=$PWD/bin:$PATH ends 1 'no proper reply' timeout 20 tok-encode --tokenizer model --chat <(said a b)
+}
+
+@test "offsets in a reply must ascend within their text" {
+    usual_model
+    mkdir bin
+    cat >bin/chat-render <<'END'
+#!/usr/bin/env python3
+import os, struct, sys
+loss = [int(offset) for offset in os.environ["LOSS"].split()]
+document = struct.pack(f"I8s{len(loss) + 4}I", 8, b"a<go>bcd", len(loss), *loss, 0, 0, 0)
+for reply in bytes(4), struct.pack("2I", 0, 1) + document:
+    os.write(1, b"trp-chat" + struct.pack("Q", len(reply)) + reply)
+sys.stdin.buffer.read()
+END
+    chmod +x bin/chat-render
+    said a b >in
+    PATH=$PWD/bin:$PATH
+    LOSS='6 8' ends 0 '^$' encode --chat in
+    for loss in '6 2' '6 9' 6; do
+        LOSS=$loss ends 1 'no proper reply' encode --chat in
+    done
 }
 
 @test "--choices makes a group of each line, and a space that ends the prompt moves to the choice" {

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 USAGE = "chat-render applies chat templates for tok-encode --chat, which starts it."
 OLDEST_SAFE_JINJA = [3, 1, 6]  # templates can leave the sandbox of earlier ones
+MAGIC = b"trp-chat"
 MOST_MEMORY = 8 << 30
 
 
@@ -93,7 +94,7 @@ def receive(source: IO[bytes]) -> bytes:
 
 
 def send(out: IO[bytes], reply: bytes) -> None:
-    out.write(len(reply).to_bytes(8, sys.byteorder))
+    out.write(MAGIC + len(reply).to_bytes(8, sys.byteorder))
     out.write(reply)
     out.flush()
 
