@@ -75,6 +75,20 @@ shows() {
     shows 'user>a</s>assistant>«b</s>»' --chat <(said a b)
 }
 
+@test "what a template without assistant headers puts before an opening answer takes no loss" {
+    turn="{{ '<user>' + m.content + '<bot>' if m.role == 'user' else m.content + '</s>' }}"
+    said a b c d | jq -c 'del(.messages[0])' >in
+    model <<<"{% for m in messages %}{{ '<s>Be kind.' if loop.first }}$turn{% endfor %}"
+    shows '<s>Be kind.«b</s>»<user>c<bot>«d</s>»' --chat in
+    # As in Llama 2, the system prompt is written with the message after it.
+    model <<<"{% for m in messages[1:] %}{{ messages[0].content if loop.first }}$turn{% endfor %}"
+    sed -i 's/^/{% set messages = messages if messages[0].role == "system" else [{}] + messages %}/' \
+        model/chat_template.jinja
+    jq -c '.messages |= [{role: "system", content: "s"}] + .' in >with-system
+    ends 1 'cannot tell .*a turn begins with .sb' encode --chat with-system
+    shows '<user>a<bot>«b</s>»' --chat <(said a b)
+}
+
 @test "reasoning takes loss, but not the opening that the generation prompt gives" {
     model <<'END'
 {% for m in messages %}{{ '<user>' if m.role == 'user' else '<bot>' }}
@@ -151,6 +165,20 @@ END
     ends 1 'only if content is a string' encode --chat mixed
 }
 
+@test "a tool call that the template leaves out brings a warning, though its content is null" {
+    model <<<"{% for m in messages %}<go>{{ m.role[0] }}{{ m.content }}<end>{% endfor %}"
+    ends 0 'leaves out tool calls' encode --chat <(tool_chat '{}')
+}
+
+@test "parts that the template would print as a list are refused for any role" {
+    model <<<"{% for m in messages %}<go>{{ m.content[0].text if m.role == 'user' and m.content is not string else m.content }}<end>{% endfor %}{{ '<go>' if add_generation_prompt }}"
+    parts='.content |= [{type: "text", text: .}]'
+    said a b | jq -c ".messages[0]$parts | .messages |= [{role: \"system\", content: \"s\"}] + ." >in
+    shows '<go>s<end><go>a<end><go>«b<end>»' --chat in
+    ends 1 'only if content is a string' encode --chat <(jq -c ".messages[0]$parts" in)
+    ends 1 'only if content is a string' encode --chat <(jq -c ".messages[2]$parts" in)
+}
+
 @test "the template comes from the flag, the folder's file, its config or chat_template.json" {
     model <<<"file {{ messages[0].content }}"
     said a >in
@@ -178,6 +206,7 @@ END
     echo '[{"system": "s", "conversations":
         [{"from": "human", "value": "a"}, {"from": "gpt", "value": "b"}]}]' >sharegpt.json
     prints want encode --chat sharegpt.json
+    prints want encode --chat <(jq -c '.[] | .conversations[] += {role: null, content: null}' sharegpt.json)
     prints want encode --chat --field log <(jq -c '{log: .messages | tojson}' in)
     ends 1 'looks like a chat; say --chat' encode sharegpt.json
 }
@@ -313,6 +342,13 @@ END
     gives '[has("completion_mask"), .group, .choice, .choice_chars]' '[true,0,0,1] [true,0,1,2]' \
         encode --chat --prompt-field q --choices all --json <<<'{"q":"a","all":["b"," cd"]}'
     ends 1 'do not begin with the same messages' encode --chat --choices good,bad in
+}
+
+@test "a prompt that the conversations of the choices do not have brings a warning" {
+    usual_model
+    said 'Be brief. Why?' b | jq -c '{q: "Why? ", good: .messages, bad: .messages}' >in
+    ends 0 '^$' encode --chat --prompt-field q --choices good,bad in
+    ends 0 '"q" is left out' encode --chat --prompt-field q --choices good,bad <(jq -c '.q = "How?"' in)
 }
 
 @test "options that conflict are refused" {

@@ -72,7 +72,7 @@ def warn_of_omissions(probes: Probes, messages: list[Message], has_tools: bool) 
     present = {"tools"} if has_tools else set()
     for message in messages:
         present.add(message["role"])
-        if len(message) > 2:
+        if len(message) > 2 or "content" not in message:
             present.update(key for key, value in message.items() if value)
     for name in sorted(present & probes.omitted):
         warn(f"the chat template leaves out {OMISSIONS[name]}, which some conversations have")
@@ -93,6 +93,9 @@ def probes_for(
         if known_probes(template, key, has_tools, in_parts).misreads_content:
             wanted = "a string" if in_parts else 'a list such as [{"type":"text","text":"Hi"}]'
             raise ValueError(f"the chat template writes a message only if content is {wanted}")
+    listed = {m["role"] for m in messages if type(m.get("content")) is list}
+    if listed and listed & known_probes(template, key, has_tools, True).roles_printed_as_lists:
+        raise ValueError("the chat template writes a message only if content is a string")
     return known_probes(template, key, has_tools, any(forms))
 
 

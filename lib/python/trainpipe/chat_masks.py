@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 
 from .chat_jinja import Iteration, Rendering, Span, TemplateFailure
-from .chat_probes import TAG, Message, Probes, UnknownMask, text_of, turns_of
+from .chat_probes import TAG, Probes, UnknownMask, text_of, turns_of
+from .chat_records import Message
 
 NEXT_MARKER = re.compile(rf"\s*(?:{TAG})")
 
@@ -50,9 +51,13 @@ def inferred_spans(rendering: Rendering, messages: list[Message], probes: Probes
     result_loops = probes.result_loops if has_results else set()
     results = [i for i in rendering.iterations if i.loop in result_loops]
     turn_starts = {turn.start for turn in turns}
+    is_unasked = "user" not in roles[: roles.index("assistant")]  # the first answer
     spans = []
     for turn in turns:
-        for start, stop in between(results, end_of_header(rendering, turn, probes), turn.stop):
+        headers = probes.headers(turn.previous_role)
+        if is_unasked and turn is turns[0] and "" in headers:  # which would hide a preamble
+            headers = probes.preambles(turn.previous_role) or headers
+        for start, stop in between(results, end_of_header(rendering, turn, headers), turn.stop):
             written = rendering.text[start:stop].rstrip()
             if stop == turn.stop and written.endswith(endings):
                 stop = start + len(written)
@@ -62,9 +67,9 @@ def inferred_spans(rendering: Rendering, messages: list[Message], probes: Probes
     return spans
 
 
-def end_of_header(rendering: Rendering, turn: Iteration, probes: Probes) -> int:
+def end_of_header(rendering: Rendering, turn: Iteration, headers: list[str]) -> int:
     text = text_of(rendering, turn).lstrip()
-    for header in probes.headers(turn.previous_role):
+    for header in headers:
         if text.startswith(header):
             return turn.stop - len(text) + len(header) if header else turn.start
     raise UnknownMask(f"a turn begins with {text[:40]!r}, not with the template's role header")

@@ -11,8 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from .chat_jinja import Iteration, Rendering, Template, TemplateFailure
-
-Message = dict[str, Any]
+from .chat_records import Message
 
 # Words that are easy to find in the output.
 SYSTEM, QUESTION, FOLLOW_UP = "ProbeSystem", "ProbeQuestion", "ProbeFollowUp"
@@ -128,6 +127,15 @@ class Probes:
         return any(QUESTION not in text or f"'{QUESTION}'}}" in text for text in texts)
 
     @cached_property
+    def roles_printed_as_lists(self) -> set[str]:
+        """Of the system and the assistant, those whose parts are written as Python prints them."""
+        exchange = [self.question, self.answer]
+        renderings = self.accepted(exchange, [self.message("system", SYSTEM), *exchange])
+        text = "".join(rendering.text for rendering in renderings)
+        words = {"system": SYSTEM, "assistant": ANSWER}
+        return {role for role, word in words.items() if f"'{word}'}}" in text}
+
+    @cached_property
     def omitted(self) -> set[str]:
         """The roles, and the keys of a message or a record, that never reach the text."""
         exchange = [self.question, self.answer]
@@ -157,6 +165,17 @@ class Probes:
                     pass  # then the turn must have the usual header
             self.known_headers[previous_role] = sorted(set(headers), key=len, reverse=True)
         return self.known_headers[previous_role]
+
+    def preambles(self, previous_role: str | None) -> list[str]:
+        """What a turn has before an answer to no question, such as a BOS token or system prompt."""
+        openings = [self.answer], [self.message("system", SYSTEM), self.answer]
+        leads = (
+            text_of(rendering, turn).partition(ANSWER)[0].lstrip()
+            for rendering in self.accepted(*openings)
+            for turn in turns_of(rendering)
+            if turn.previous_role == previous_role
+        )
+        return [lead for lead in leads if lead]
 
     def generation_prompt(self, history: list[Message]) -> str:
         """What follows the messages when the model is asked to answer."""

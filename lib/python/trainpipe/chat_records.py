@@ -4,6 +4,8 @@ import json
 import warnings
 from typing import Any, NamedTuple
 
+from .chat_special import strings_of
+
 Message = dict[str, Any]
 Record = dict[str, Any]
 
@@ -41,8 +43,9 @@ def required(record: Record, key: str, flag: str) -> Any:
     return record[key]
 
 
-def from_sharegpt(message: Message) -> Message:
-    speaker, text = message.pop("from"), message.pop("value", None)
+def from_sharegpt(given: Message) -> Message:
+    message = {key: value for key, value in given.items() if value is not None}
+    speaker, text = message.pop("from", None), message.pop("value", None)
     if str(speaker).lower() not in SHAREGPT_ROLES:
         raise ValueError(f'a message is from "{speaker}", not one of {", ".join(SHAREGPT_ROLES)}')
     if speaker == "function_call":
@@ -62,7 +65,7 @@ def message_of(given: Any) -> Message:
     if type(given) is not dict and not isinstance(given := parsed(given, "a message"), dict):
         raise ValueError("a message is not an object")
     if "from" in given and given.get("role") is None:
-        given = from_sharegpt(dict(given))
+        given = from_sharegpt(given)
     message: Message = given
     role, content = message.get("role"), message.get("content")
     if len(message) == 2 and type(content) is str and role in USUAL_ROLES:
@@ -167,6 +170,10 @@ def completions(
             return [Conversation(prompt + choice, len(prompt)) for choice in choices]
         if not isinstance(given, str):
             return [Conversation(choice, len(prompt)) for choice in choices]
+        if not any(given.strip() in text for text in strings_of(choices[0], [])):
+            warn(
+                f'"{prompt_field}" is left out where whole conversations follow that lack its text'
+            )
     if not (length := shared_length(choices)):
         raise ValueError("the choices do not begin with the same messages; see --prompt-field")
     return [Conversation(choice, length) for choice in choices]
