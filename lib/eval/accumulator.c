@@ -102,8 +102,7 @@ static int merge_choice(trp_accumulator *acc, const trp_eval_message *m, const c
 {
     if (!trp_choices_continue(&acc->choices, m->dataset, fields) && end_group(acc, err) < 0)
         return -1;
-    if (trp_choices_add(&acc->choices, m->dataset, fields, acc->job->answer_field, m->sums.loss_sum,
-                        err) < 0)
+    if (trp_choices_add(&acc->choices, m->dataset, fields, acc->job, m->sums.loss_sum, err) < 0)
         return -1;
     return m->sums.tokens ? 0 : trp_fail(err, "the choice %.200s has no token to score", fields);
 }
@@ -209,6 +208,11 @@ int trp_accumulator_add_report(trp_accumulator *acc, trp_validation report, trp_
     const char *by = report.doc_id == TRP_UNSET ? NULL : trp_eval_job_by_field(acc->job);
     report.doc_id = TRP_UNSET;
     report.fields = NULL;
+    const trp_validation *earlier = trp_validations_find(&acc->by_dataset, &report);
+    if (earlier && earlier->sums.tokens && report.sums.tokens &&
+        !earlier->sums.choices.groups != !report.sums.choices.groups)
+        return trp_fail(err, "only some reports of dataset \"%s\" were made with --answer-field",
+                        report.dataset);
     if (trp_validations_add(&acc->by_dataset, &report, err) < 0)
         return -1;
     if (!by)

@@ -1,6 +1,7 @@
 #include "eval/choices.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/notice.h"
 #include "record/doc_fields.h"
@@ -18,25 +19,46 @@ static void keep_best(struct trp_best_choice *best, bool first, int64_t choice, 
         *best = (struct trp_best_choice){choice, score};
 }
 
+/* The cells of a CSV file are strings, and many benchmarks name their choices by letters. */
 static int read_answer(const trp_meta *fields, const char *name, int64_t *answer, trp_error *err)
 {
     const char *value = trp_meta_get(fields, name);
     if (!value)
         return trp_fail(err,
-                        "--answer-field %s: the document has no such field; tok-encode and "
-                        "pack-collate pass it on under --keep %s",
+                        "--answer-field %s: the document has no such field, or it is null; "
+                        "tok-encode and pack-collate pass it on under --keep %s",
                         name, name);
-    if (trp_meta_int(fields, name, 0, INT64_MAX, answer, err) < 0)
+    size_t digits = *value == '"' ? strspn(value + 1, "0123456789") : 0;
+    if (digits && digits < 10 && value[digits + 1] == '"')
+        *answer = strtol(value + 1, NULL, 10);
+    else if (*value == '"' && value[1] >= 'A' && value[1] <= 'Z' && value[2] == '"')
+        *answer = value[1] - 'A';
+    else if (trp_meta_int(fields, name, 0, INT64_MAX, answer, err) < 0)
         return trp_fail(err,
-                        "--answer-field %s: %.80s is not the number of a choice, a whole number "
-                        "from 0 without quotes",
+                        "--answer-field %s: %.80s is neither the number of a choice, from 0, nor "
+                        "its letter, from A",
                         name, value);
     return 0;
 }
 
-int trp_choices_add(trp_choices *c, size_t dataset, const char *fields, const char *answer_field,
+/* A group counts as a whole, for one value of --by. */
+static int check_by(trp_choices *c, const trp_meta *fields, const char *by, trp_error *err)
+{
+    if (!by)
+        return 0;
+    trp_meta first = trp_doc_fields_parse(c->fields.data, &c->scratch);
+    return trp_same(trp_meta_get(&first, by), trp_meta_get(fields, by))
+               ? 0
+               : trp_fail(err,
+                          "--by %s: it differs within a group, which --answer-field scores "
+                          "as a whole",
+                          by);
+}
+
+int trp_choices_add(trp_choices *c, size_t dataset, const char *fields, const trp_eval_job *job,
                     double loss_sum, trp_error *err)
 {
+    const char *answer_field = job->answer_field;
     if (!c->tracker.in_group)
         return trp_fail(err, "--answer-field: the document is in no group; tok-encode --choices "
                              "makes a group of a question's choices");
@@ -60,6 +82,8 @@ int trp_choices_add(trp_choices *c, size_t dataset, const char *fields, const ch
     }
     if (answer != c->answer)
         return trp_fail(err, "--answer-field %s: it differs within a group", answer_field);
+    if (check_by(c, &parsed, trp_eval_job_by_field(job), err) < 0)
+        return -1;
     if (characters == TRP_UNSET)
         trp_notice_once("choice_acc_norm is null, as choices lack the field " TRP_CHOICE_CHARS_FIELD
                         "; pack-collate passes it on under --keep");

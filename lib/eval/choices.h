@@ -2,6 +2,7 @@
  * for acc and acc_norm. */
 #pragma once
 
+#include "eval/job.h"
 #include "metric/sums.h"
 #include "record/groups.h"
 
@@ -23,9 +24,9 @@ typedef struct {
  * once for each document; then, if it does not, trp_choices_end; then trp_choices_add. */
 bool trp_choices_continue(trp_choices *choices, size_t dataset, const char *fields);
 
-/* Takes a choice, with the sum of its losses. answer_field names the field with the right one. */
+/* Takes a choice, with the sum of its losses. */
 TRP_CHECKED int trp_choices_add(trp_choices *choices, size_t dataset, const char *fields,
-                                const char *answer_field, double loss_sum, trp_error *err);
+                                const trp_eval_job *job, double loss_sum, trp_error *err);
 
 /* Ends the open group, and gives its sums; zeros if there is none. Its dataset and fields stay
  * until the next trp_choices_add. */

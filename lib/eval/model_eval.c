@@ -214,14 +214,13 @@ static int64_t scored_bytes(const trp_model_eval *e, const trp_document *doc, tr
 /* Takes a choice with no loss, so that a bad answer shows before the model has run. */
 static int check_choice(trp_model_eval *e, size_t dataset, const char *fields, trp_error *err)
 {
-    const char *answer_field = e->acc->job->answer_field;
     trp_choice_sums ignored;
-    if (!answer_field)
+    if (!e->acc->job->answer_field)
         return 0;
     if (!trp_choices_continue(&e->choices, dataset, fields) &&
         trp_choices_end(&e->choices, &ignored, err) < 0)
         return -1;
-    return trp_choices_add(&e->choices, dataset, fields, answer_field, 0, err);
+    return trp_choices_add(&e->choices, dataset, fields, e->acc->job, 0, err);
 }
 
 static int queue_window(trp_model_eval *e, const trp_document *doc, const trp_sequence_tag *of_doc,

@@ -64,7 +64,9 @@ static int decode(decoder *d, const sequence *s, trp_error *err)
         return -1;
     if (d->style == NOT_SHOWN)
         return 0;
-    return trp_loss_spans(&d->spans, trp_span_of(&d->text), d->tokenizer, kept, takes_loss, n, err);
+    /* The spans point into the text, so it must get its NUL, and perhaps move, before them. */
+    trp_span text = {trp_buf_text(&d->text), d->text.size};
+    return trp_loss_spans(&d->spans, text, d->tokenizer, kept, takes_loss, n, err);
 }
 
 static void print_identity(decoder *d, const sequence *s, trp_buf *out)

@@ -95,7 +95,9 @@ static void summarize(const trp_validation *report)
 {
     trp_loss_metrics m = trp_loss_metrics_of(&report->sums);
     trp_buf line = {0};
-    trp_buf_printf(&line, "%.200s", report->dataset);
+    trp_arena arena = {0};
+    trp_buf_printf(&line, "%.200s", name_of(report, &arena));
+    trp_arena_free(&arena);
     if (report->step != TRP_UNSET)
         trp_buf_printf(&line, ", step %" PRId64, report->step);
     trp_buf_printf(&line, ": %" PRId64 " tokens, loss %.4f, perplexity %.4g", report->sums.tokens,
@@ -104,8 +106,8 @@ static void summarize(const trp_validation *report)
         trp_buf_printf(&line, ", %.4f bits per byte", m.bits_per_byte);
     if (report->sums.choices.groups) {
         trp_buf_printf(&line, "\n  %" PRId64 " questions", report->sums.choices.groups);
-        put_share(&line, "acc", m.choice_acc, m.choice_acc_stderr);
-        put_share(&line, "acc_norm", m.choice_acc_norm, m.choice_acc_norm_stderr);
+        put_share(&line, "choice_acc", m.choice_acc, m.choice_acc_stderr);
+        put_share(&line, "choice_acc_norm", m.choice_acc_norm, m.choice_acc_norm_stderr);
     }
     if (report->reference) {
         trp_buf_printf(&line, "\n  against the reference: loss %+.4f +/- %.4f, KL %.4g",
@@ -116,14 +118,19 @@ static void summarize(const trp_validation *report)
     trp_buf_free(&line);
 }
 
-void trp_eval_summarize(const trp_accumulator *acc)
+static void summarize_first(const trp_validations *all)
 {
-    const trp_validations *all = &acc->by_dataset;
-    if (!trp_hooks.progress || acc->job->log)
-        return;
     for (size_t i = 0; i < TRP_MIN(all->count, (size_t)MAX_SUMMARIES); i++)
         if (all->at[i]->sums.tokens && !all->at[i]->sums.nonfinite)
             summarize(all->at[i]);
     if (all->count > MAX_SUMMARIES)
         trp_notice("and %zu more reports", all->count - MAX_SUMMARIES);
+}
+
+void trp_eval_summarize(const trp_accumulator *acc)
+{
+    if (!trp_hooks.progress || acc->job->log)
+        return;
+    summarize_first(&acc->by_value);
+    summarize_first(&acc->by_dataset);
 }

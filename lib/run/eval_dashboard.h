@@ -8,5 +8,6 @@
 TRP_CHECKED int trp_eval_dashboard_add(trp_dashboard *board, const trp_accumulator *acc,
                                        trp_error *err);
 
-/* Gives a notice for each of the first datasets, if progress is shown. */
+/* Gives a notice for each of the first values of --by and the first datasets, if progress is shown.
+ */
 void trp_eval_summarize(const trp_accumulator *acc);

@@ -324,3 +324,9 @@ END
     printf 'id\ttext\n1\ta\n' >b
     ends 0 'a.csv: .*like a table.*b: .*like a table' tok-encode --tokenizer bytes --lines a.csv b
 }
+
+@test "--show-loss prints whole spans for texts of any size" {
+    jq -nc 'range(1; 600) | {prompt: ("a" * .), completion: " y"}' |
+        tok-encode --tokenizer bytes --prompt-field prompt >docs
+    gives 'select(.text != (.spans | map(.[0]) | add))' '' tok-encode --tokenizer bytes --decode --show-loss docs
+}

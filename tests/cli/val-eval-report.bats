@@ -90,7 +90,11 @@ choices() {
 @test "an answer that is missing or names no choice is an error" {
     local job=(val-eval --model "$MODELS/llama" --answer-field answer)
     ends 1 'has the answer 3, but its choices are numbered from 0 to 2' "${job[@]}" <(choices 0 3)
-    ends 1 'line 1: .*"B" is not the number of a choice' "${job[@]}" <(choices '"B"')
+    ends 1 'line 1: .*"yes" is neither' "${job[@]}" <(choices '"yes"')
+    ends 1 'line 2: --by choice: it differs within a group' "${job[@]}" --by choice <(choices 0)
+    choices 0 1 2 | "${job[@]}" >want
+    choices '"0"' '"B"' '"2"' | prints want "${job[@]}"
+    choices 0 | val-eval --model "$MODELS/llama" | ends 1 'only some reports' val-eval --merge want -
     ends 1 'line 1: .*no such field' "${job[@]}" <(choices null)
     ends 1 'line 2: .*this is choice 2' "${job[@]}" <(choices 0 | sed 2d)
     ends 1 'line 1: .*in no group' "${job[@]}" <<<'{"input_ids": [1, 2], "answer": 0}'
@@ -126,8 +130,9 @@ choices() {
 
 @test "a terminal gets a summary, and a pipe does not" {
     { question 0 1:1 2:9 && question 1 1:1 2:1; } >in
-    python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' val-eval --answer-field answer in -o out >shown </dev/null
+    python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' val-eval --answer-field answer --by parity in -o out >shown </dev/null
+    grep 'in/parity=1: 2 tokens' shown
     grep 'in: 4 tokens, loss 1.7201' shown
-    grep '2 questions, acc 50.0% +/- 50.0, acc_norm 0.0%' shown
+    grep '2 questions, choice_acc 50.0% +/- 50.0, choice_acc_norm 0.0%' shown
     ends 0 '^$' val-eval --answer-field answer in
 }
