@@ -159,6 +159,10 @@ static int cut(const trp_record *batch, trp_layout *layout, int64_t length, bool
         trp_notice_once(
             "meta.fields and meta.doc_offsets are left out of the batches that are cut, "
             "since they do not have one item for each sequence");
+    const char *fields = trp_meta_get(&uncut.meta, "fields");
+    if (fields && strstr(fields, "\"choice\":") && strstr(fields, "\"group\":"))
+        trp_notice_once(
+            "the documents of groups are cut too, which parts a choice from its prompt");
     if (trp_objective_read(&batch->meta, &objective, err) < 0 ||
         trp_layout_apply(&pieces, layout, &uncut, out, arena, err) < 0)
         return -1;

@@ -115,14 +115,17 @@ static int add_pieces(trp_splitter *s, trp_piece *piece, int64_t length, trp_err
     if (policy == TRP_REFUSE) {
         trp_error_set(err, TRP_BAD_DATA,
                       "the document has %" PRId64 " tokens, more than the %" PRId64
-                      " of a sequence%s; raise --max-length, or say --overlong truncate, drop or "
-                      "split",
+                      " of a sequence%s; raise --max-length, or say --overlong %s",
                       length, limit,
                       o->overlong == TRP_UNSET ? ", and splitting it would part its labels from "
                                                  "their prompt"
-                                               : "");
+                                               : "",
+                      piece->in_group ? "drop" : "truncate, drop or split");
         return -2;
     }
+    if (piece->in_group && length > limit && policy != TRP_DROP)
+        trp_notice_once("documents of groups are cut, which can leave a choice without its answer "
+                        "or its prompt; --overlong drop keeps only whole groups");
     if (policy == TRP_DROP) {
         s->dropped += !piece->in_group;
         s->group.dropped = piece->in_group;

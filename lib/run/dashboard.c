@@ -8,6 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/notice.h"
 #include "report/tensorboard.h"
 #include "run/outputs.h"
 
@@ -70,12 +71,17 @@ static int write_events(trp_dashboard *board, trp_error *err)
     return 0;
 }
 
+/* SIZE_MAX if the chart has no room for another line. */
 static size_t line_named(trp_dashboard *board, const char *name)
 {
     trp_strings *lines = &board->chart.lines;
     for (size_t i = 0; i < lines->count; i++)
         if (trp_same(lines->at[i], name))
             return i;
+    if (board->most_lines && lines->count == board->most_lines) {
+        trp_notice_once("--plot leaves out all but the first %zu lines", lines->count);
+        return SIZE_MAX;
+    }
     trp_strings_add(lines, trp_arena_text(&board->arena, name), &board->arena);
     return lines->count - 1;
 }
@@ -83,8 +89,8 @@ static size_t line_named(trp_dashboard *board, const char *name)
 void trp_dashboard_draw(trp_dashboard *board, const char *line, double x, const double *values)
 {
     trp_chart *chart = &board->chart;
-    size_t number = board->plot ? line_named(board, line) : 0;
-    for (size_t i = 0; board->plot && i < chart->panels.count; i++) {
+    size_t number = board->plot ? line_named(board, line) : SIZE_MAX;
+    for (size_t i = 0; number != SIZE_MAX && i < chart->panels.count; i++) {
         chart->points =
             trp_arena_extend(&board->arena, chart->points, chart->count, sizeof(trp_point));
         chart->points[chart->count++] =

@@ -14,6 +14,7 @@ typedef struct {
     trp_sink *plot;     /* or NULL */
     trp_buf svg;        /* if the caller has drawn into this, it is written in place of the chart */
     trp_chart chart;
+    size_t most_lines; /* of the chart, or 0 for no limit */
     trp_arena arena;
 } trp_dashboard;
 

@@ -77,7 +77,7 @@ static int add_string(trp_entry_encoder *e, trp_json *json, const char *key, trp
     if (trp_json_peek(json) != '"')
         return trp_fail(err, "\"%s\" %s", key,
                         trp_json_peek(json) == '{' || trp_json_peek(json) == '['
-                            ? "holds something other than text; --chat reads messages"
+                            ? "holds something other than text; if that is messages, say --chat"
                             : "is not a string");
     if (!trp_json_string(json, &e->text))
         return trp_fail(err, "\"%s\": %s", key, json->fault);

@@ -30,7 +30,7 @@ static const char *name_of(const trp_validation *report, trp_arena *arena)
 
 /* Under --by position the plot has the position as its x, and a line for each dataset and step. */
 static int add_report(trp_dashboard *board, const trp_validation *report, bool against_position,
-                      bool drawn, trp_error *err)
+                      trp_error *err)
 {
     if (!report->sums.tokens)
         return 0;
@@ -49,9 +49,9 @@ static int add_report(trp_dashboard *board, const trp_validation *report, bool a
         if (tag_endings[i] && (i < ALWAYS_LOGGED || !isnan(values[i])))
             tags[i] = trp_arena_printf(&board->arena, "val/%s_%s", name, tag_endings[i]);
     int64_t step = TRP_MAX(report->step, 0);
-    if (drawn && !against_position)
+    if (!against_position)
         trp_dashboard_draw(board, name, (double)step, values);
-    else if (drawn && trp_same(report->by, "position"))
+    else if (trp_same(report->by, "position"))
         trp_dashboard_draw(
             board,
             report->step == TRP_UNSET
@@ -70,16 +70,12 @@ int trp_eval_dashboard_add(trp_dashboard *board, const trp_accumulator *acc, trp
     board->chart.panels = (trp_strings){panels, PANELS};
     board->chart.x_name = against_position ? "position" : "step";
     for (size_t i = 0; i < acc->by_dataset.count; i++)
-        if (add_report(board, acc->by_dataset.at[i], against_position, true, err) < 0)
+        if (add_report(board, acc->by_dataset.at[i], against_position, err) < 0)
             return -1;
-    size_t most_lines = board->chart.lines.count + MAX_DRAWN_VALUES;
-    for (size_t i = 0; i < parts->count; i++) {
-        bool drawn = board->chart.lines.count <= most_lines;
-        if (!drawn)
-            trp_notice_once("--plot stops at %d lines for the values of --by", MAX_DRAWN_VALUES);
-        if (add_report(board, parts->at[i], against_position, drawn, err) < 0)
+    board->most_lines = board->chart.lines.count + MAX_DRAWN_VALUES;
+    for (size_t i = 0; i < parts->count; i++)
+        if (add_report(board, parts->at[i], against_position, err) < 0)
             return -1;
-    }
     return 0;
 }
 

@@ -162,7 +162,34 @@ END
     said a b | jq -c '.messages[0].content |= [{type: "text", text: .}]' >mixed
     ends 1 'only if content is a list' encode --chat mixed
     model <<<"{% for m in messages %}{{ m.content }}</s>{% endfor %}"
-    ends 1 'only if content is a string' encode --chat mixed
+    jq -c '.messages[0].content += [{type: "image"}]' mixed >picture
+    ends 1 'only if content is a string' encode --chat picture
+}
+
+@test "text that a template drops from only some messages brings a warning" {
+    model <<'END'
+{% for m in messages if m.role != 'developer' %}<go>{{ m.role[0] }}{{ m.content.split('</think>')[-1].strip() }}<end>{% endfor %}
+END
+    ends 0 'the reasoning of some messages of the role "assistant"' encode --chat <(said a '<think>pondering</think>b')
+    said a b | jq -c '.messages |= [{role: "developer", content: "Be brief"}] + .' >in
+    ends 0 'the text of some messages of the role "developer"' encode --chat in
+    ends 0 '^$' encode --chat <(said '  padded words ' '<think></think> answer')
+}
+
+@test "a call gets an empty content if the template needs one" {
+    usual_model
+    tool_chat '{}' >null
+    jq -c '.messages[1].content = ""' null | encode --chat --json >want
+    prints want encode --chat --json null
+}
+
+@test "a second end token, another model's template, and JSON that holds none are named" {
+    usual_model
+    ends 0 'adds a second end token' encode --chat --eos <(said a b)
+    sed 's/<end>/<eot>/' model/chat_template.jinja >other
+    ends 0 'no special token of the tokenizer' encode --chat --chat-template other <(said a b)
+    ends 0 '^$' encode --chat --chat-template model/chat_template.jinja <(said a b)
+    ends 1 'has no "chat_template"' encode --chat --chat-template model/tokenizer_config.json <(said a b)
 }
 
 @test "a tool call that the template leaves out brings a warning, though its content is null" {
@@ -170,13 +197,15 @@ END
     ends 0 'leaves out tool calls' encode --chat <(tool_chat '{}')
 }
 
-@test "parts that the template would print as a list are refused for any role" {
+@test "parts that the template would print as a list are joined, for any role" {
     model <<<"{% for m in messages %}<go>{{ m.content[0].text if m.role == 'user' and m.content is not string else m.content }}<end>{% endfor %}{{ '<go>' if add_generation_prompt }}"
     parts='.content |= [{type: "text", text: .}]'
     said a b | jq -c ".messages[0]$parts | .messages |= [{role: \"system\", content: \"s\"}] + ." >in
     shows '<go>s<end><go>a<end><go>«b<end>»' --chat in
-    ends 1 'only if content is a string' encode --chat <(jq -c ".messages[0]$parts" in)
-    ends 1 'only if content is a string' encode --chat <(jq -c ".messages[2]$parts" in)
+    shows '<go>s<end><go>a<end><go>«b<end>»' --chat <(jq -c ".messages[0, 2]$parts" in)
+    usual_model
+    said a b | jq -c '.messages[1].content = [{type: "output_text", text: ("x", "y")}]' >in
+    shows '<go>user/a<end>/<go>assistant/«x/y<end>»/' --chat in
 }
 
 @test "the template comes from the flag, the folder's file, its config or chat_template.json" {
@@ -326,7 +355,7 @@ END
     ends 1 'is empty' encode "${flags[@]}" <<<'{"q":"Q","a":"x","b":""}'
     ends 1 'empty list' encode "${flags[@]}" <<<'{"q":"Q","a":"x","b":[]}'
     ends 1 'no "b"; --choices' encode "${flags[@]}" <<<'{"q":"Q","a":"x"}'
-    ends 1 '--chat reads messages' encode "${flags[@]}" <<<'{"q":"Q","a":[{"role":"assistant"}],"b":"x"}'
+    ends 1 'say --chat' encode "${flags[@]}" <<<'{"q":"Q","a":[{"role":"assistant"}],"b":"x"}'
 }
 
 @test "with --chat, only the choice takes loss, however the prompt is given" {

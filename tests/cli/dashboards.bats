@@ -91,3 +91,10 @@ END
     val-eval --by position --plot position.svg set >/dev/null
     svg position.svg '"position" in texts and len({x for x, _ in dots["loss"]}) == 3'
 }
+
+@test "a plot has 64 values of --by, each at every step" {
+    jq -nc '[range(70)] | {shift_labels: map([0]), logits: map([[0, .]]), meta: {fields: {n: .}}}' >set
+    for step in 1 2; do val-eval --by n --step $step set; done >reports
+    ends 0 'all but the first 65 lines' val-eval --merge --plot n.svg reports
+    svg n.svg 'len(dots["loss"]) == 2 * 65'
+}

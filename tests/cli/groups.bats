@@ -67,4 +67,7 @@ pairs() {
     pairs 2 9 >in
     ends 1 'line 2' pack-collate --max-tokens 99 --max-length 4 in -o out
     gives .cu_seq_lens_q '[0,2,6]' pack-collate --max-tokens 99 --max-length 4 --overlong truncate --json in
+    ends 0 'documents of groups are cut' pack-collate --max-tokens 99 --max-length 4 --overlong truncate in
+    pack-collate --max-tokens 99 in -o batches
+    ends 0 'groups are cut too' seqlen-sched --min-length 4 --max-length 16 --warmup-steps 9 batches
 }

@@ -92,6 +92,7 @@ choices() {
     ends 1 'has the answer 3, but its choices are numbered from 0 to 2' "${job[@]}" <(choices 0 3)
     ends 1 'line 1: .*"yes" is neither' "${job[@]}" <(choices '"yes"')
     ends 1 'line 2: --by choice: it differs within a group' "${job[@]}" --by choice <(choices 0)
+    ends 2 'needs a causal model' val-eval --model "$MODELS/esm" --answer-field answer <(choices 0)
     choices 0 1 2 | "${job[@]}" >want
     choices '"0"' '"B"' '"2"' | prints want "${job[@]}"
     choices 0 | val-eval --model "$MODELS/llama" | ends 1 'only some reports' val-eval --merge want -

@@ -55,7 +55,9 @@ def scored(folder, text, *flags):
 
 @pytest.mark.parametrize("window", [2048, 170, 40])
 def test_likelihoods_and_accuracies(folder, questions, window):
-    metrics, samples = lm_eval_task.evaluate(lm_eval_task.load(folder, max_length=window), questions)
+    metrics, samples = lm_eval_task.evaluate(
+        lm_eval_task.load(folder, max_length=window), questions
+    )
     flags = [lines(questions), "--max-length", window]
     got = [report["loss_sum"] for report in scored(folder, *flags, "--per-document")]
     assert got == pytest.approx(lm_eval_task.losses(samples), rel=1e-5)

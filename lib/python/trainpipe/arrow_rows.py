@@ -59,7 +59,9 @@ def group_columns(schema: pa.Schema) -> list[str]:
     """The fields of groups are read unasked, as in JSON lines."""
     types = dict(zip(schema.names, schema.types, strict=True))
     numbered = "choice" in types and pa.types.is_integer(types["choice"])
-    return ["group", "choice"] if numbered and "group" in types and is_scalar(types["group"]) else []
+    return (
+        ["group", "choice"] if numbered and "group" in types and is_scalar(types["group"]) else []
+    )
 
 
 def refuse_null(name: str, column: pa.Array) -> None:

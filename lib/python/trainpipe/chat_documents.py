@@ -2,32 +2,28 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .chat_folder import special_tokens_of, templates_of_file, templates_of_folder
-from .chat_jinja import Template
+from .chat_jinja import Rendering, Span, Template
 from .chat_masks import lacks_last_ending, loss_spans
-from .chat_probes import Probes
+from .chat_omissions import warn_of_omissions
+from .chat_probes import TAG, Probes
 from .chat_records import (
     Conversation,
     Message,
     Record,
     conversations_of,
+    joined_parts,
     parse_arguments,
     variables_of,
     warn,
 )
 from .chat_special import SpecialTokens, without_marks
 
-# What Probes.omitted names, in the words of a warning.
-OMISSIONS = {
-    "system": "system messages",
-    "tool": "the results of tools",
-    "tool_calls": "tool calls",
-    "tools": "the list of tools",
-    "reasoning_content": "reasoning",
-}
+LAST_TAG = re.compile(rf"({TAG})\s*\Z")
 
 
 class Settings(NamedTuple):
@@ -68,16 +64,6 @@ def is_spoken(message: Message) -> bool:
     return message["role"] in ("user", "assistant") and bool(message.get("content"))
 
 
-def warn_of_omissions(probes: Probes, messages: list[Message], has_tools: bool) -> None:
-    present = {"tools"} if has_tools else set()
-    for message in messages:
-        present.add(message["role"])
-        if len(message) > 2 or "content" not in message:
-            present.update(key for key, value in message.items() if value)
-    for name in sorted(present & probes.omitted):
-        warn(f"the chat template leaves out {OMISSIONS[name]}, which some conversations have")
-
-
 @functools.lru_cache(256)
 def known_probes(template: Template, kwargs: str, has_tools: bool, in_parts: bool) -> Probes:
     return Probes(template, json.loads(kwargs), has_tools, in_parts)
@@ -86,16 +72,17 @@ def known_probes(template: Template, kwargs: str, has_tools: bool, in_parts: boo
 def probes_for(
     template: Template, messages: list[Message], has_tools: bool, kwargs: dict[str, Any]
 ) -> Probes:
-    """Fails if the template would misread the content of a message."""
+    """Joins the parts of any message that the template needs as a string, and fails if it would
+    still misread one."""
     key = json.dumps(kwargs) if kwargs else "{}"
+    for message in (m for m in messages if type(m.get("content")) is list):
+        if not known_probes(template, key, has_tools, True).takes_parts(message["role"]):
+            message["content"] = joined_parts(message)
     forms = {type(m["content"]) is list for m in messages if is_spoken(m)}
     for in_parts in sorted(forms):
         if known_probes(template, key, has_tools, in_parts).misreads_content:
             wanted = "a string" if in_parts else 'a list such as [{"type":"text","text":"Hi"}]'
             raise ValueError(f"the chat template writes a message only if content is {wanted}")
-    listed = {m["role"] for m in messages if type(m.get("content")) is list}
-    if listed and listed & known_probes(template, key, has_tools, True).roles_printed_as_lists:
-        raise ValueError("the chat template writes a message only if content is a string")
     return known_probes(template, key, has_tools, any(forms))
 
 
@@ -136,8 +123,9 @@ class Renderer:
 
         template = self.for_tools if tools else self.plain
         probes = probes_for(template, messages, bool(tools), kwargs)
-        warn_of_omissions(probes, messages, bool(tools))
         for message in messages:
+            if "content" not in message and probes.needs_content:
+                message["content"] = ""
             if "tool_calls" in message and probes.misreads_string_arguments:
                 parse_arguments(message)
 
@@ -148,21 +136,35 @@ class Renderer:
             for name in variables.keys() & {"messages", "tools", "documents"}:
                 variables[name] = self.special.marked(variables[name])
         rendering = template.render(variables | {"add_generation_prompt": False})
+        warn_of_omissions(probes, variables["messages"], bool(tools), rendering.text)
 
         if settings.loss_on == "all":
             spans = [(0, len(rendering.text))]
         else:
             last_turns = 1 if settings.loss_on == "last" else answers
             spans = loss_spans(rendering, messages, probes, last_turns)
-            if not settings.adds_eos and lacks_last_ending(rendering, spans, probes):
-                warn(
-                    "the chat template puts no token after the last answer, so the model does not "
-                    "learn to stop there; --eos adds one"
-                )
+            self.warn_of_endings(rendering, spans, probes)
         text, loss = rendering.text, bounds_of(spans)
         text, loss, literal_ends = without_marks(text, loss) if splits else (text, loss, [])
         characters = characters_of(completion) if settings.choices else 0
         return Document(text, loss, literal_ends, spells_special, characters)
+
+    def warn_of_endings(self, rendering: Rendering, spans: list[Span], probes: Probes) -> None:
+        lacks_ending = lacks_last_ending(rendering, spans, probes)
+        if lacks_ending and not self.settings.adds_eos:
+            warn(
+                "the chat template puts no token after the last answer, so the model does not "
+                "learn to stop there; --eos adds one"
+            )
+        elif self.settings.adds_eos and not lacks_ending:
+            warn("the chat template ends each answer itself, and --eos adds a second end token")
+        if self.settings.folder and self.settings.template is not None and spans:
+            last = LAST_TAG.search(rendering.text[max(spans[-1][1] - 64, 0) : spans[-1][1]])
+            if last and not self.special.spelled_in([last[1]]):
+                warn(
+                    "turns end with a tag that is no special token of the tokenizer; is "
+                    "--chat-template that of another model?"
+                )
 
 
 def bounds_of(spans: list[tuple[int, int]]) -> list[int]:

@@ -1,6 +1,7 @@
 """The chat templates and the named special tokens in a tokenizer's folder."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,10 +31,16 @@ def by_name(setting: Any) -> dict[str, str]:
 
 def templates_of_file(text: str) -> dict[str, str]:
     """A file holds Jinja, or JSON with a chat_template."""
+    if not re.match(r'\s*{\s*"', text):
+        return {"default": text}
     try:
         return by_name(json.loads(text)["chat_template"])
-    except (ValueError, TypeError, KeyError):
-        return {"default": text}
+    except KeyError:
+        raise ValueError('--chat-template: this is JSON, and has no "chat_template"') from None
+    except ValueError as error:
+        raise ValueError(
+            f"--chat-template: this begins as JSON does, but is none: {error}"
+        ) from None
 
 
 def templates_of_folder(folder: Path | None) -> dict[str, str]:

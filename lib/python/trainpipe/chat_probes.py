@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from .chat_jinja import Iteration, Rendering, Template, TemplateFailure
-from .chat_records import Message
+from .chat_records import Message, joined_parts
 
 # Words that are easy to find in the output.
 SYSTEM, QUESTION, FOLLOW_UP = "ProbeSystem", "ProbeQuestion", "ProbeFollowUp"
@@ -71,6 +71,7 @@ class Probes:
         self.template, self.in_parts = template, in_parts
         self.variables = variables | {"tools": [TOOL] if has_tools else None}
         self.known_headers: dict[str | None, list[str]] = {}
+        self.known_roles: dict[str, bool] = {}
         self.question = self.message("user", QUESTION)
         self.answer = self.message("assistant", ANSWER)
         self.other_answer = self.message("assistant", OTHER_ANSWER)
@@ -126,14 +127,27 @@ class Probes:
         texts = [rendering.text for rendering in self.accepted([self.question, self.answer])]
         return any(QUESTION not in text or f"'{QUESTION}'}}" in text for text in texts)
 
+    def takes_parts(self, role: str) -> bool:
+        """For probes in_parts: whether the text of that role's parts is written as text."""
+        if role not in self.known_roles:
+            exchange = [self.question, self.answer]
+            word, messages = {
+                "system": (SYSTEM, [self.message("system", SYSTEM), *exchange]),
+                "assistant": (ANSWER, exchange),
+                "tool": (RESULT, self.tool_use),
+            }.get(role, (QUESTION, exchange))
+            others_joined = [
+                m if word in joined_parts(m) else m | {"content": joined_parts(m)} for m in messages
+            ]
+            texts = [rendering.text for rendering in self.accepted(messages, others_joined)]
+            self.known_roles[role] = any(word in t and f"'{word}'}}" not in t for t in texts)
+        return self.known_roles[role]
+
     @cached_property
-    def roles_printed_as_lists(self) -> set[str]:
-        """Of the system and the assistant, those whose parts are written as Python prints them."""
-        exchange = [self.question, self.answer]
-        renderings = self.accepted(exchange, [self.message("system", SYSTEM), *exchange])
-        text = "".join(rendering.text for rendering in renderings)
-        words = {"system": SYSTEM, "assistant": ANSWER}
-        return {role for role, word in words.items() if f"'{word}'}}" in text}
+    def needs_content(self) -> bool:
+        """Whether a call must have a content, though an empty one."""
+        bare = {key: value for key, value in self.call.items() if key != "content"}
+        return not any(self.accepted([self.question, bare]))
 
     @cached_property
     def omitted(self) -> set[str]:

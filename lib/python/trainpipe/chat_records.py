@@ -16,6 +16,7 @@ SHAREGPT_ROLES = {
     "system": "system",
 }
 USUAL_ROLES = ("user", "assistant", "system", "tool", "developer", "ipython")
+TEXT_PARTS = ("text", "input_text", "output_text")
 MEDIA = ("image", "video", "audio", "input_audio")
 REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
 # Arguments of apply_chat_template that are no variables of the template, or are ours to set.
@@ -60,6 +61,20 @@ def is_media(part: Any) -> bool:
     return isinstance(part, dict) and str(part.get("type")).startswith(MEDIA)
 
 
+def is_text(part: Any) -> bool:
+    return type(part) is dict and part.get("type") in TEXT_PARTS and type(part.get("text")) is str
+
+
+def joined_parts(message: Message) -> Any:
+    """Its content as one string, with a line for each part. A tool's list of data stays a list."""
+    parts = message["content"]
+    if all(map(is_text, parts)):
+        return "\n".join(part["text"] for part in parts)
+    if message["role"] == "tool":
+        return parts
+    raise ValueError("the chat template writes a message only if content is a string, or only text")
+
+
 def message_of(given: Any) -> Message:
     """As in transformers, keys that are null go, and reasoning gets both of its usual names."""
     if type(given) is not dict and not isinstance(given := parsed(given, "a message"), dict):
@@ -80,6 +95,10 @@ def message_of(given: Any) -> Message:
         warn("a message's weight or train is ignored; --loss-on chooses the turns that take loss")
     if isinstance(content, list) and any(map(is_media, content)):
         warn("only text is encoded; an image or a sound is no more than the template's placeholder")
+    if isinstance(content, list):
+        message["content"] = [
+            part | {"type": "text"} if is_text(part) else part for part in content
+        ]
     if "function_call" in message:
         warn("few chat templates read a message's function_call; they expect tool_calls")
     if "tool_calls" in message:
