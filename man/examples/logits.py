@@ -12,21 +12,23 @@ from typing import Any
 
 import torch
 import trainpipe
-from trainpipe.forms import hugging_face
+from trainpipe.packing_check import checked_form
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM
 
 
 @functools.cache
-def load(name: str, objective: str | None) -> Any:
+def load(name: str, objective: str | None) -> tuple[Any, Any]:
+    """The model, and a form that refuses packed batches if the model mixes their sequences."""
     kind = AutoModelForMaskedLM if objective == "mlm" else AutoModelForCausalLM
-    return kind.from_pretrained(name, dtype=torch.float32)
+    model = kind.from_pretrained(name, dtype=torch.float32)
+    return model, checked_form(model)
 
 
 def main(name: str) -> None:
-    with trainpipe.Writer(sys.stdout.buffer) as out, torch.inference_mode():
+    with trainpipe.Writer(sys.stdout.buffer) as out, torch.no_grad():
         for batch in trainpipe.read(sys.stdin.buffer):
-            inputs = hugging_face(batch) | {"labels": None}  # the loss is val-eval's work
-            logits = load(name, batch.meta.get("objective"))(**inputs).logits
+            model, form = load(name, batch.meta.get("objective"))
+            logits = model(**form(batch) | {"labels": None}).logits  # the loss is val-eval's work
             # The labels, bounds and meta go along: they tell val-eval what to score.
             out.write(batch.tensors | {"logits": logits}, batch.meta)
 

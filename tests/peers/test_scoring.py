@@ -111,13 +111,6 @@ def test_an_encoder_through_the_example(encoder, tmp_path):
 
 
 @pytest.mark.usefixtures("encoder")
-def test_the_example_refuses_packed_batches_for_an_encoder(tmp_path):
-    done = example(tmp_path, masked_proteins("thd"))
-    assert (done.returncode, done.stdout) == (1, b"")
-    assert b"--layout padded" in done.stderr
-
-
-@pytest.mark.usefixtures("encoder")
 def test_a_cut_before_the_example_fails_val_eval_after_it(tmp_path):
     without_end_frame = masked_proteins("padded")[:-128]
     done = example(tmp_path, without_end_frame)

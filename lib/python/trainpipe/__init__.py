@@ -1,6 +1,6 @@
 """Read and write trainpipe's tensor streams, and run its filters. See trainpipe-python(3).
 
-The modules dataset, forms and trainer need torch, so they are imported by name.
+The modules that need torch, such as dataset, forms and trainer, are imported by name.
 """
 
 import importlib

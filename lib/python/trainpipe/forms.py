@@ -42,8 +42,8 @@ def hugging_face(record: Record) -> Batch:
     batch = for_transformers(record)
     if "cu_seq_lens_q" in batch and record.meta.get("objective") == "mlm":
         raise ValueError(
-            "an encoder attends across packed sequences; use --layout padded, or with "
-            "FlashAttention, trainpipe.forms.flash_attention"
+            "an encoder may attend across packed sequences; use --layout padded, or the form "
+            "trainpipe.packing_check.checked_form(model), which tests the model"
         )
     return batch
 
@@ -57,6 +57,15 @@ def flash_attention(record: Record) -> Batch:
         bounds = torch.cat([padded, padded[:-1] + lengths]).unique()
         batch |= {"cu_seq_lens_q": bounds, "cu_seq_lens_k": bounds}
     return batch
+
+
+def for_isolating_model(record: Record) -> Batch:
+    """As hugging_face, for a model that is known to keep packed sequences apart, even an encoder."""
+    if record.meta.get("objective") != "mlm" or "cu_seq_lens_q" not in record.tensors:
+        return hugging_face(record)
+    batch = flash_attention(record)
+    del batch["position_ids"]  # they must restart at the padding too
+    return batch | {"position_ids": positions(batch)}
 
 
 def for_transformers(record: Record) -> Batch:
@@ -86,7 +95,7 @@ def megatron(record: Record) -> Batch:
     batch = whole_batch(record, "Megatron cuts batches for context parallelism itself")
     if record.meta.get("objective") == "mlm":
         raise ValueError("Megatron's form is for the causal objective")
-    targets = batch["shift_labels"] if "shift_labels" in batch else shifted(batch["labels"], -1)
+    targets = targets_of(batch)
     fields = {
         "tokens": batch["input_ids"],
         "labels": targets.clamp(min=0),
@@ -143,6 +152,11 @@ def positions(batch: Batch) -> torch.Tensor:
         return cells
     bounds = starts(batch)
     return cells - bounds[:-1].repeat_interleave(bounds.diff())
+
+
+def targets_of(batch: Batch) -> torch.Tensor:
+    """The token that each position of a causal batch predicts."""
+    return batch["shift_labels"] if "shift_labels" in batch else shifted(batch["labels"], -1)
 
 
 def shifted(labels: torch.Tensor, by: int) -> torch.Tensor:
