@@ -15,6 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 os.environ["PATH"] = f"{BIN}:{ROOT / 'tests/bin'}:{os.environ['PATH']}"
 os.environ["TRAINPIPE_PYTHON"] = sys.executable
 os.environ["PYTHONPATH"] = str(ROOT / "lib/python")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL's trainers would report their use
 
 
 def sample(name):

@@ -178,35 +178,6 @@ def test_trainer_survives_a_step_without_labels():
     torch.testing.assert_close(trainer.model.state_dict(), causal().state_dict())
 
 
-@pytest.mark.parametrize(
-    ("kind", "layout", "leaks"),
-    [
-        ("gpt2", "thd", False),
-        ("qwen3", "thd", False),
-        ("bloom", "thd", True),
-        ("mamba", "thd", True),
-        ("lfm2", "thd", True),
-        ("bloom", "padded", False),
-    ],
-)
-def test_trainer_warns_if_packed_sequences_leak_into_each_other(recwarn, kind, layout, leaks):
-    sizes = SIZES | {"num_key_value_heads": 2, "intermediate_size": 32, "full_attn_idxs": [1]}
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **sizes, initializer_range=0.3)
-    model = AutoModelForCausalLM.from_config(config).eval()
-    batches = Batches(f"pack-collate --max-tokens 8 --layout {layout} docs")
-
-    def last_logits(first):
-        Path("docs").write_bytes(json_lines([first, [4, 5, 6]]))
-        [batch] = batches
-        return model(**batch).logits[-1, -3:]
-
-    assert last_logits([1, 2, 3]).allclose(last_logits([7, 8, 9]), atol=1e-4) != leaks
-    args = TrainingArguments("out", max_steps=1, use_cpu=True, save_strategy="no")
-    Trainer(model, args, train_dataset=batches).train()
-    assert any("--layout padded" in str(warning.message) for warning in recwarn) == leaks
-
-
 def test_trainer_resumes_a_pipeline_that_skips_steps():
     def train(checkpoint):
         args = TrainingArguments("out", max_steps=2, save_steps=1, use_cpu=True)

@@ -3,13 +3,11 @@
 import io
 import itertools
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
-from tools import json_lines, run
+from tools import json_lines, run, torchrun
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 from trainpipe import PipelineError, forms
@@ -234,7 +232,7 @@ def test_trainer_warns_of_batches_that_no_rank_takes():
         train("--dp-size 4 --dp-rank 0", 1, 1)
 
 
-def test_ranks_with_files_of_their_own_resume(monkeypatch):
+def test_ranks_with_files_of_their_own_resume():
     Path("docs0").write_bytes(json_lines([[n, n] for n in range(9)]))
     Path("docs1").write_bytes(json_lines([[n, n, n] for n in range(10, 19)]))
     Path("job.py").write_text("""if True:
@@ -245,11 +243,6 @@ def test_ranks_with_files_of_their_own_resume(monkeypatch):
         torch.distributed.barrier()
         seen += train("", 4, 2, resume=2, source=f"docs{rank}")
         assert seen == list(range(10 * rank, 10 * rank + 6)), seen""")
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=":")
-    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    job = [sys.executable, *launch, "--nproc-per-node=2", "job.py"]
-    ended = subprocess.run(job, stderr=subprocess.PIPE, text=True, check=False)
-    assert ended.returncode == 0, ended.stderr
-    assert "no --dp-size 2, so ranks may train on the same batches" in ended.stderr
+    assert "no --dp-size 2, so ranks may train on the same batches" in torchrun(2, "job.py")
     with pytest.warns(UserWarning, match="shared no resume mark"):
         train("", 5, 1, resume=4, source="docs0")

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +29,17 @@ def run(name: str, *arguments: object, stdin: bytes = b"") -> bytes:
 def report(name: str, *arguments: object, stdin: bytes = b"") -> Any:
     """The one JSON line that a tool prints."""
     return json.loads(run(name, *arguments, stdin=stdin))
+
+
+def torchrun(ranks: int, *arguments: object) -> str:
+    """Runs a script on the CPU. It must succeed, and may import the tests. Returns its stderr."""
+    command = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    command += ["--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", *map(str, arguments)]
+    path = f"{Path(__file__).parent}:{ROOT}/lib/python"
+    env = os.environ | {"PYTHONPATH": path, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    ended = subprocess.run(command, env=env, stderr=subprocess.PIPE, text=True, check=False)
+    assert ended.returncode == 0, ended.stderr
+    return ended.stderr
 
 
 def json_lines(documents: list[list[int]]) -> bytes:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import copy
 import functools
 import itertools
 import multiprocessing
@@ -55,10 +56,20 @@ class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
         self.skip_steps: int = options.skip_steps
         self._balance = f"{options.balance} {options.balance_length}".strip()
         self._first = Place(max(self.skip_steps, step_of(options.resume)), resume=options.resume)
+        self._reset()
+
+    def _reset(self) -> None:
         self._place = self._first
         self._at_end = False
         self._restored: Place | None = None  # the place that a StatefulDataLoader has loaded
         self._shared_state = SharedState()
+
+    def fresh_copy(self, form: Callable[[Record], Batch]) -> "Batches":
+        """The same records in another form, unmasked, from the start and with their own place."""
+        other = copy.copy(self)
+        other.form, other.mask_repeated = form, False
+        other._reset()
+        return other
 
     @property
     def _shared(self) -> SharedState:

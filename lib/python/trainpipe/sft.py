@@ -1,0 +1,60 @@
+"""TRL's SFTTrainer, for batches that are already tokenized, masked and packed."""
+
+import inspect
+from typing import Any
+
+import datasets
+import trl
+
+from .dataset import Batches
+from .forms import positions
+from .trainer import Trainer
+
+# Options with which TRL prepares a dataset, and what does their work in a pipeline.
+DATA_OPTIONS = {
+    "assistant_only_loss": "tok-encode --chat",
+    "chat_template_path": "tok-encode --chat-template",
+    "completion_only_loss": "tok-encode --prompt-field",
+    "formatting_func": "a stage before tok-encode",
+    "max_length": "pack-collate --max-length",
+    "packing": "pack-collate --strategy best-fit",
+    "padding_free": "pack-collate --layout thd",
+}
+
+
+class SFTTrainer(Trainer, trl.SFTTrainer):  # type: ignore[misc, unused-ignore]
+    """Has the arguments of trl.SFTTrainer, and takes Batches as trainer.Trainer does."""
+
+    def __init__(self, *args: Any, one_pass: bool = False, **kwargs: Any) -> None:
+        given = inspect.signature(trl.SFTTrainer).bind(*args, **kwargs).arguments
+        batches = given.get("train_dataset")
+        self._stand_in = None
+        if isinstance(batches, Batches):
+            refuse_data_options(given)
+            # TRL accepts only the classes of the package datasets, and looks at the first row.
+            self._stand_in = datasets.Dataset.from_dict({"input_ids": [[0]], "labels": [[0]]})
+            given["train_dataset"] = self._stand_in
+        super().__init__(**given, one_pass=one_pass)
+        if isinstance(batches, Batches):
+            self.train_dataset = batches
+
+    def _prepare_dataset(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(dataset, Batches) or dataset is self._stand_in:
+            return dataset
+        return super()._prepare_dataset(dataset, *args, **kwargs)
+
+    def _reject_skip_prepare_without_labels(self, by_name: Any, *args: Any) -> None:
+        others = {name: data for name, data in by_name.items() if not isinstance(data, Batches)}
+        super()._reject_skip_prepare_without_labels(others, *args)
+
+    def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if not inputs.keys() & {"attention_mask", "position_ids"}:  # TRL counts tokens by them
+            inputs = inputs | {"position_ids": positions(inputs)}
+        return super().training_step(model, inputs, *args, **kwargs)
+
+
+def refuse_data_options(given: dict[str, Any]) -> None:
+    for name, instead in DATA_OPTIONS.items():
+        value = given.get(name, getattr(given.get("args"), name, None))
+        if value and value != getattr(trl.SFTConfig, name, None):
+            raise ValueError(f"{name} has no effect on Batches; leave it out, and use {instead}")
