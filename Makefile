@@ -9,6 +9,7 @@
 # make test        all tests that need no network; make test-large runs those that take minutes
 # make lint        formatting, layering and static checks; make format mends the first
 # make fuzz        libFuzzer on every parser
+# make test-trainers  the Python modules that need torch, beside transformers and TRL
 # make test-peers  comparisons with the Python originals
 # make bench       speed beside the peers
 # make gpu-check   the CUDA code on a real GPU; make gpu-kit packs the rest for a bare machine

@@ -1,6 +1,6 @@
 # The targets for tests, lint and benchmarks. The Makefile includes this.
 
-.PHONY: test test-programs test-large test-peers bench lint lint-c lint-rest format
+.PHONY: test test-programs test-large test-trainers test-peers bench lint lint-c lint-rest format
 
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
@@ -9,8 +9,9 @@ KERNEL_CHECK := tests/unit/kernels.c lib/simd/kernel.c lib/simd/scalar.c lib/bas
 KERNEL_INPUTS := $(KERNEL_CHECK) lib/simd/vector.c $(wildcard lib/simd/*.h tests/unit/*.h)
 FOREIGN_x86_64 := $(BUILD)/tests/unit/kernels-avx512 $(BUILD)/tests/unit/kernels-neon
 
-# Python environments. Name one of your own with PEERS_VENV.
+# Python environments. Name one of your own with PEERS_VENV or TRAINERS_VENV.
 PEERS_VENV ?= $(BUILD)/venv/peers
+TRAINERS_VENV ?= $(BUILD)/venv/trainers
 LINT_VENV := $(BUILD)/venv/lint
 TEST_VENV := $(BUILD)/venv/test
 
@@ -54,7 +55,7 @@ test-large:
 
 PEERS = TRAINPIPE_BIN=$(abspath $(BUILD))/bin $(PEERS_VENV)/bin/python
 
-$(PEERS_VENV)/.installed: tests/peers/requirements.txt
+$(PEERS_VENV)/.installed: tests/peers/requirements.txt tests/peers/trainer-requirements.txt
 $(LINT_VENV)/.installed: tests/lint-requirements.txt
 $(TEST_VENV)/.installed: tests/python/requirements.txt
 $(PEERS_VENV)/.installed $(LINT_VENV)/.installed $(TEST_VENV)/.installed:
@@ -62,13 +63,34 @@ $(PEERS_VENV)/.installed $(LINT_VENV)/.installed $(TEST_VENV)/.installed:
 	@tests/need python
 	@echo "Installing the Python packages of $^ in $(@D)" >&2
 	@test -d $(@D) || python3 -m venv $(@D)
-	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $^
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check $(^:%=-r %)
 	@touch $@
 
 test-peers: $(PEERS_VENV)/.installed
 	@tests/need build test
 	@$(MAKE) -s $(JOBS) all
 	@$(PEERS) -m pytest -rs tests/peers
+
+# conda-forge has torch for the CPU alone. PyPI's brings gigabytes of CUDA libraries.
+TRAINERS_TORCH := 2.13.0
+TRAINER_TESTS := $(patsubst %,tests/peers/test_%.py,dataset resume trainer packing_check pairs finetune)
+
+$(BUILD)/venv/trainers/.installed: tests/peers/trainer-requirements.txt
+	@rm -rf $(@D)
+	@tests/need python
+	@echo "Installing torch and the Python packages of $< in $(@D)" >&2
+	@{ command -v micromamba >/dev/null && micromamba create --quiet --yes --prefix $(abspath $(@D)) \
+	    --override-channels --channel conda-forge python=3.11 pip pytorch-cpu=$(TRAINERS_TORCH); } || \
+	    python3 -m venv --clear $(@D)
+	@$(@D)/bin/python -m pip install --quiet --disable-pip-version-check -r $< torch==$(TRAINERS_TORCH)
+	@touch $@
+
+# The peer tests of the Python modules that need torch. pytest lists each skipped test.
+test-trainers: $(filter $(BUILD)/venv/trainers/%,$(TRAINERS_VENV)/.installed)
+	@tests/need build
+	@$(MAKE) -s $(JOBS) all
+	@TRAINPIPE_BIN=$(abspath $(BUILD))/bin $(TRAINERS_VENV)/bin/python -m pytest -q \
+	    --disable-warnings $(TRAINER_TESTS)
 
 # Without micromamba, the benchmark says which peers it skips.
 PEERS_CONDA ?= $(BUILD)/venv/conda
