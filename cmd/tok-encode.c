@@ -10,7 +10,7 @@ int main(int argc, char **argv)
     bool decode = false;
     const trp_option options[] = {
         TEXT("tokenizer", "PATH", &job.tokenizer,
-             "a model's folder, a tokenizer.json or .model, esm2 or bytes"),
+             "a model's folder or hub name, a tokenizer.json or .model, esm2 or bytes"),
         CHOICE("format", &job.format, trp_text_format_names,
                "of the input (by its content and name)"),
         TEXT("field", "NAME", &job.field, "the key or column of the text (text)"),
@@ -46,6 +46,9 @@ int main(int argc, char **argv)
     trp_io io = trp_cli_start(&command, argc, argv);
     if (!job.tokenizer)
         trp_cli_misuse("give --tokenizer");
+    static trp_arena arena;
     trp_error err;
+    if (trp_tokenizer_resolve(&job.tokenizer, &arena, &err) < 0)
+        return trp_cli_status(-1, &err);
     return trp_cli_status((decode ? trp_run_decode : trp_run_encode)(&io, &job, &err), &err);
 }

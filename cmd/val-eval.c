@@ -10,7 +10,10 @@ int main(int argc, char **argv)
                         .tp_size = 1};
     const trp_option options[] = {
         TEXT("model", "DIR", &job.model,
-             "run this Hugging Face checkpoint; else score given logits"),
+             "run this checkpoint, LoRA adapter or hub name; else score given logits"),
+        TEXT("base", "DIR", &job.base, "the adapter's base model (the one that it names)"),
+        TEXT("config", "FILE", &job.config,
+             "the model's config.json, for a checkpoint without one"),
         TEXT("reference", "DIR", &job.reference,
              "also run this model, and report KL and the difference in loss"),
         INT("max-length", &job.windows.max_length, 1, INT32_MAX - 1,

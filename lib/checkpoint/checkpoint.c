@@ -6,6 +6,7 @@
 
 #include "base/path.h"
 #include "checkpoint/dcp_safetensors.h"
+#include "checkpoint/matrix.h"
 #include "checkpoint/readers.h"
 
 int trp_checkpoint_list(trp_checkpoint *checkpoint, const char *path, trp_error *err)
@@ -31,25 +32,67 @@ int trp_checkpoint_list(trp_checkpoint *checkpoint, const char *path, trp_error 
     return 0;
 }
 
+/* Any number of views can share one storage, so the copies need a bound. */
+static int alloc_copy(trp_checkpoint *checkpoint, trp_tensor *tensor, void **data, trp_error *err)
+{
+    size_t size = checkpoint->mapped;
+    for (size_t i = 0; i < TRP_LENGTH(checkpoint->sources, trp_source); i++)
+        size += TRP_ITEMS(checkpoint->sources, trp_source)[i].size;
+    if ((checkpoint->copied += trp_tensor_bytes(tensor)) > 8 * size)
+        return trp_fail(err, "its views are many times larger than its files");
+    *data = trp_tensor_alloc(tensor, &checkpoint->arena);
+    return 0;
+}
+
+static int gather_chunks(trp_checkpoint *checkpoint, trp_tensor *tensor, trp_error *err)
+{
+    trp_matrix matrix;
+    void *data;
+    int rc = trp_matrix_open(&matrix, checkpoint, tensor, err);
+    const trp_stored *chunks = TRP_ITEMS(matrix.chunks, trp_stored);
+    if (rc == 0 && matrix.chunks.size) {
+        tensor->dtype = chunks->tensor.dtype;
+        if (matrix.chunks.size == sizeof *chunks && !chunks->strided)
+            tensor->data = chunks->tensor.data;
+        else if ((rc = alloc_copy(checkpoint, tensor, &data, err)) == 0)
+            trp_matrix_gather(&matrix, data);
+    }
+    trp_matrix_free(&matrix);
+    if (!tensor->data)
+        tensor->dtype = TRP_OPAQUE;
+    return rc;
+}
+
+int trp_checkpoint_gather(trp_checkpoint *checkpoint, trp_tensor *tensor, trp_error *err)
+{
+    const trp_stored *stored =
+        &TRP_ITEMS(checkpoint->stored, trp_stored)[tensor - checkpoint->weights.tensors];
+    void *data;
+    if (checkpoint->tensor_parallel)
+        return trp_fail(err,
+                        "its tensors are split among tensor-parallel ranks, whose files do not "
+                        "say in what order the rows of q and k join; export it for Hugging Face");
+    if (tensor->data || stored->unreadable)
+        return 0;
+    if (stored->strided) {
+        if (alloc_copy(checkpoint, tensor, &data, err) < 0)
+            return -1;
+        trp_stored_gather(stored, 0, tensor->ndim == 2 ? tensor->shape[0] : 1, data);
+        return 0;
+    }
+    if (checkpoint->find_chunks && tensor->ndim > 0)
+        return gather_chunks(checkpoint, tensor, err);
+    tensor->dtype = TRP_OPAQUE;
+    return 0;
+}
+
 int trp_checkpoint_open(trp_checkpoint *checkpoint, const char *path, trp_error *err)
 {
     if (trp_checkpoint_list(checkpoint, path, err) < 0)
         return -1;
-    if (checkpoint->find_chunks)
-        return trp_fail(err, "%s: its tensors are split among ranks; export it for Hugging Face",
-                        path);
-    size_t copied = 0;
-    for (size_t i = 0; i < checkpoint->weights.count; i++) {
-        const trp_stored *stored = &TRP_ITEMS(checkpoint->stored, trp_stored)[i];
-        trp_tensor *tensor = &checkpoint->weights.tensors[i];
-        if (!stored->strided)
-            continue;
-        /* Any number of views can share one storage. */
-        if ((copied += trp_tensor_bytes(tensor)) > 8 * checkpoint->mapped)
-            return trp_fail(err, "%s: its views are many times larger than its files", path);
-        trp_stored_gather(stored, 0, tensor->ndim == 2 ? tensor->shape[0] : 1,
-                          trp_tensor_alloc(tensor, &checkpoint->arena));
-    }
+    for (size_t i = 0; i < checkpoint->weights.count; i++)
+        if (trp_checkpoint_gather(checkpoint, &checkpoint->weights.tensors[i], err) < 0)
+            return trp_fail_at(err, "%s", path);
     return 0;
 }
 
@@ -59,6 +102,7 @@ void trp_checkpoint_close(trp_checkpoint *checkpoint)
         trp_source_close(&TRP_ITEMS(checkpoint->sources, trp_source)[i]);
     trp_buf_free(&checkpoint->sources);
     trp_mappings_free(&checkpoint->maps);
+    trp_buf_free(&checkpoint->files);
     trp_buf_free(&checkpoint->stored);
     trp_arena_free(&checkpoint->arena);
     *checkpoint = (trp_checkpoint){0};

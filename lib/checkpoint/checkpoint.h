@@ -7,14 +7,19 @@
 /* Whether path is a folder, a PyTorch or GGUF file, or a file that only makes sense with its
  * folder, such as an index. */
 bool trp_is_checkpoint(const char *path);
+/* Whether path is a GGUF file, or a folder in which only such files hold weights. */
+bool trp_is_gguf(const char *path);
 /* Whether path is a regular file of uncompressed safetensors. */
 bool trp_is_safetensors_file(const char *path);
 
 /* Reads only names and shapes. A tensor has data if it is contiguous in one file; matrix.h reads
  * strided and sharded tensors too. Close the checkpoint even if this fails. */
 TRP_CHECKED int trp_checkpoint_list(trp_checkpoint *checkpoint, const char *path, trp_error *err);
-/* As trp_checkpoint_list, but each tensor has data, copied if need be, or else the type TRP_OPAQUE.
- * Refuses checkpoints whose tensors are sharded among ranks. */
+/* Gives one of checkpoint->weights its data, or else the type TRP_OPAQUE. A strided tensor, and one
+ * in several chunks, is copied. Refuses a tensor_parallel checkpoint. The caller adds the path. */
+TRP_CHECKED int trp_checkpoint_gather(trp_checkpoint *checkpoint, trp_tensor *tensor,
+                                      trp_error *err);
+/* Lists the checkpoint, and gathers every tensor. */
 TRP_CHECKED int trp_checkpoint_open(trp_checkpoint *checkpoint, const char *path, trp_error *err);
 void trp_checkpoint_close(trp_checkpoint *checkpoint);
 

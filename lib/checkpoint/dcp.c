@@ -79,56 +79,58 @@ static int open_saved_value(trp_bytes file, const storage_info *p, trp_torch *to
     return trp_torch_open(torch, saved, arena, err);
 }
 
-static int add_torch_chunk(trp_bytes file, const storage_info *p, trp_buf *chunks, trp_arena *arena,
-                           trp_error *err)
+/* Sets chunk->tensor.ndim to -1 if the value is no tensor. */
+static int read_torch_chunk(trp_bytes file, const storage_info *p, trp_stored *chunk,
+                            trp_arena *arena, trp_error *err)
 {
     trp_torch torch;
-    trp_stored chunk;
-    int64_t chunk_offsets[2];
-    int rc = open_saved_value(file, p, &torch, arena, err);
-    if (rc < 0 || (rc = trp_torch_tensor(&torch, torch.root, &chunk, err)) < 0)
+    *chunk = (trp_stored){.tensor.ndim = -1};
+    if (open_saved_value(file, p, &torch, arena, err) < 0)
         return -1;
-    if (!rc || chunk.tensor.ndim != 2 || trp_py_sizes(p->chunk_offsets, chunk_offsets, 2) != 2)
-        return trp_fail(err, "the chunk at byte %" PRId64 " is not part of a matrix", p->offset);
-    chunk.row = chunk_offsets[0];
-    chunk.col = chunk_offsets[1];
-    /* With more ranks than rows, some have none. */
-    if (!trp_same(chunk.unreadable, "empty"))
-        trp_buf_add(chunks, &chunk, sizeof chunk);
-    return 0;
+    return trp_torch_tensor(&torch, torch.root, chunk, err);
 }
 
 /* All tensors of a data file have one offset: that of the safetensors file that holds them. */
-static int add_safetensors_chunk(trp_bytes rest, const storage_info *p, const char *name,
-                                 trp_buf *chunks, trp_arena *arena, trp_error *err)
+static int read_safetensors_chunk(trp_bytes rest, const storage_info *p, const trp_tensor *whole,
+                                  const int64_t *offsets, trp_stored *chunk, trp_arena *arena,
+                                  trp_error *err)
 {
     trp_source source = {.data = rest.data, .size = rest.size, .ended = true, .mapped = true};
     trp_buf list = {0};
-    int64_t chunk_offsets[2];
     int rc = trp_safetensors_list(&source, &list, arena, err);
-    trp_stored chunk = trp_stored_find(&list, name);
+    *chunk = trp_stored_find(&list, whole->name);
     trp_buf_free(&list);
-    if (rc < 0)
-        return -1;
-    if (chunk.tensor.ndim != 2 || trp_py_sizes(p->chunk_offsets, chunk_offsets, 2) != 2 ||
-        (chunk.is_chunk && (chunk.row != chunk_offsets[0] || chunk.col != chunk_offsets[1])))
+    if (rc == 0 && (chunk->tensor.ndim != whole->ndim ||
+                    (chunk->offsets &&
+                     memcmp(chunk->offsets, offsets, (size_t)whole->ndim * sizeof *offsets) != 0)))
         return trp_fail(err, "it lacks a chunk that .metadata puts at byte %" PRId64, p->offset);
-    chunk.row = chunk_offsets[0];
-    chunk.col = chunk_offsets[1];
-    if (trp_tensor_count(&chunk.tensor))
-        trp_buf_add(chunks, &chunk, sizeof chunk);
-    return 0;
+    return rc;
 }
 
 /* *taken counts the file's bytes that the tensor's chunks use; more than its size means overlap. */
-static int add_chunk(trp_bytes file, const storage_info *p, const char *name, trp_buf *chunks,
-                     size_t *taken, trp_arena *arena, trp_error *err)
+static int add_chunk(trp_bytes file, const storage_info *p, const trp_tensor *whole,
+                     trp_buf *chunks, size_t *taken, trp_arena *arena, trp_error *err)
 {
     trp_bytes rest = trp_bytes_from(file, (uint64_t)p->offset);
     bool safetensors = trp_starts_as_frame(rest.data, rest.size);
-    if ((safetensors ? add_safetensors_chunk(rest, p, name, chunks, arena, err)
-                     : add_torch_chunk(file, p, chunks, arena, err)) < 0)
+    int64_t offsets[TRP_MAX_DIMS] = {0};
+    int ndim = trp_py_sizes(p->chunk_offsets, offsets, TRP_MAX_DIMS);
+    trp_arena scratch = {0};
+    trp_stored chunk;
+    int rc = safetensors ? read_safetensors_chunk(rest, p, whole, offsets, &chunk, &scratch, err)
+                         : read_torch_chunk(file, p, &chunk, &scratch, err);
+    if (rc >= 0) {
+        chunk.tensor.name = whole->name;
+        chunk.offsets = NULL;
+        chunk.unreadable = trp_arena_text(arena, chunk.unreadable);
+    }
+    trp_arena_free(&scratch);
+    if (rc < 0)
         return -1;
+    if (ndim != whole->ndim || (chunk.tensor.ndim != ndim && !chunk.unreadable) ||
+        !trp_stored_add_blocks(chunk, offsets, whole, chunks))
+        return trp_fail(err, "the chunk at byte %" PRId64 " is not part of a %s", p->offset,
+                        whole->ndim == 2 ? "matrix" : "tensor of this shape");
     if ((*taken += safetensors ? rest.size : (size_t)p->length) > file.size)
         return trp_fail(err, ".metadata puts several chunks in the same bytes");
     return 0;
@@ -151,7 +153,7 @@ static int find_chunks(trp_checkpoint *checkpoint, trp_tensor *matrix, trp_buf *
                                     err);
         }
         if (rc == 0)
-            rc = add_chunk(file, p, matrix->name, chunks, &taken, arena, err);
+            rc = add_chunk(file, p, matrix, chunks, &taken, arena, err);
         if (rc < 0)
             trp_error_prefix(err, "%s", p->file);
     }

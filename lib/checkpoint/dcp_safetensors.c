@@ -14,9 +14,10 @@ static int read_saved_offsets(trp_stored *chunk, const trp_meta *sharding, trp_a
         offsets.count != (size_t)chunk->tensor.ndim)
         return trp_fail(err, "\"%.200s\" lacks saved_offsets for its dimensions",
                         chunk->tensor.name);
-    chunk->is_chunk = true;
-    chunk->row = offsets.count > 0 ? offsets.at[0] : 0;
-    chunk->col = offsets.count > 1 ? offsets.at[1] : 0;
+    int64_t *copy = trp_arena_zeroed(arena, TRP_MAX_DIMS, sizeof *copy);
+    for (size_t d = 0; d < offsets.count; d++)
+        copy[d] = offsets.at[d];
+    chunk->offsets = copy;
     return 0;
 }
 
@@ -40,6 +41,12 @@ int trp_safetensors_list(trp_source *source, trp_buf *list, trp_arena *arena, tr
     return 0;
 }
 
+static const int64_t *offsets_of(const trp_stored *chunk)
+{
+    static const int64_t origin[TRP_MAX_DIMS];
+    return chunk->offsets ? chunk->offsets : origin;
+}
+
 typedef struct {
     const trp_stored *at;
     size_t count;
@@ -48,17 +55,17 @@ typedef struct {
 static int find_chunks(trp_checkpoint *checkpoint, trp_tensor *matrix, trp_buf *chunks,
                        trp_error *err)
 {
-    (void)err;
     const chunk_list *all = checkpoint->layout;
     for (const trp_stored *chunk = all->at; chunk < all->at + all->count; chunk++)
-        if (trp_same(chunk->tensor.name, matrix->name) && trp_tensor_count(&chunk->tensor))
-            trp_buf_add(chunks, chunk, sizeof *chunk);
+        if (trp_same(chunk->tensor.name, matrix->name) &&
+            !trp_stored_add_blocks(*chunk, offsets_of(chunk), matrix, chunks))
+            return trp_fail(err, "its saved_offsets are too large");
     return 0;
 }
 
 static bool are_of_one_tensor(const trp_stored *a, const trp_stored *b)
 {
-    return a->is_chunk && b->is_chunk && a->tensor.ndim == b->tensor.ndim &&
+    return a->offsets && b->offsets && a->tensor.ndim == b->tensor.ndim &&
            trp_same(a->tensor.name, b->tensor.name);
 }
 
@@ -67,9 +74,11 @@ void trp_join_safetensors_chunks(trp_checkpoint *checkpoint)
     trp_stored *stored = TRP_ITEMS(checkpoint->stored, trp_stored);
     size_t count = TRP_LENGTH(checkpoint->stored, trp_stored), tensors = 0;
     bool split = false;
-    for (size_t i = 0; i < count; i++)
-        split |=
-            stored[i].row || stored[i].col || (i && are_of_one_tensor(&stored[i - 1], &stored[i]));
+    for (size_t i = 0; i < count; i++) {
+        split |= i && are_of_one_tensor(&stored[i - 1], &stored[i]);
+        for (int d = 0; d < stored[i].tensor.ndim; d++)
+            split |= offsets_of(&stored[i])[d] != 0;
+    }
     if (!split || checkpoint->find_chunks)
         return;
     chunk_list all = {.at = trp_arena_copy(&checkpoint->arena, stored, checkpoint->stored.size),
@@ -82,8 +91,8 @@ void trp_join_safetensors_chunks(trp_checkpoint *checkpoint)
         }
         /* No file has the whole shape, so a tensor ends where its last chunk does. */
         int64_t *shape = stored[tensors - 1].tensor.shape;
-        shape[0] = TRP_MAX(shape[0], chunk->row + chunk->tensor.shape[0]);
-        shape[1] = TRP_MAX(shape[1], chunk->col + chunk->tensor.shape[1]);
+        for (int d = 0; d < chunk->tensor.ndim; d++)
+            shape[d] = TRP_MAX(shape[d], offsets_of(chunk)[d] + chunk->tensor.shape[d]);
     }
     checkpoint->stored.size = tensors * sizeof *stored;
     checkpoint->layout = trp_arena_copy(&checkpoint->arena, &all, sizeof all);

@@ -14,7 +14,7 @@ TRP_CHECKED int trp_safetensors_list(trp_source *source, trp_buf *list, trp_aren
  * a file model-N-of-M if it holds whole tensors, and otherwise puts shard-RANK- before that. */
 static inline bool trp_may_be_one_rank(const char *path, const trp_stored *stored)
 {
-    return stored->is_chunk && strncmp(basename(path), "model", strlen("model")) != 0;
+    return stored->offsets && strncmp(basename(path), "model", strlen("model")) != 0;
 }
 
 /* Replaces the chunks in checkpoint->stored, which is sorted, by their tensors. Does nothing if

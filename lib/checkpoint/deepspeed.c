@@ -127,6 +127,7 @@ int trp_read_deepspeed(trp_checkpoint *checkpoint, const char *path, trp_error *
         trp_mp_ranks_count(&d.ranks, saved_tp_size(d.state, layers.count), arena, err) < 0)
         return -1;
     checkpoint->layout = trp_arena_copy(arena, &d, sizeof d);
-    checkpoint->find_chunks = d.ranks.count > 1 ? find_chunks : NULL;
+    checkpoint->tensor_parallel = d.ranks.count > 1;
+    checkpoint->find_chunks = checkpoint->tensor_parallel ? find_chunks : NULL;
     return 0;
 }

@@ -94,6 +94,23 @@ bool trp_is_torch_or_gguf(const char *path)
     return !is_part(path) && reader_for(path);
 }
 
+bool trp_is_gguf(const char *path)
+{
+    if (!trp_path_is_folder(path))
+        return reader_for(path) == trp_read_gguf;
+    trp_arena arena = {0};
+    trp_strings names;
+    bool gguf = false, other = trp_folder_match(path, "*", &names, &arena, &(trp_error){0}) < 0;
+    for (size_t i = 0; !other && i < names.count; i++) {
+        const char *file = trp_path_join(path, names.at[i], &arena);
+        trp_format_reader *reader = reader_for(file);
+        gguf |= reader == trp_read_gguf;
+        other = reader ? reader != trp_read_gguf : trp_is_safetensors_file(file);
+    }
+    trp_arena_free(&arena);
+    return gguf && !other;
+}
+
 bool trp_is_checkpoint(const char *path)
 {
     return trp_path_is_folder(path) || reader_for(path);

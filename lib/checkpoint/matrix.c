@@ -57,8 +57,10 @@ int trp_matrix_open(trp_matrix *matrix, trp_checkpoint *checkpoint, const trp_te
         trp_buf_add(&matrix->chunks, &whole, sizeof whole);
     else if (checkpoint->find_chunks(checkpoint, &whole.tensor, &matrix->chunks, err) < 0)
         return trp_fail_at(err, "\"%s\"", tensor->name);
-    matrix->rows = whole.tensor.shape[0];
-    matrix->cols = whole.tensor.shape[1];
+    matrix->rows = trp_tensor_rows(&whole.tensor);
+    matrix->cols = trp_tensor_cols(&whole.tensor);
+    if (matrix->rows < 0)
+        return trp_fail(err, "\"%s\" has too many elements", tensor->name);
     trp_stored *chunks = TRP_ITEMS(matrix->chunks, trp_stored);
     size_t count = TRP_LENGTH(matrix->chunks, trp_stored);
     for (size_t i = 0; i < count; i++) {
@@ -79,6 +81,23 @@ int trp_matrix_open(trp_matrix *matrix, trp_checkpoint *checkpoint, const trp_te
     if (drop_replicas(matrix, err) < 0 || check_tiling(matrix, err) < 0)
         return trp_fail_at(err, "\"%s\"", tensor->name);
     return 0;
+}
+
+void trp_matrix_gather(const trp_matrix *matrix, void *to)
+{
+    trp_buf scratch = {0};
+    for (size_t i = 0; i < TRP_LENGTH(matrix->chunks, trp_stored); i++) {
+        const trp_stored *chunk = &TRP_ITEMS(matrix->chunks, trp_stored)[i];
+        size_t size = trp_dtype_size(chunk->tensor.dtype);
+        size_t row_size = (size_t)chunk->tensor.shape[1] * size;
+        for (int64_t row = 0, end = chunk->tensor.shape[0]; row < end;) {
+            trp_tensor rows = trp_stored_rows(chunk, row, end, &scratch);
+            for (int64_t r = 0; r < rows.shape[0]; r++, row++)
+                memcpy((char *)to + (size_t)((chunk->row + row) * matrix->cols + chunk->col) * size,
+                       (const char *)rows.data + (size_t)r * row_size, row_size);
+        }
+    }
+    trp_buf_free(&scratch);
 }
 
 void trp_matrix_free(trp_matrix *matrix)

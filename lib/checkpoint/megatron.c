@@ -24,5 +24,6 @@ int trp_read_megatron(trp_checkpoint *checkpoint, const char *path, trp_error *e
     checkpoint->step = trp_torch_step(&torch);
     checkpoint->layout = trp_arena_copy(arena, &ranks, sizeof ranks);
     checkpoint->find_chunks = find_chunks;
+    checkpoint->tensor_parallel = ranks.count > 1;
     return 0;
 }

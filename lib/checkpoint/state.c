@@ -19,9 +19,30 @@ void trp_checkpoint_sort(trp_checkpoint *checkpoint)
               sizeof(trp_stored), by_name);
 }
 
+typedef struct {
+    const char *path;
+    trp_bytes bytes;
+    trp_torch torch;           /* root is NULL until the file is unpickled */
+    const trp_stored *tensors; /* NULL until they are listed */
+    size_t tensors_size;       /* in bytes */
+} mapped_file;
+
+static mapped_file *find_file(const trp_checkpoint *checkpoint, const char *path)
+{
+    for (size_t i = TRP_LENGTH(checkpoint->files, mapped_file); i--;)
+        if (trp_same(TRP_ITEMS(checkpoint->files, mapped_file)[i].path, path))
+            return &TRP_ITEMS(checkpoint->files, mapped_file)[i];
+    return NULL;
+}
+
 int trp_checkpoint_map(trp_checkpoint *checkpoint, const char *path, trp_bytes *file,
                        trp_error *err)
 {
+    const mapped_file *known = find_file(checkpoint, path);
+    if (known) {
+        *file = known->bytes;
+        return 0;
+    }
     struct stat status;
     if (stat(path, &status) < 0)
         return trp_fail(err, "%s", strerror(errno));
@@ -39,6 +60,8 @@ int trp_checkpoint_map(trp_checkpoint *checkpoint, const char *path, trp_bytes *
     trp_mapping watched = trp_mapping_watch(map, size);
     trp_buf_add(&checkpoint->maps, &watched, sizeof watched);
     checkpoint->mapped += size;
+    mapped_file added = {.path = trp_arena_text(&checkpoint->arena, path), .bytes = *file};
+    trp_buf_add(&checkpoint->files, &added, sizeof added);
     return 0;
 }
 
@@ -48,11 +71,25 @@ int trp_checkpoint_map_torch(trp_checkpoint *checkpoint, const char *path, trp_t
     trp_bytes file;
     if (trp_checkpoint_map(checkpoint, path, &file, err) < 0)
         return -1;
+    mapped_file *known = find_file(checkpoint, path);
+    *torch = known->torch;
+    if (torch->root && (!list || known->tensors)) {
+        if (list)
+            trp_buf_add(list, known->tensors, known->tensors_size);
+        return 0;
+    }
+    size_t start = list ? list->size : 0;
     /* A small header stands before each storage; reading ahead from each would fetch the data. */
     madvise((void *)file.data, file.size, MADV_RANDOM);
     if (trp_torch_open(torch, file, &checkpoint->arena, err) < 0 ||
         (list && trp_torch_list(torch, list, err) < 0))
         return -1;
     madvise((void *)file.data, file.size, MADV_NORMAL);
+    known->torch = *torch;
+    if (list && list->size > start) {
+        known->tensors_size = list->size - start;
+        known->tensors =
+            trp_arena_copy(&checkpoint->arena, list->data + start, known->tensors_size);
+    }
     return 0;
 }

@@ -6,22 +6,25 @@
 
 typedef struct trp_checkpoint trp_checkpoint;
 
-/* Appends a trp_stored for each chunk of a sharded matrix. If the first rank's file gave only a
- * local shape, sets the matrix's global shape. */
+/* Appends a trp_stored for each chunk of a sharded tensor, taken as a matrix. If the first rank's
+ * file gave only a local shape, sets the matrix's global shape. */
 typedef int trp_chunk_finder(trp_checkpoint *checkpoint, trp_tensor *matrix, trp_buf *chunks,
                              trp_error *err);
 
 struct trp_checkpoint {
-    trp_record weights; /* sorted by name; valid until the checkpoint is closed */
-    int64_t step;       /* the training step that was saved, or TRP_UNSET */
-    bool ranks_unknown; /* no file has the global shapes, so a missing last rank would not show */
+    trp_record weights;   /* sorted by name; valid until the checkpoint is closed */
+    int64_t step;         /* the training step that was saved, or TRP_UNSET */
+    bool ranks_unknown;   /* no file has the global shapes, so a missing last rank would not show */
+    bool tensor_parallel; /* weights has the shapes of the first of several such ranks */
 
     /* Private to the readers. */
     trp_buf stored;                /* a trp_stored for each of the weights, in their order */
     trp_chunk_finder *find_chunks; /* NULL unless tensors are sharded */
     const void *layout;            /* what find_chunks needs */
     trp_buf sources, maps;
+    trp_buf files; /* what was mapped, so that no file is mapped or unpickled twice */
     size_t mapped; /* bytes in maps */
+    size_t copied; /* bytes that trp_checkpoint_gather has allocated */
     trp_arena arena;
 };
 

@@ -37,6 +37,45 @@ const trp_encoding trp_q8_0 = {"Q8_0", 32, decode_q8_0};
 const trp_encoding trp_f8_e4m3fnuz = {"F8_E4M3FNUZ", 1, decode_e4m3fnuz};
 const trp_encoding trp_f8_e5m2fnuz = {"F8_E5M2FNUZ", 1, decode_e5m2fnuz};
 
+int64_t trp_tensor_rows(const trp_tensor *tensor)
+{
+    double rows = 1;
+    for (int d = 0; d < tensor->ndim - 1; d++)
+        rows *= (double)tensor->shape[d];
+    if (tensor->ndim == 2)
+        return tensor->shape[0];
+    return rows * (double)TRP_MAX(trp_tensor_cols(tensor), 1) > 0x1p53 ? -1 : (int64_t)rows;
+}
+
+bool trp_stored_add_blocks(trp_stored chunk, const int64_t *offsets, const trp_tensor *whole,
+                           trp_buf *chunks)
+{
+    const trp_tensor *t = &chunk.tensor;
+    if (trp_same(chunk.unreadable, "empty") || (!chunk.unreadable && !trp_tensor_count(t)))
+        return true;
+    if (chunk.unreadable) {
+        trp_buf_add(chunks, &chunk, sizeof chunk);
+        return true;
+    }
+    for (int d = 0; t->ndim > 2 && d < t->ndim; d++)
+        if (offsets[d] > whole->shape[d] - t->shape[d] || trp_tensor_rows(whole) < 0)
+            return false;
+    int64_t rows = t->ndim > 1 ? t->shape[t->ndim - 2] : 1;
+    trp_stored block = chunk;
+    block.tensor = (trp_tensor){t->name, t->dtype, 2, {rows, trp_tensor_cols(t)}};
+    block.col = offsets[t->ndim - 1];
+    for (int64_t first = 0; first < trp_tensor_rows(t); first += rows) {
+        block.tensor.data =
+            (const char *)t->data + (size_t)(first * trp_tensor_cols(t)) * trp_dtype_size(t->dtype);
+        block.row = 0;
+        int64_t rest = first, stride = 1;
+        for (int d = t->ndim - 2; d >= 0; rest /= t->shape[d], stride *= whole->shape[d--])
+            block.row += (offsets[d] + rest % t->shape[d]) * stride;
+        trp_buf_add(chunks, &block, sizeof block);
+    }
+    return true;
+}
+
 const char *trp_stored_type(const trp_stored *stored)
 {
     return stored->encoding ? stored->encoding->name : trp_dtype_name(stored->tensor.dtype);

@@ -19,8 +19,25 @@ typedef struct {
     const trp_encoding *encoding; /* or NULL */
     const char *unreadable;       /* NULL, or why not, such as "of type Q4_K" */
     int64_t row, col;             /* a chunk's offsets in the global matrix */
-    bool is_chunk; /* the file gives offsets, so other files may have chunks of this name */
+    /* [ndim] or NULL: the chunk's offsets, if its file gives them; other files may then have chunks
+     * of this name. */
+    const int64_t *offsets;
 } trp_stored;
+
+/* A tensor of one or more dimensions counts as a matrix whose columns are its last dimension. */
+static inline int64_t trp_tensor_cols(const trp_tensor *tensor)
+{
+    return tensor->shape[tensor->ndim - 1];
+}
+
+/* -1 if the tensor would have over 2^53 elements. */
+int64_t trp_tensor_rows(const trp_tensor *tensor);
+
+/* Appends to chunks the blocks of that matrix which a chunk at these offsets covers: one for a
+ * vector or a matrix, and none for an empty chunk. False if a chunk of more dimensions lies outside
+ * the whole tensor; trp_matrix_open checks the others. */
+TRP_CHECKED bool trp_stored_add_blocks(trp_stored chunk, const int64_t *offsets,
+                                       const trp_tensor *whole, trp_buf *chunks);
 
 const char *trp_stored_type(const trp_stored *stored);
 

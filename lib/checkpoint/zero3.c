@@ -151,12 +151,12 @@ static int find_chunks(trp_checkpoint *checkpoint, trp_tensor *matrix, trp_buf *
             p = &z->parameters[i];
     if (!p)
         return trp_fail(err, "it is not among the parameters that ZeRO-3 partitioned");
-    int64_t numel = matrix->shape[0] * matrix->shape[1];
+    int64_t cols = trp_tensor_cols(matrix), numel = trp_tensor_rows(matrix) * cols;
     for (int64_t rank = 0, first = 0; first < numel; rank++, first += p->size) {
         trp_tensor partition = {0};
         if (read_partition(checkpoint, p, rank, &partition, err) < 0)
             return -1;
-        add_chunks(&partition, first, TRP_MIN(first + p->size, numel), matrix->shape[1], chunks);
+        add_chunks(&partition, first, TRP_MIN(first + p->size, numel), cols, chunks);
     }
     return 0;
 }

@@ -10,6 +10,8 @@ int trp_eval_job_validate(const trp_eval_job *job, bool mpi, trp_error *err)
                             : job->windows.stride != TRP_UNSET   ? "--stride"
                             : job->windows.protocol              ? "--protocol"
                             : job->reference                     ? "--reference"
+                            : job->base                          ? "--base"
+                            : job->config                        ? "--config"
                             : job->field                         ? "--field"
                                                                  : NULL;
     if (for_model && !job->model)

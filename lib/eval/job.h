@@ -8,6 +8,7 @@ extern const char *const trp_precision_names[];
 
 typedef struct {
     const char *model, *reference, *field, *by, *answer_field; /* or NULL */
+    const char *base, *config;                                 /* of the model, or NULL */
     trp_strings keep;
     trp_windows windows;
     int precision; /* trp_precision */

@@ -1,36 +1,16 @@
 #include "eval/load_model.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "base/notice.h"
 #include "base/path.h"
 #include "batch/layout.h"
-#include "comm/same_inputs.h"
 #include "format/config.h"
 #include "model/self_test.h"
 #include "tokenizer/tokenizer.h"
 
-static int read_spec(trp_model_spec *spec, const char *folder, const trp_eval_job *job,
-                     trp_arena *arena, trp_error *err)
+static int check_job(const trp_model_spec *spec, const trp_eval_job *job, trp_error *err)
 {
-    trp_meta keys;
-    const char *path = trp_path_join(folder, "config.json", arena);
-    if (access(path, F_OK) < 0)
-        return trp_fail(
-            err,
-            "%s: this is not a folder with config.json; --model takes the one that holds "
-            "that and the weights, as save_pretrained or `hf download` leaves it",
-            folder);
-    if (trp_meta_load(path, &keys, arena, err) < 0)
-        return -1;
-    if (trp_model_spec_read(spec, &keys, arena, err) < 0)
-        return trp_fail_at(err, "%s", path);
-    if (spec->unknown_auto_map)
-        trp_notice("%s: the model's own code in auto_map is not run; it is taken as plain %s", path,
-                   spec->model_type);
-    if (access(trp_path_join(folder, "adapter_config.json", arena), F_OK) == 0)
-        trp_notice("%s: the adapter is not applied; merge it into the weights first", folder);
     if (job->objective != TRP_UNSET && (job->objective == TRP_MLM) != spec->masked_lm)
         return trp_misuse(err, "--objective %s is not that of a %s model",
                           trp_objective_names[job->objective], spec->model_type);
@@ -45,8 +25,8 @@ static int init_model(trp_model *model, trp_loaded_model *loaded, const trp_mode
                       trp_error *err)
 {
     trp_parallel parallel = {.tp = cluster->tp, .cp = cluster->cp, .pp = cluster->pp};
-    if (trp_model_init(model, spec, &loaded->checkpoint.weights, device, parallel, &loaded->arena,
-                       err) < 0)
+    if (trp_model_init(model, spec, &loaded->files.weights, device, parallel, &loaded->arena, err) <
+        0)
         return trp_fail_at(err, "%s", folder);
     return device.backend->download(device.device, NULL, NULL, 0, err);
 }
@@ -85,16 +65,17 @@ static int open_device(trp_gpu *device, trp_device_choice choice, const trp_clus
     return trp_backend_cpu.open(&device->device, &(trp_device_options){.bf16 = bf16}, err);
 }
 
-static int64_t find_bos_id(const trp_model_spec *spec, const char *folder, const trp_eval_job *job,
-                           trp_arena *arena)
+static int64_t find_bos_id(const trp_model_files *files, const trp_eval_job *job, trp_arena *arena)
 {
-    const char *path = trp_path_join(folder, "tokenizer_config.json", arena);
+    const trp_model_spec *spec = &files->spec;
+    const char *folder = files->tokenizer_folder;
     int64_t id = spec->bos_token_id == TRP_UNSET ? spec->eos_token_id : spec->bos_token_id;
     const trp_tokenizer *tokenizer;
     trp_meta keys;
     trp_error err;
-    if ((job->windows.protocol != TRP_LM_EVAL && !job->answer_field) ||
-        trp_meta_load(path, &keys, arena, &err) < 0 ||
+    if ((job->windows.protocol != TRP_LM_EVAL && !job->answer_field) || !folder ||
+        trp_meta_load(trp_path_join(folder, "tokenizer_config.json", arena), &keys, arena, &err) <
+            0 ||
         !(trp_meta_get(&keys, "bos_token") || trp_meta_get(&keys, "eos_token")))
         return id;
     if (trp_tokenizer_open(&tokenizer, folder, false, &err) < 0) {
@@ -114,16 +95,15 @@ int trp_load_model(trp_loaded_model *loaded, trp_model_source source, const trp_
     *loaded = (trp_loaded_model){0};
     bool bf16 = job->precision == TRP_PRECISION_BF16;
     const char *folder = source.path;
-    trp_model_spec spec;
-    if (read_spec(&spec, folder, job, &loaded->arena, err) < 0 ||
-        trp_check_same_inputs(&cluster->world, (trp_strings){.at = &folder, .count = 1}, err) < 0 ||
-        trp_checkpoint_open(&loaded->checkpoint, folder, err) < 0)
+    const trp_model_spec *spec = &loaded->files.spec;
+    if (trp_model_files_open(&loaded->files, source, &cluster->world, err) < 0 ||
+        check_job(spec, job, err) < 0)
         return -1;
-    if (cluster->pp.size > spec.num_layers)
+    if (cluster->pp.size > spec->num_layers)
         return trp_misuse(err, "--pp-size %d is more than the model's %" PRId64 " layers",
-                          cluster->pp.size, spec.num_layers);
+                          cluster->pp.size, spec->num_layers);
     if (open_device(&loaded->device, device, cluster, bf16, err) < 0 ||
-        init_model(&loaded->model, loaded, &spec, cluster, loaded->device, folder, err) < 0)
+        init_model(&loaded->model, loaded, spec, cluster, loaded->device, folder, err) < 0)
         return -1;
     if (device.kind == TRP_DEVICE_AUTO)
         try_gpu(loaded, folder, job, cluster);
@@ -131,14 +111,14 @@ int trp_load_model(trp_loaded_model *loaded, trp_model_source source, const trp_
         trp_notice_once(
             "float32 leaves the GPU's tensor cores idle; with --precision bf16 an A100 or H100 "
             "multiplies over ten times as fast, and the loss moves by up to about 0.01");
-    loaded->vocab_size = job->vocab_size == TRP_UNSET ? spec.vocab_size : job->vocab_size;
-    loaded->bos_id = find_bos_id(&spec, folder, job, &loaded->arena);
+    loaded->vocab_size = job->vocab_size == TRP_UNSET ? spec->vocab_size : job->vocab_size;
+    loaded->bos_id = find_bos_id(&loaded->files, job, &loaded->arena);
     return 0;
 }
 
 void trp_unload_model(trp_loaded_model *loaded)
 {
     trp_gpu_close(&loaded->device);
-    trp_checkpoint_close(&loaded->checkpoint);
+    trp_model_files_close(&loaded->files);
     trp_arena_free(&loaded->arena);
 }

@@ -1,18 +1,11 @@
-/* Loads this rank's shard of the model in a Hugging Face folder. */
+/* Loads this rank's shard of a model. */
 #pragma once
 
 #include "backend/gpu.h"
-#include "checkpoint/checkpoint.h"
 #include "comm/cluster.h"
 #include "eval/job.h"
+#include "eval/model_source.h"
 #include "model/model.h"
-
-/* Where a model comes from. */
-typedef struct {
-    const char *path;   /* a checkpoint, a LoRA adapter, or a hub name for either */
-    const char *base;   /* the adapter's base model; NULL for the one that the adapter names */
-    const char *config; /* a config.json; NULL for the one beside the weights */
-} trp_model_source;
 
 typedef struct {
     trp_model model;
@@ -22,7 +15,7 @@ typedef struct {
     int64_t bos_id;
 
     trp_gpu device; /* a GPU, or the CPU */
-    trp_checkpoint checkpoint;
+    trp_model_files files;
     trp_arena arena;
 } trp_loaded_model;
 

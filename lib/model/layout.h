@@ -1,7 +1,7 @@
 /* How a family's checkpoints name and fuse their tensors. */
 #pragma once
 
-#include <stdbool.h>
+#include "base/memory.h"
 
 /* Each name is a module's, to which ".weight" or ".bias" is added; a name that ends with '_' gets
  * no dot, as in Transformer Engine's fc1_weight. '#' stands for a layer's number, and '|' separates
@@ -19,3 +19,9 @@ struct trp_weight_layout {
     const char *gate_up_proj; /* in place of gate_proj and up_proj: the rows of gate, then up */
     bool transposed;          /* a layer's linear weights are [inputs, outputs], as in GPT-2 */
 };
+
+/* Takes the first of the alternatives in *names, and puts in the layer's number. *names becomes
+ * NULL after the last. */
+const char *trp_layout_next_name(const char **names, int64_t layer, trp_arena *arena);
+/* kind is "weight" or "bias", or "" if module is a tensor's whole name. */
+const char *trp_layout_tensor_name(const char *module, const char *kind, trp_arena *arena);

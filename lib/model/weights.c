@@ -49,24 +49,14 @@ static parameter *list_parameters(const trp_record *checkpoint, trp_arena *arena
     return list;
 }
 
-/* Takes the first of the alternatives in *names, and puts in the layer's number. *names becomes
- * NULL after the last. */
 static const char *next_name(const finder *f, const char **names)
 {
-    const char *name = *names;
-    int length = (int)strcspn(name, "|"), before = (int)strcspn(name, "#|");
-    *names = name[length] ? name + length + 1 : NULL;
-    if (before == length)
-        return trp_arena_copy(f->scratch, name, (size_t)length);
-    return trp_arena_printf(f->scratch, "%.*s%" PRId64 "%.*s", before, name, f->layer,
-                            length - before - 1, name + before + 1);
+    return trp_layout_next_name(names, f->layer, f->scratch);
 }
 
-/* kind is "weight" or "bias", or "" if module is a tensor's whole name. */
 static const char *tensor_name(const finder *f, const char *module, const char *kind)
 {
-    const char *dot = !*kind || trp_ends_with(module, "_") ? "" : ".";
-    return trp_arena_printf(f->scratch, "%s%s%s", module, dot, kind);
+    return trp_layout_tensor_name(module, kind, f->scratch);
 }
 
 /* Marks the tensor as used. NULL if there is none. */

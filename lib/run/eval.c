@@ -130,7 +130,7 @@ static int run_model(evaluation *e, trp_blend_reader *blend, trp_error *err)
 {
     trp_loaded_model model, reference = {0};
     trp_model_eval *eval = NULL;
-    trp_model_source source = {.path = e->job->model};
+    trp_model_source source = {e->job->model, e->job->base, e->job->config};
     int rc = trp_load_model(&model, source, e->job, &e->io->cluster, e->io->device, err);
     if (rc == 0 && e->job->reference)
         rc = trp_load_model(&reference, (trp_model_source){.path = e->job->reference}, e->job,

@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "base/path.h"
+#include "checkpoint/hub.h"
 #include "io/descriptor.h"
 
 typedef struct {
-    const char *path;
+    const char *path, *name;
     trp_reader *reader; /* NULL for a checkpoint */
     trp_checkpoint checkpoint;
     bool listed;
@@ -41,9 +42,10 @@ int trp_shard_reader_open(trp_shard_reader **out, trp_shard_reader_options optio
 
 static void open_group(trp_shard_reader *shards)
 {
+    const char *const *names = shards->options.names;
     for (size_t i = 0; i < shards->group_size; i++) {
         const char **path = shards->options.files.at + shards->file + i;
-        shards->inputs[i] = (input){.path = *path};
+        shards->inputs[i] = (input){.path = *path, .name = names ? names[shards->file + i] : *path};
         if (!shards->options.checkpoints || !trp_is_checkpoint(*path))
             shards->inputs[i].reader = trp_reader_new(
                 (trp_strings){path, 1}, (trp_read_options){.kind = shards->options.kind});
@@ -71,7 +73,7 @@ static int read_input(input *in, trp_record *record, trp_error *err)
     in->listed = true;
     int rc = trp_checkpoint_list(&in->checkpoint, in->path, err);
     *record = in->checkpoint.weights;
-    return rc < 0 ? -1 : 1;
+    return rc < 0 ? trp_hub_add_hint(in->name, err) : 1;
 }
 
 /* One input has ended, so all must have, after a complete set of N shards. */
@@ -98,6 +100,7 @@ int trp_shard_reader_next(trp_shard_reader *shards, trp_input_shard *shard, trp_
         shard->index = shards->records % shards->options.size;
         shard->file = shards->file;
         shard->path = in->path;
+        shard->name = in->name;
         shard->checkpoint = in->reader ? NULL : &in->checkpoint;
         int rc = read_input(in, &shard->record, err);
         if (rc != 0) {

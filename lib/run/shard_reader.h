@@ -11,6 +11,7 @@ typedef struct {
     const char *flag; /* the flag that gave N, for messages */
     bool checkpoints; /* a folder, or a PyTorch or GGUF file, reads as one record */
     trp_record_kind kind;
+    const char *const *names; /* NULL, or what the user called each file */
 } trp_shard_reader_options;
 
 typedef struct trp_shard_reader trp_shard_reader;
@@ -26,6 +27,7 @@ typedef struct {
     size_t index;               /* the rank, from 0 to N - 1 */
     size_t file;                /* the first file of its group */
     const char *path;           /* of its own file */
+    const char *name;           /* the same, as the user gave it */
     trp_checkpoint *checkpoint; /* if the record lists its weights; else NULL */
 } trp_input_shard;
 

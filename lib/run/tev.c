@@ -3,6 +3,7 @@
 #include "base/notice.h"
 #include "base/path.h"
 #include "checkpoint/embedding.h"
+#include "checkpoint/hub.h"
 #include "checkpoint/matrix.h"
 #include "run/tev_checks.h"
 #include "run/tev_output.h"
@@ -109,7 +110,7 @@ static int measure_rows(measurement *m, const trp_matrix *shard, int64_t index, 
 
 static int read_step(const trp_input_shard *shard, int64_t *step, trp_error *err)
 {
-    *step = trp_step_in_path(shard->path);
+    *step = trp_step_in_path(shard->name);
     int64_t saved = shard->checkpoint ? shard->checkpoint->step : TRP_UNSET;
     if (*step != TRP_UNSET && saved != TRP_UNSET && *step != saved)
         trp_notice_once("%s: the step in the path is reported, but the checkpoint says %" PRId64,
@@ -167,13 +168,13 @@ static int add_shard(measurement *m, const trp_input_shard *shard, const char *p
     return measure_rows(m, &m->matrix, (int64_t)shard->index, rows, err);
 }
 
-static int measure_all(measurement *m, const trp_io *io, trp_shard_reader *reader,
+static int measure_all(measurement *m, trp_strings names, trp_shard_reader *reader,
                        trp_tev_output *out, trp_error *err)
 {
     trp_input_shard shard;
     int rc;
     while ((rc = trp_shard_reader_next(reader, &shard, err)) > 0) {
-        const char *path = io->files.at[shard.file];
+        const char *path = names.at[shard.file];
         if (rc == TRP_SHARDS_EMPTY && !trp_ends_with(path, ".safetensors")) {
             trp_notice("%s: it holds no record", trp_path_name(path));
             continue;
@@ -191,10 +192,12 @@ static int measure_all(measurement *m, const trp_io *io, trp_shard_reader *reade
     return rc;
 }
 
-int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
+/* names has what the user called each of io->files. */
+static int run(const trp_io *io, trp_strings names, const trp_tev_job *job, trp_error *err)
 {
     measurement m = {.job = job, .cluster = &io->cluster};
     trp_shard_reader_options options = {.files = io->files,
+                                        .names = names.at,
                                         .size = (size_t)job->tp_size,
                                         .flag = "--tp-size",
                                         .checkpoints = true,
@@ -213,11 +216,31 @@ int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
         rc = trp_gpu_open(&m.gpu, io->device, io->cluster.local_rank, false, err);
     if (rc == 0 && !job->merge && m.cluster->pp.rank == 0 &&
         (rc = trp_tp_shards_open(&io->cluster.tp, options, step_key, &reader, &m.shards, err)) == 0)
-        rc = measure_all(&m, io, reader, &out, err);
+        rc = measure_all(&m, names, reader, &out, err);
     trp_gpu_close(&m.gpu);
     trp_tev_free(&m.tev);
     trp_matrix_free(&m.matrix);
     trp_arena_free(&m.arena);
     trp_shard_reader_free(reader);
     return trp_tev_output_close(&out, io, rc, err);
+}
+
+int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
+{
+    trp_arena arena = {0};
+    trp_io resolved = *io;
+    resolved.files = (trp_strings){0};
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < io->files.count; i++) {
+        const char *name = io->files.at[i];
+        const char *path = job->merge ? name : trp_hub_resolve(name, &arena);
+        if (!job->merge && !trp_path_is_folder(path) &&
+            trp_inputs_check((trp_strings){&path, 1}, err) < 0)
+            rc = trp_hub_add_hint(name, err);
+        trp_strings_add(&resolved.files, path, &arena);
+    }
+    if (rc == 0)
+        rc = run(&resolved, io->files, job, err);
+    trp_arena_free(&arena);
+    return rc;
 }

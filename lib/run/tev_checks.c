@@ -138,7 +138,7 @@ static int check_not_a_dcp_chunk(const trp_input_shard *shard, const char *tenso
     const trp_tensor *chunk = trp_record_find(&shard->record, tensor), *whole = NULL;
     bool listed = trp_checkpoint_list(&file, shard->path, &ignored) == 0;
     trp_stored stored = trp_stored_find(&file.stored, tensor);
-    if (listed && (file.ranks_unknown || stored.is_chunk)) {
+    if (listed && (file.ranks_unknown || stored.offsets)) {
         bool joined =
             trp_checkpoint_list(&folder, trp_path_folder(shard->path, arena), &ignored) == 0 &&
             folder.ranks_unknown;

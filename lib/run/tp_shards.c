@@ -16,6 +16,7 @@ static int is_unsharded(trp_shard_reader_options options, trp_shard_key *key, tr
         if (i < files.count) {
             trp_shard_reader_free(reader);
             options.files = (trp_strings){files.at + i, 1};
+            options.names += options.names && i;
             rc = trp_shard_reader_open(&reader, options, err);
         }
         if (rc >= 0 && (rc = trp_shard_reader_next(reader, &shard, err)) == TRP_SHARDS_NEXT)

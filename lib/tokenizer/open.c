@@ -7,6 +7,7 @@
 
 #include "base/notice.h"
 #include "base/path.h"
+#include "checkpoint/hub.h"
 #include "tokenizer/pipeline.h"
 #include "tokenizer/word_cache.h"
 
@@ -105,17 +106,35 @@ static int read_files(trp_pipeline *p, const char *path, bool is_folder, bool de
     return trp_tokenizer_config_close(&config, err) < 0 ? -1 : rc;
 }
 
+int trp_tokenizer_resolve(const char **name, trp_arena *arena, trp_error *err)
+{
+    static const char *const files[] = {"tokenizer.json", "vocab.txt", "tokenizer.model"};
+    const char *folder = trp_tokenizer_builtin(*name) ? *name : trp_hub_resolve(*name, arena);
+    bool found = folder == *name;
+    for (size_t i = 0; !found && i < TRP_COUNT(files); i++)
+        found = access(trp_path_join(folder, files[i], arena), F_OK) == 0;
+    if (!found) {
+        trp_error_set(err, TRP_BAD_DATA, "%s: there is no %s, %s or %s", folder, files[0], files[1],
+                      files[2]);
+        return trp_hub_add_hint(*name, err);
+    }
+    *name = folder;
+    return 0;
+}
+
 int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool decoding,
                        trp_error *err)
 {
     if ((*tokenizer = trp_tokenizer_builtin(name)))
         return 0;
     struct stat status;
-    if (stat(name, &status) != 0)
-        return trp_misuse(err,
-                          "%s: %s; --tokenizer takes esm2, bytes, a tokenizer.json, a "
-                          "tokenizer.model or a model's folder",
-                          name, strerror(errno));
+    if (stat(name, &status) != 0) {
+        trp_error_set(err, TRP_BAD_USAGE,
+                      "%s: %s; --tokenizer takes esm2, bytes, a tokenizer.json, a "
+                      "tokenizer.model or a model's folder",
+                      name, strerror(errno));
+        return trp_hub_add_hint(name, err);
+    }
     trp_pipeline *p = trp_pipeline_new();
     if (read_files(p, name, S_ISDIR(status.st_mode), decoding, err) < 0) {
         trp_pipeline_free(p);

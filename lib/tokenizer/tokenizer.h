@@ -23,6 +23,9 @@ struct trp_tokenizer {
     struct trp_pipeline *pipeline; /* NULL if it is built in */
 };
 
+/* If *name is a hub name in the Hugging Face cache, replaces it by the folder there. */
+TRP_CHECKED int trp_tokenizer_resolve(const char **name, trp_arena *arena, trp_error *err);
+
 /* name is esm2, bytes, a tokenizer.json, a vocab.txt, a tokenizer.model, or a folder with one. Only
  * a tokenizer that is opened for decoding can decode. *tokenizer is NULL after a failure. */
 TRP_CHECKED int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool decoding,
