@@ -140,7 +140,6 @@ static int read_config(trp_adapter *a, const char *path, trp_error *err)
         a->rank = read_number(trp_json_get(root, "r"), 8, &a->arena);
         a->alpha = read_number(trp_json_get(root, "lora_alpha"), 8, &a->arena);
         a->rslora = trp_json_get_bool(root, "use_rslora", false);
-        a->ties_weights = trp_json_get_bool(root, "ensure_weight_tying", false);
         read_patterns(&a->rank_patterns, trp_json_get(root, "rank_pattern"), &a->arena);
         read_patterns(&a->alpha_patterns, trp_json_get(root, "alpha_pattern"), &a->arena);
         for (const trp_json_value *module = trp_json_get_array(root, "modules_to_save"); module;

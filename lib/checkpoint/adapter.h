@@ -20,7 +20,6 @@ typedef struct {
     trp_buf rank_patterns, alpha_patterns; /* of trp_adapter_pattern, in the file's order */
     trp_strings modules_to_save;
     trp_arena arena;
-    bool ties_weights; /* ensure_weight_tying: a tied head follows the embedding */
 } trp_adapter;
 
 bool trp_is_adapter(const char *folder);

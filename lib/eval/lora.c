@@ -57,12 +57,13 @@ static entry parse_entry(const merger *m, const trp_tensor *tensor)
         name = trp_arena_printf(m->arena, "%s.weight", e.module);
     }
     /* peft's wrappers keep the module that they wrap, and its copy, under these names. */
-    static const char *const inner[] = {".base_layer.", ".original_module.", ".modules_to_save."};
+    static const char *const inner[] = {".base_layer.", ".original_module.",
+                                        ".modules_to_save.default.", ".modules_to_save."};
     for (size_t i = 0; i < TRP_COUNT(inner) && !e.module; i++) {
         const char *at = strstr(name, inner[i]);
         if (!at)
             continue;
-        e.kind = trp_same(inner[i], ".modules_to_save.") ? SAVED_TENSOR : BASE_TENSOR;
+        e.kind = strstr(inner[i], "modules_to_save") ? SAVED_TENSOR : BASE_TENSOR;
         name = trp_arena_printf(m->arena, "%.*s.%s", (int)(at - name), name, at + strlen(inner[i]));
     }
     e.target = trp_name_canonical(m->spec, name, m->arena);
@@ -124,7 +125,7 @@ static int replace(merger *m, const entry *e, const trp_tensor *base, trp_error 
         m->spec->vocab_size = m->spec->padded_vocab_size = resized.shape[0];
     const char *twin = twin_of(m, e->target);
     put(m, e->target, *e->tensor);
-    if (twin && (e->kind == BASE_TENSOR || m->adapter->ties_weights))
+    if (twin && e->kind == BASE_TENSOR)
         put(m, twin, *e->tensor);
     return 0;
 }
