@@ -371,8 +371,8 @@ static int add_batch(trp_model_eval *e, const trp_record *record, size_t dataset
         trp_notice_once(
             "--max-length, --stride and --protocol are for documents; batches are run as they are");
     if (trp_batch_check(record, err) < 0)
-        return trp_fail_at(err,
-                           "neither a document (--field names the key of its ids) nor a batch");
+        return trp_fail_at(err, "neither a document (--field names the key of its ids; raw text "
+                                "must go through tok-encode first) nor a batch");
     int64_t tokens = (int64_t)trp_tensor_count(trp_batch_tokens(record));
     trp_batch_tag *tag = &e->batch.tag;
     /* Another rank's batch is tagged too, to count its sequences. */

@@ -7,6 +7,10 @@
 #include "record/groups.h"
 #include "record/packed_row.h"
 
+#define RAW_TEXT_ADVICE                                                                            \
+    "this seems to be raw text, and token ids are needed: tok-encode turns text, FASTA and FASTQ " \
+    "into documents, as in `tok-encode --tokenizer MODEL FILE | ...`"
+
 void trp_line_begin(trp_line_parser *parser, const char *text, size_t size)
 {
     for (size_t i = 0; i < TRP_COUNT(parser->arrays); i++)
@@ -61,7 +65,7 @@ static int parse_tensors(trp_line_parser *parser, trp_json *json, trp_record *re
     if (!trp_json_finish(json))
         return -1;
     if (!record->count)
-        return trp_fail(err, "it holds no tensors; tok-encode turns text into documents");
+        return trp_fail(err, "it holds no tensors; " RAW_TEXT_ADVICE);
     return trp_record_sort(record, err);
 }
 
@@ -350,8 +354,7 @@ int trp_line_parse(trp_line_parser *parser, const char *line, size_t size,
     int first = trp_json_peek(&json), rc = 0;
     *has_meta = false;
     if (first != '{' && first != '[')
-        return trp_fail(err, "expected a JSON object or array; tok-encode turns text, FASTA and "
-                             "FASTQ into documents");
+        return trp_fail(err, "expected a JSON object or array; " RAW_TEXT_ADVICE);
     if (options->kind != TRP_TENSORS || first == '[')
         rc = parse_document(parser, &json, options, record, has_meta, arena, err);
     if (rc == 0) {

@@ -6,12 +6,13 @@
 static const char *without_prefix(const trp_weight_layout *layout, const char *name,
                                   trp_arena *arena)
 {
+    size_t longest = 0;
     for (const char *prefixes = layout->prefix; prefixes;) {
         const char *prefix = trp_layout_next_name(&prefixes, 0, arena);
         if (!strncmp(name, prefix, strlen(prefix)))
-            return name + strlen(prefix);
+            longest = TRP_MAX(longest, strlen(prefix));
     }
-    return name;
+    return name + longest;
 }
 
 /* Whether name is the weight or bias of one of the alternatives in modules, in the first layer. */

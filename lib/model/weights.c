@@ -95,13 +95,6 @@ static const trp_tensor *find_tensor(const finder *f, const char *modules, const
 static int fail_missing(const finder *f, const char *module, const char *kind)
 {
     const char *name = tensor_name(f, next_name(f, &module), kind);
-    const char *nested = trp_arena_printf(f->scratch, ".%s", name);
-    for (size_t i = 0; i < f->count; i++)
-        if (trp_ends_with(f->parameters[i].name, nested))
-            return trp_fail(f->err,
-                            "the checkpoint has %s only under a prefix, as %s; save the model "
-                            "alone, with save_pretrained",
-                            name, f->parameters[i].tensor->name);
     return trp_fail(f->err,
                     "the checkpoint has no tensor %s, which a %s model with this config.json needs "
                     "to predict tokens; is it whole, and saved with its language-model head?",

@@ -6,11 +6,17 @@
 # A set is named by its file, up to the first dot; in a .txt each line is a document, and a .tps,
 # .bin or .npy holds tokens already.
 # Paths cannot hold spaces.
+#
+# A run may be of LoRA adapters; BASE=DIR replaces the base model that they name. With
+# CONFIG=config.json, a trainer's own checkpoints count too: PyTorch files, distributed checkpoints
+# and DeepSpeed's.
 
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
 RUN := $(HERE)tiny
 SETS := $(HERE)tiny/held-out.txt
 TOKENIZER := bytes
+BASE :=
+CONFIG :=
 OUT := results
 ifneq ($(abspath $(RUN)),$(abspath $(HERE)tiny))
 $(foreach name,SETS TOKENIZER,$(if $(filter file,$(origin $(name))),$(warning $(name) is still that of the tiny model)))
@@ -18,10 +24,20 @@ endif
 
 # A folder counts if its name has a number, the step, once it has weights or the index that follows
 # the last of their shards.
-WEIGHTS := $(wildcard $(foreach file,model.safetensors pytorch_model.bin,\
-                                $(RUN)/*[0-9]*/$(file) $(RUN)/*[0-9]*/$(file).index.json))
-weights = $(wildcard $(RUN)/$1/*.safetensors $(RUN)/$1/pytorch_model*.bin)
-CHECKPOINTS := $(sort $(notdir $(patsubst %/,%,$(dir $(WEIGHTS)))))
+MARKS := $(foreach file,model.safetensors pytorch_model.bin,$(file) $(file).index.json)
+FILES :=
+ifneq ($(CONFIG),)
+MARKS += .metadata $(addsuffix /.metadata,weights model_and_optim pytorch_model_fsdp_0) __0.metadata \
+         *mp_rank_00_model_states.pt latest checkpoint.pt model.pt *.ckpt *.pth shard-*.safetensors
+FILES := $(notdir $(wildcard $(addprefix $(RUN)/*[0-9]*,.pt .pth .ckpt)))
+endif
+folders = $(foreach folder,$(notdir $(wildcard $(RUN)/*[0-9]*)),\
+                    $(if $(wildcard $(addprefix $(RUN)/$(folder)/,$1)),$(folder)))
+weights = $(or $(wildcard $(addprefix $(RUN)/$1/,*.safetensors *_model*.bin $(if $(CONFIG),$(MARKS)))),\
+               $(RUN)/$1)
+# An adapter has no embedding of its own to measure.
+WHOLE := $(sort $(call folders,$(MARKS)) $(FILES))
+CHECKPOINTS := $(sort $(WHOLE) $(call folders,adapter_model.safetensors adapter_model.bin))
 name = $(firstword $(subst ., ,$(notdir $1)))
 NAMES := $(foreach set,$(SETS),$(call name,$(set)))
 $(if $(filter-out $(words $(SETS)),$(words $(sort $(NAMES)))),$(error two sets have one name))
@@ -29,18 +45,18 @@ $(if $(filter-out $(words $(SETS)),$(words $(sort $(NAMES)))),$(error two sets h
 # Reports outlive their checkpoints, which trainers delete as they go.
 SCORES := $(sort $(foreach name,$(NAMES),$(CHECKPOINTS:%=$(OUT)/val/$(name)/%.jsonl) \
                                          $(wildcard $(OUT)/val/$(name)/*.jsonl)))
-SPREADS := $(sort $(CHECKPOINTS:%=$(OUT)/tev/%.jsonl) $(wildcard $(OUT)/tev/*.jsonl))
-$(if $(SPREADS),,$(error no checkpoints in $(RUN)))
+SPREADS := $(sort $(WHOLE:%=$(OUT)/tev/%.jsonl) $(wildcard $(OUT)/tev/*.jsonl))
+$(if $(SCORES)$(SPREADS),,$(error no checkpoints in $(RUN)$(if $(CONFIG),,; a trainer's own need CONFIG=config.json)))
 
 # So one folder of results belongs to one run.
-SETTINGS := RUN=$(abspath $(RUN)) TOKENIZER=$(TOKENIZER)
+SETTINGS := RUN=$(abspath $(RUN)) TOKENIZER=$(TOKENIZER) $(BASE:%=BASE=%) $(CONFIG:%=CONFIG=%)
 $(shell mkdir -p $(OUT); test -e $(OUT)/settings || echo $(SETTINGS) >$(OUT)/settings)
 $(if $(filter-out $(file <$(OUT)/settings),$(SETTINGS)),$(error $(OUT) is of other settings; give another OUT))
 
 .PHONY: all
 .DELETE_ON_ERROR:
 
-all: $(OUT)/val.svg $(OUT)/tev.svg
+all: $(OUT)/val.svg $(if $(SPREADS),$(OUT)/tev.svg)
 
 $(OUT)/val.svg: $(SCORES)
 	val-eval --merge --plot $@ -o $(OUT)/val.jsonl $^
@@ -56,15 +72,16 @@ $(OUT)/$1.tps: $2
 	    $(if $(filter %.txt %.txt.gz %.txt.zst,$2),--lines) -o $$@ $$<
 endef
 
-# A checkpoint.
+# A checkpoint. Its name is expanded late, or make would take the = of step=500 for an assignment.
 define measure
-$(OUT)/tev/$1.jsonl: $(call weights,$1)
+$(OUT)/tev/$$(checkpoint).jsonl: $$(call weights,$$(checkpoint))
 	@mkdir -p $$(@D)
 	tev-stat --tensorboard $(OUT)/logs -o $$@ $(RUN)/$1
 
-$(OUT)/val/%/$1.jsonl: $(OUT)/%.tps $(call weights,$1)
+$(OUT)/val/%/$$(checkpoint).jsonl: $(OUT)/%.tps $$(call weights,$$(checkpoint))
 	@mkdir -p $$(@D)
-	val-eval --model $(RUN)/$1 --input $$*=$$< --tensorboard $(OUT)/logs -o $$@
+	val-eval --model $(RUN)/$1 $(CONFIG:%=--config %) $(if $(filter $1,$(WHOLE)),,$(BASE:%=--base %)) \
+	    --input $$*=$$< --tensorboard $(OUT)/logs -o $$@
 endef
 
 $(foreach set,$(SETS),$(eval $(call encode,$(call name,$(set)),$(set))))

@@ -200,7 +200,7 @@ END
     gives .dtype '"F32"' tev-stat --tensor output.weight "$DATA/Q4_0.gguf"
     cp "$TESTS/conformance/cases/models/llama/config.json" .
     cp -R "$DATA/olmo/model_and_optim" .
-    ends 1 'split among ranks' val-eval --model . <<<'[1,2]'
+    ends 1 'such as model.embeddings.weight, do not have the names' val-eval --model . <<<'[1,2]'
 }
 
 @test "a cut file of each kind is refused" {

@@ -91,3 +91,32 @@ made() {
     same "$(jq .loss results/val.jsonl | uniq | wc -l)" 1
     ends 2 'another OUT' experiment TOKENIZER=esm2
 }
+
+@test "a run of adapters is scored on their base, and has no embedding to plot" {
+    mkdir run
+    cp -r "$TESTS/data/adapters/patterns" run/checkpoint-7
+    echo '[1,5,9,2,7,3,30,11,4,20,8,6]' | tensor-cat -o ids.tps
+    experiment SETS=ids.tps BASE="$TESTS/conformance/cases/models/llama"
+    want=$(jq -c '[7, (add / length * 1000 | round)]' run/checkpoint-7/losses.json)
+    gives '[.step, (.loss * 1000 | round)]' "$want" cat results/val.jsonl
+    [ ! -e results/tev.svg ]
+}
+
+@test "a trainer's own checkpoints count once CONFIG is given" {
+    data=$TESTS/data/torchtitan/llama
+    mkdir -p run/step-20 # not yet written
+    cp -r "$data/step-10" run/
+    echo '[1,5,9,2,7,3,30,11,4,20,8,6]' | tensor-cat -o ids.tps
+    ends 2 'need CONFIG=' experiment SETS=ids.tps
+    experiment SETS=ids.tps CONFIG="$data/config.json"
+    want=$(jq -c '[10, (add / length * 1000 | round)]' "$data/losses.json")
+    gives '[.step, (.loss * 1000 | round)]' "$want" cat results/val.jsonl
+    gives .tensor '"tok_embeddings.weight"' cat results/tev.jsonl
+
+    model=$TESTS/conformance/cases/models/mistral
+    mkdir files
+    check checkpoints convert "$model/model.safetensors" files/epoch=1-step=30.ckpt
+    experiment RUN=files OUT=other SETS=ids.tps CONFIG="$model/config.json"
+    gives .step 30 cat other/val.jsonl
+    experiment RUN=files OUT=other SETS=ids.tps CONFIG="$model/config.json" --question
+}

@@ -229,12 +229,6 @@ olmo2 ^ _forward_module.
 END
 }
 
-@test "weights under an unknown prefix are refused, and the prefix is shown" {
-    variant llama .
-    check weights rename model '^' app.model.
-    ends 1 'only under a prefix, as app.model.model.embed_tokens.weight' val-eval --model model <<<'[1,2]'
-}
-
 @test "ESM's stored rotary frequencies win over rope_theta, under each of their names" {
     known 'esm, thd'
     pack-collate --batch-size 3 --objective mlm --mask-id 32 --vocab-size 33 --special-ids 0,1,2,3,32 \

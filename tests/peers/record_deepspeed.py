@@ -1,8 +1,9 @@
 """Writes tests/data/deepspeed/ with DeepSpeed 0.20.3 on the CPU, for the offline tests.
 
 Each folder holds the matrix of checkpoints/embedding.safetensors as its embedding, saved after one
-step at a learning rate of 0. DeepSpeed is not among the pinned peers, since transformers and
-accelerate behave differently where it is installed.
+step at a learning rate of 0. tests/data/zero3-llama holds the conformance model llama.
+DeepSpeed is not among the pinned peers, since transformers and accelerate behave differently where
+it is installed.
 """
 
 import os
@@ -21,6 +22,7 @@ from torch import nn
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 FOLDER = DATA / "deepspeed"
+LLAMA = DATA / "zero3-llama"
 RANKS = 2
 
 
@@ -98,6 +100,16 @@ def save_pipeline(matrix: Any, folder: Path, tp_size: int) -> None:
     save(PipelineModule(layers, stages, topology, partition_method="uniform"), folder, {})
 
 
+def save_llama(folder: Path) -> None:
+    """The norms are frozen, so they lie in the ranks' model files."""
+    from record_adapters import load_base
+
+    model = load_base("llama")
+    for weight in model.parameters():
+        weight.requires_grad = weight.ndim > 1
+    save(model, folder, {"zero_optimization": {"stage": 3, "reduce_bucket_size": 4096}})
+
+
 LAYOUTS: dict[str, Callable[[Any, Path], None]] = {
     "zero2": partial(save_zero, stage=2),
     "zero3": partial(save_zero, stage=3),
@@ -119,17 +131,20 @@ def run_rank(rank: int, rendezvous: str, layout: str, matrix: Any) -> None:
     with mock.patch("deepspeed.comm.torch.build_shm_op", lambda: None):
         deepspeed.init_distributed("gloo")
     LAYOUTS[layout](matrix, FOLDER / layout)
+    if layout == "zero3":
+        save_llama(LLAMA)
     dist.destroy_process_group()
 
 
 def main() -> None:
-    shutil.rmtree(FOLDER, ignore_errors=True)
+    for folder in FOLDER, LLAMA:
+        shutil.rmtree(folder, ignore_errors=True)
     matrix = load_file(DATA / "checkpoints/embedding.safetensors")["wte.weight"]
     for layout in LAYOUTS:
         values = matrix if layout in ("zero2", "zero3") else matrix.float()
         with tempfile.TemporaryDirectory() as rendezvous:
             torch.multiprocessing.spawn(run_rank, (rendezvous, layout, values), nprocs=RANKS)
-    for script in FOLDER.glob("*/*.py"):  # DeepSpeed copies its converters there
+    for script in *FOLDER.glob("*/*.py"), *LLAMA.glob("*.py"):  # DeepSpeed copies its converters there
         script.unlink()
 
 

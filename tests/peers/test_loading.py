@@ -49,7 +49,7 @@ def save_as_rank(rank, folder):
     for family in FAMILIES:
         model, at = load_base(family), f"{folder}/{family}"
         columns = {
-            name: distribute_tensor(x, mesh, [Shard(x.ndim - 1)])
+            name: distribute_tensor(x.clone(), mesh, [Shard(x.ndim - 1)])
             for name, x in model.state_dict().items()
         }
         fully_shard(model, mesh=mesh)
@@ -59,7 +59,7 @@ def save_as_rank(rank, folder):
         dcp.save({"model": rows}, checkpoint_id=f"{at}-no-collectives", use_collectives=False)
         kind = SerializationFormat.SAFETENSORS
         writer = dcp.FileSystemWriter(f"{at}-safetensors", serialization_format=kind)
-        dcp.save(rows, storage_writer=writer)
+        dcp.save({name: x.clone() for name, x in rows.items()}, storage_writer=writer)
         writer = dcp.HuggingFaceStorageWriter(f"{at}-hf-writer", save_distributed=True)
         dcp.save(columns, storage_writer=writer)
     dist.destroy_process_group()

@@ -151,3 +151,50 @@ def te_esm(folder: str) -> None:
         "lm_head.bias": "lm_head.decoder.bias",
     }
     save(folder, tensors, names)
+
+
+def torchtitan(folder: str, attention: str) -> None:
+    """Turns a Llama into that of torchtitan before 0.4, whose RoPE turns adjacent rows together."""
+    tensors, config = take(folder), configure(folder)
+    dim = config["head_dim"]
+    for name, tensor in tensors.items():
+        if re.search("[qk]_proj", name):
+            size = len(tensor.data) // tensor.shape[0]
+            order = [
+                head + half + pair
+                for head in range(0, tensor.shape[0], dim)
+                for pair in range(dim // 2)
+                for half in (0, dim // 2)
+            ]
+            tensor.data = b"".join(tensor.data[row * size :][:size] for row in order)
+    tensors["freqs_cis"] = Tensor.of("F32", [0.0])
+    names = {
+        r"^model\.": "",
+        "embed_tokens": "tok_embeddings",
+        "input_layernorm": "attention_norm",
+        "self_attn.o_proj": "attention.wo",
+        "self_attn.(.)_proj": attention + r".w\1",
+        "post_attention_layernorm": "ffn_norm",
+        "mlp.gate_proj": "feed_forward.w1",
+        "mlp.up_proj": "feed_forward.w3",
+        "mlp.down_proj": "feed_forward.w2",
+        "lm_head": "output",
+    }
+    save(folder, tensors, names)
+
+
+def copies(folder: str, *prefixes: str) -> None:
+    """Saves the model under each prefix; all but the last have zeros for weights."""
+    tensors = take(folder)
+    saved = {
+        prefix + name: t if prefix == prefixes[-1] else Tensor(t.dtype, t.shape, bytes(len(t.data)))
+        for prefix in prefixes
+        for name, t in tensors.items()
+    }
+    save(folder, saved, {})
+
+
+def rename_in_adapter(folder: str, pattern: str, replacement: str) -> None:
+    path = Path(folder, "adapter_model.safetensors")
+    tensors = {re.sub(pattern, replacement, name): t for name, t in load(path).items()}
+    path.write_bytes(stream.safetensors(tensors))
