@@ -50,6 +50,11 @@ static int gather_chunks(trp_checkpoint *checkpoint, trp_tensor *tensor, trp_err
     void *data;
     int rc = trp_matrix_open(&matrix, checkpoint, tensor, err);
     const trp_stored *chunks = TRP_ITEMS(matrix.chunks, trp_stored);
+    tensor->data = NULL;
+    if (rc == 0 && checkpoint->tensor_parallel) {
+        tensor->shape[0] = matrix.rows;
+        tensor->shape[tensor->ndim - 1] = matrix.cols;
+    }
     if (rc == 0 && matrix.chunks.size) {
         tensor->dtype = chunks->tensor.dtype;
         if (matrix.chunks.size == sizeof *chunks && !chunks->strided)
@@ -68,10 +73,12 @@ int trp_checkpoint_gather(trp_checkpoint *checkpoint, trp_tensor *tensor, trp_er
     const trp_stored *stored =
         &TRP_ITEMS(checkpoint->stored, trp_stored)[tensor - checkpoint->weights.tensors];
     void *data;
-    if (checkpoint->tensor_parallel)
+    if (checkpoint->tensor_parallel && !checkpoint->splits_known)
         return trp_fail(err,
                         "its tensors are split among tensor-parallel ranks, whose files do not "
                         "say in what order the rows of q and k join; export it for Hugging Face");
+    if (checkpoint->tensor_parallel && tensor->ndim > 0 && !stored->unreadable)
+        return gather_chunks(checkpoint, tensor, err);
     if (tensor->data || stored->unreadable)
         return 0;
     if (stored->strided) {

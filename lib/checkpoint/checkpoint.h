@@ -16,7 +16,8 @@ bool trp_is_safetensors_file(const char *path);
  * strided and sharded tensors too. Close the checkpoint even if this fails. */
 TRP_CHECKED int trp_checkpoint_list(trp_checkpoint *checkpoint, const char *path, trp_error *err);
 /* Gives one of checkpoint->weights its data, or else the type TRP_OPAQUE. A strided tensor, and one
- * in several chunks, is copied. Refuses a tensor_parallel checkpoint. The caller adds the path. */
+ * in several chunks, is copied. Refuses tensor-parallel ranks unless splits_known. The caller adds
+ * the path. */
 TRP_CHECKED int trp_checkpoint_gather(trp_checkpoint *checkpoint, trp_tensor *tensor,
                                       trp_error *err);
 /* Lists the checkpoint, and gathers every tensor. */

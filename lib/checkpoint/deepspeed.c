@@ -3,6 +3,7 @@
  * in layer_NN[-model_TT]-model_states.pt; the first layer with weights has the embedding. */
 #include "base/notice.h"
 #include "base/path.h"
+#include "checkpoint/embedding.h"
 #include "checkpoint/mp_ranks.h"
 
 typedef struct {
@@ -19,10 +20,13 @@ static bool pattern_is(const char *pattern, const char *name)
     return !*name;
 }
 
-/* Whether one of the lists in universal_checkpoint_info has the tensor. */
-static bool is_listed(const deepspeed *d, const char *list, const char *name)
+static const trp_py *split_info(const deepspeed *d, const char *key)
 {
-    const trp_py *patterns = trp_py_get(trp_py_get(d->state, "universal_checkpoint_info"), list);
+    return trp_py_get(trp_py_get(d->state, "universal_checkpoint_info"), key);
+}
+
+static bool matches_any(const trp_py *patterns, const char *name)
+{
     if (strncmp(name, "module.", strlen("module.")) == 0)
         name += strlen("module.");
     for (size_t i = 0; trp_py_item(patterns, i); i++) {
@@ -31,6 +35,23 @@ static bool is_listed(const deepspeed *d, const char *list, const char *name)
             return true;
     }
     return false;
+}
+
+/* Whether one of the lists in universal_checkpoint_info has the tensor. */
+static bool is_listed(const deepspeed *d, const char *list, const char *name)
+{
+    return matches_any(split_info(d, list), name);
+}
+
+/* Whether the tensor is split otherwise than into blocks of rows or columns, as a fused QKV is. */
+static bool is_split_in_parts(const deepspeed *d, const char *name)
+{
+    const trp_py *fused = split_info(d, "parameter_with_sub_params");
+    const trp_py *unsupported = split_info(d, "autotp_unsupported_parameter_patterns");
+    for (size_t i = 0; trp_py_item(fused, i); i++)
+        if (matches_any(trp_py_get(trp_py_item(fused, i), "patterns"), name))
+            return true;
+    return unsupported && unsupported->count;
 }
 
 static bool uses_autotp(const deepspeed *d)
@@ -52,7 +73,16 @@ static int find_chunks(trp_checkpoint *checkpoint, trp_tensor *matrix, trp_buf *
     bool replicated = true;
     for (size_t i = 1; i < count; i++)
         replicated = replicated && trp_stored_are_replicas(&parts[0], &parts[i]);
-    if (is_listed(d, "parameter_with_row_parallelism_patterns", matrix->name)) {
+    /* AutoTP lists every tensor but those that it splits by rows, and the aliases of tied ones. */
+    bool by_rows = checkpoint->splits_known &&
+                   !is_listed(d, "tp_replicated_parameter_patterns", matrix->name) &&
+                   (matrix->ndim == 1 || !replicated);
+    if (checkpoint->splits_known && is_split_in_parts(d, matrix->name) &&
+        trp_name_kind_of(matrix->name) > TRP_NAME_HEAD)
+        return trp_fail(
+            err, "AutoTP split it in parts whose order is not read; export it for Hugging Face");
+    if (matrix->ndim == 2 &&
+        is_listed(d, "parameter_with_row_parallelism_patterns", matrix->name)) {
         /* A row-parallel weight is [outputs, inputs], and is split by inputs. */
         matrix->shape[0] = parts[0].tensor.shape[0];
         matrix->shape[1] = 0;
@@ -61,13 +91,14 @@ static int find_chunks(trp_checkpoint *checkpoint, trp_tensor *matrix, trp_buf *
             parts[i].col = matrix->shape[1];
             matrix->shape[1] += parts[i].unreadable ? 0 : parts[i].tensor.shape[1];
         }
-    } else if (is_listed(d, "vocabulary_parameter_patterns", matrix->name)) {
+    } else if (by_rows || is_listed(d, "vocabulary_parameter_patterns", matrix->name)) {
         return 0;
     } else if (replicated) {
-        if (!is_listed(d, "tp_replicated_parameter_patterns", matrix->name))
+        if (!checkpoint->splits_known &&
+            !is_listed(d, "tp_replicated_parameter_patterns", matrix->name))
             trp_notice_once("%s: \"%s\" is the same on all ranks, so one replica is measured",
                             d->ranks.folder, matrix->name);
-        matrix->shape[0] = parts[0].tensor.shape[0];
+        matrix->shape[0] = parts[0].tensor.shape[matrix->ndim == 1];
         chunks->size = sizeof *parts;
     } else if (uses_autotp(d)) {
         return trp_fail(err, "the checkpoint does not say how AutoTP split it; name the ranks' "
@@ -128,6 +159,9 @@ int trp_read_deepspeed(trp_checkpoint *checkpoint, const char *path, trp_error *
         return -1;
     checkpoint->layout = trp_arena_copy(arena, &d, sizeof d);
     checkpoint->tensor_parallel = d.ranks.count > 1;
+    checkpoint->splits_known =
+        uses_autotp(&d) && !layers.count &&
+        trp_py_item(split_info(&d, "parameter_with_row_parallelism_patterns"), 0);
     checkpoint->find_chunks = checkpoint->tensor_parallel ? find_chunks : NULL;
     return 0;
 }

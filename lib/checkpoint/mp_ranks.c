@@ -33,10 +33,16 @@ int trp_mp_ranks_stack(trp_checkpoint *checkpoint, const trp_mp_ranks *ranks, tr
         first_step = i ? first_step : step;
         if (step != first_step)
             return trp_fail(err, "%s: it is of another iteration than the first rank", file);
-        if (chunk.tensor.ndim != 2)
-            return trp_fail(err, "%s: it lacks this matrix", file);
-        chunk.row = matrix->shape[0];
+        if (chunk.tensor.ndim != matrix->ndim || matrix->ndim > 2)
+            return trp_fail(err, "%s: it lacks this %s", file,
+                            matrix->ndim == 1 ? "vector" : "matrix");
+        *(matrix->ndim == 1 ? &chunk.col : &chunk.row) = matrix->shape[0];
         matrix->shape[0] += chunk.unreadable ? 0 : chunk.tensor.shape[0];
+        if (matrix->ndim == 1) {
+            chunk.tensor.ndim = 2;
+            chunk.tensor.shape[1] = chunk.tensor.shape[0];
+            chunk.tensor.shape[0] = 1;
+        }
         trp_buf_add(chunks, &chunk, sizeof chunk);
     }
     return 0;

@@ -14,6 +14,7 @@ typedef struct {
 TRP_CHECKED int trp_mp_ranks_count(trp_mp_ranks *ranks, int64_t saved, trp_arena *arena,
                                    trp_error *err);
 
-/* As a trp_chunk_finder: concatenates the ranks' shards of the matrix along dimension 0. */
+/* As a trp_chunk_finder: concatenates the ranks' shards of the matrix along dimension 0.
+ * Those of a vector become matrices of one row. */
 TRP_CHECKED int trp_mp_ranks_stack(trp_checkpoint *checkpoint, const trp_mp_ranks *ranks,
                                    trp_tensor *matrix, trp_buf *chunks, trp_error *err);

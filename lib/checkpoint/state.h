@@ -16,6 +16,7 @@ struct trp_checkpoint {
     int64_t step;         /* the training step that was saved, or TRP_UNSET */
     bool ranks_unknown;   /* no file has the global shapes, so a missing last rank would not show */
     bool tensor_parallel; /* weights has the shapes of the first of several such ranks */
+    bool splits_known;    /* its files say how those ranks split each tensor */
 
     /* Private to the readers. */
     trp_buf stored;                /* a trp_stored for each of the weights, in their order */

@@ -4,6 +4,7 @@
 
 load ../helpers
 load ../models
+load ../ranks
 
 DATA=$TESTS/data
 IDS='[1,5,9,2,7,3,30,11,4,20,8,6]'
@@ -177,9 +178,11 @@ END
     refused "a name of Megatron's" --model model
 }
 
-@test "DeepSpeed's partitions at ZeRO stage 3 give the loss of the model that it was given" {
+@test "DeepSpeed's partitions, of ZeRO stage 3 or of AutoTP, give the loss of the model that it was given" {
     losses_of llama
-    scores want --model "$DATA/zero3-llama" --config "$MODELS/llama/config.json"
+    scores want --model "$DATA/deepspeed-models/zero3-llama" --config "$MODELS/llama/config.json"
+    losses_of qwen2
+    scores want --model "$DATA/deepspeed-models/autotp-qwen2" --config "$MODELS/qwen2"
 }
 
 @test "a model is found under a prefix, beside its running average, but not beside a second model" {
@@ -204,5 +207,16 @@ END
     done
     for text in 'To be' '{"text":"To be"}' '{"text":"To be","id":3}'; do
         ends 1 'raw text.*tok-encode' val-eval --model "$MODELS/llama" <<<"$text"
+    done
+}
+
+@test "ranks that share a model each take their part of an adapter or a distributed checkpoint" {
+    needs_mpi
+    echo "$IDS" >docs
+    for flags in "--model $DATA/adapters/patterns --base $MODELS/llama" \
+        "--model $DATA/deepspeed-models/zero3-llama --config $MODELS/llama"; do
+        read -ra flags <<<"$flags"
+        val-eval "${flags[@]}" --per-token docs >want
+        TOLERANCE=1e-5 on '4 --tp-size 2 --pp-size 2' val-eval "${flags[@]}" --per-token docs
     done
 }

@@ -31,7 +31,11 @@ RECORDED: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "transposed": (
         "gpt2",
-        {"target_modules": ["c_attn", "c_proj", "wte"], "fan_in_fan_out": True, "bias": "lora_only"},
+        {
+            "target_modules": ["c_attn", "c_proj", "wte"],
+            "fan_in_fan_out": True,
+            "bias": "lora_only",
+        },
     ),
     "tied-head": ("gpt2", {"target_modules": ["lm_head"], "modules_to_save": ["wte"]}),
 }

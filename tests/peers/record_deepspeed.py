@@ -1,7 +1,7 @@
 """Writes tests/data/deepspeed/ with DeepSpeed 0.20.3 on the CPU, for the offline tests.
 
 Each folder holds the matrix of checkpoints/embedding.safetensors as its embedding, saved after one
-step at a learning rate of 0. tests/data/zero3-llama holds the conformance model llama.
+step at a learning rate of 0. tests/data/deepspeed-models/ has whole conformance models.
 DeepSpeed is not among the pinned peers, since transformers and accelerate behave differently where
 it is installed.
 """
@@ -22,7 +22,7 @@ from torch import nn
 
 DATA = Path(__file__).resolve().parents[1] / "data"
 FOLDER = DATA / "deepspeed"
-LLAMA = DATA / "zero3-llama"
+MODELS = DATA / "deepspeed-models"
 RANKS = 2
 
 
@@ -110,6 +110,13 @@ def save_llama(folder: Path) -> None:
     save(model, folder, {"zero_optimization": {"stage": 3, "reduce_bucket_size": 4096}})
 
 
+def save_autotp_model(folder: Path, name: str) -> None:
+    from record_adapters import load_base
+
+    config = {"tensor_parallel": {"autotp_size": RANKS}, "bf16": {"enabled": False}}
+    save(load_base(name), folder, config)
+
+
 LAYOUTS: dict[str, Callable[[Any, Path], None]] = {
     "zero2": partial(save_zero, stage=2),
     "zero3": partial(save_zero, stage=3),
@@ -132,19 +139,24 @@ def run_rank(rank: int, rendezvous: str, layout: str, matrix: Any) -> None:
         deepspeed.init_distributed("gloo")
     LAYOUTS[layout](matrix, FOLDER / layout)
     if layout == "zero3":
-        save_llama(LLAMA)
+        save_llama(MODELS / "zero3-llama")
+    if layout == "autotp":
+        save_autotp_model(MODELS / "autotp-qwen2", "qwen2")
     dist.destroy_process_group()
 
 
 def main() -> None:
-    for folder in FOLDER, LLAMA:
+    for folder in FOLDER, MODELS:
         shutil.rmtree(folder, ignore_errors=True)
     matrix = load_file(DATA / "checkpoints/embedding.safetensors")["wte.weight"]
     for layout in LAYOUTS:
         values = matrix if layout in ("zero2", "zero3") else matrix.float()
         with tempfile.TemporaryDirectory() as rendezvous:
             torch.multiprocessing.spawn(run_rank, (rendezvous, layout, values), nprocs=RANKS)
-    for script in *FOLDER.glob("*/*.py"), *LLAMA.glob("*.py"):  # DeepSpeed copies its converters there
+    for script in (
+        *FOLDER.glob("*/*.py"),
+        *MODELS.glob("*/*.py"),
+    ):  # DeepSpeed copies its converters there
         script.unlink()
 
 
