@@ -21,7 +21,8 @@ static int find_path(const char *name, const char **path, trp_arena *arena, trp_
     *path = trp_hub_resolve(name, arena);
     if (access(*path, F_OK) == 0)
         return 0;
-    trp_error_set(err, TRP_BAD_DATA, "%s: %s", name, strerror(errno));
+    trp_error_set(err, TRP_BAD_DATA, "%s: %s", name,
+                  errno == ENOENT ? "there is no such file or folder" : strerror(errno));
     return trp_hub_add_hint(name, err);
 }
 
