@@ -60,7 +60,7 @@ int trp_model_eval_open(trp_model_eval **eval, const trp_loaded_model *model,
     if (acc->job->answer_field && e->spec.masked_lm)
         return trp_misuse(err, "--answer-field needs a causal model, and %s is a masked one",
                           e->spec.model_type);
-    if (reference && trp_reference_check(model, reference, acc->job, &e->spec, err) < 0)
+    if (reference && trp_reference_check(model, reference, &e->spec, err) < 0)
         return -1;
     return trp_windows_validate(&e->windows, e->spec.context_length, e->spec.max_seqlen, err);
 }

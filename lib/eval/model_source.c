@@ -10,10 +10,16 @@
 #include "eval/lora.h"
 #include "eval/state_dict.h"
 #include "format/config.h"
+#include "tokenizer/tokenizer.h"
 
 static bool has_file(const char *folder, const char *name, trp_arena *arena)
 {
     return access(trp_path_join(folder, name, arena), F_OK) == 0;
+}
+
+static bool has_tokenizer(const char *folder, trp_arena *arena)
+{
+    return has_file(folder, "tokenizer_config.json", arena) || trp_tokenizer_is_in(folder, arena);
 }
 
 static int find_path(const char *name, const char **path, trp_arena *arena, trp_error *err)
@@ -129,7 +135,7 @@ int trp_model_files_open(trp_model_files *f, trp_model_source source, const trp_
         return -1;
     const char *folders[] = {model, whole, trp_path_folder(config, arena)};
     for (size_t i = TRP_COUNT(folders); i--;)
-        if (has_file(folders[i], "tokenizer_config.json", arena))
+        if (has_tokenizer(folders[i], arena))
             f->tokenizer_folder = folders[i];
 
     if (trp_state_dict_find(&f->weights, &f->checkpoint, &f->spec, err) < 0)

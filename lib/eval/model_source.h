@@ -13,9 +13,9 @@ typedef struct {
 
 typedef struct {
     trp_model_spec spec;
-    trp_record weights;           /* as trp_model_init takes them */
-    const char *tokenizer_folder; /* the first of the model's folders with a tokenizer_config.json,
-                                     or NULL */
+    trp_record weights; /* as trp_model_init takes them */
+    /* The first folder with a tokenizer: the adapter's, the weights' or the config's; or NULL. */
+    const char *tokenizer_folder;
 
     /* Private. */
     trp_checkpoint checkpoint;

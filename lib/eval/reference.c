@@ -49,7 +49,7 @@ static int check_tokenizers(const char *folder, const char *reference_folder, tr
 }
 
 int trp_reference_check(const trp_loaded_model *model, const trp_loaded_model *reference,
-                        const trp_eval_job *job, trp_model_spec *limits, trp_error *err)
+                        trp_model_spec *limits, trp_error *err)
 {
     const trp_model_spec *other = &reference->model.spec;
     if (model->vocab_size != reference->vocab_size)
@@ -76,5 +76,5 @@ int trp_reference_check(const trp_loaded_model *model, const trp_loaded_model *r
     limits->max_position = TRP_MIN(limits->max_position, other->max_position);
     limits->type_vocab_size = TRP_MIN(limits->type_vocab_size, other->type_vocab_size);
     limits->token_types_are_tokens |= other->token_types_are_tokens;
-    return check_tokenizers(job->model, job->reference, err);
+    return check_tokenizers(model->files.tokenizer_folder, reference->files.tokenizer_folder, err);
 }

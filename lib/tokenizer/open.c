@@ -106,16 +106,21 @@ static int read_files(trp_pipeline *p, const char *path, bool is_folder, bool de
     return trp_tokenizer_config_close(&config, err) < 0 ? -1 : rc;
 }
 
-int trp_tokenizer_resolve(const char **name, trp_arena *arena, trp_error *err)
+bool trp_tokenizer_is_in(const char *folder, trp_arena *arena)
 {
     static const char *const files[] = {"tokenizer.json", "vocab.txt", "tokenizer.model"};
+    for (size_t i = 0; i < TRP_COUNT(files); i++)
+        if (access(trp_path_join(folder, files[i], arena), F_OK) == 0)
+            return true;
+    return false;
+}
+
+int trp_tokenizer_resolve(const char **name, trp_arena *arena, trp_error *err)
+{
     const char *folder = trp_tokenizer_builtin(*name) ? *name : trp_hub_resolve(*name, arena);
-    bool found = folder == *name;
-    for (size_t i = 0; !found && i < TRP_COUNT(files); i++)
-        found = access(trp_path_join(folder, files[i], arena), F_OK) == 0;
-    if (!found) {
-        trp_error_set(err, TRP_BAD_DATA, "%s: there is no %s, %s or %s", folder, files[0], files[1],
-                      files[2]);
+    if (folder != *name && !trp_tokenizer_is_in(folder, arena)) {
+        trp_error_set(err, TRP_BAD_DATA,
+                      "%s: there is no tokenizer.json, vocab.txt or tokenizer.model", folder);
         return trp_hub_add_hint(*name, err);
     }
     *name = folder;

@@ -23,6 +23,8 @@ struct trp_tokenizer {
     struct trp_pipeline *pipeline; /* NULL if it is built in */
 };
 
+/* Whether the folder has one of the files that trp_tokenizer_open reads a vocabulary from. */
+bool trp_tokenizer_is_in(const char *folder, trp_arena *arena);
 /* If *name is a hub name in the Hugging Face cache, replaces it by the folder there. */
 TRP_CHECKED int trp_tokenizer_resolve(const char **name, trp_arena *arena, trp_error *err);
 
