@@ -8,8 +8,8 @@
 
 typedef struct {
     int64_t cell, target; /* the position that predicts, and the token that it should */
-    float target_logit;   /* 0 until the slice with the target is added */
     trp_softmax softmax;
+    float target_logit; /* 0 until the slice with the target is added */
     /* Against a reference model, if compared: */
     float loss_diff, kl; /* this loss minus its; KL(reference || model) */
     bool compared, top1_agrees;
@@ -17,7 +17,7 @@ typedef struct {
 
 static inline trp_score trp_score_start(int64_t cell, int64_t target)
 {
-    return (trp_score){cell, target, 0, {-FLT_MAX, 0, 0}, 0, 0, false, false};
+    return (trp_score){cell, target, {-FLT_MAX, 0, 0}, 0, 0, 0, false, false};
 }
 
 /* Adds the logits of the ids from first to first + n - 1, with n > 0, in F32, F16 or BF16. For the

@@ -84,17 +84,17 @@ END
 
 @test "--by gives each value a line and tags, and position is drawn as x" {
     echo '{"shift_labels": [[0,0,0,0],[0,0,0,0]], "meta": {"fields": {"lang": ["en","de"]}}}' |
-        jq -c '.logits = [range(2) as $row | [range(4) | [0, . + $row]]]' >set
-    val-eval --by lang --step 3 --plot lang.svg --tensorboard logs set >/dev/null
-    svg lang.svg '{"set", "set/lang=en", "set/lang=de", "step"} <= set(texts) and len(dots["loss"]) == 3'
-    grep -qa 'val/set/lang=de_loss' logs/*
-    val-eval --by position --plot position.svg set >/dev/null
+        jq -c '.logits = [range(2) as $row | [range(4) | [0, . + $row]]]' >rows
+    val-eval --by lang --step 3 --plot lang.svg --tensorboard logs rows >/dev/null
+    svg lang.svg '{"rows", "rows/lang=en", "rows/lang=de", "step"} <= set(texts) and len(dots["loss"]) == 3'
+    grep -qa 'val/rows/lang=de_loss' logs/*
+    val-eval --by position --plot position.svg rows >/dev/null
     svg position.svg '"position" in texts and len({x for x, _ in dots["loss"]}) == 3'
 }
 
 @test "a plot has 64 values of --by, each at every step" {
-    jq -nc '[range(70)] | {shift_labels: map([0]), logits: map([[0, .]]), meta: {fields: {n: .}}}' >set
-    for step in 1 2; do val-eval --by n --step $step set; done >reports
+    jq -nc '[range(70)] | {shift_labels: map([0]), logits: map([[0, .]]), meta: {fields: {n: .}}}' >rows
+    for step in 1 2; do val-eval --by n --step $step rows; done >reports
     ends 0 'all but the first 65 lines' val-eval --merge --plot n.svg reports
     svg n.svg 'len(dots["loss"]) == 2 * 65'
 }
