@@ -43,19 +43,22 @@ typedef struct {
 
 /* Linear layers that read the same input and run as one product, such as q, k and v. Their outputs
  * stand side by side, and the activation is applied to them. If gated, the result is instead
- * activation(the left half) * the right half. */
+ * activation(the left half) * the right half. The scale and the soft cap come last. */
 typedef struct {
     trp_linear parts[3];
     int count;
     trp_activation activation;
     bool gated;
+    float scale;   /* if not 0, multiplies the result */
+    float softcap; /* if not 0, a result y becomes softcap * tanh(y / softcap) */
 } trp_fused_linear;
 
 /* Absent if it has no weight. Each group of weight.rows values is normalized by itself. */
 typedef struct {
     trp_weight weight, bias; /* [size, 1] */
     float epsilon;
-    bool rms; /* RMSNorm; else LayerNorm */
+    bool rms;            /* RMSNorm; else LayerNorm */
+    float weight_offset; /* is added to each weight */
 } trp_norm;
 
 /* Consecutive tokens of a sequence, which lie in consecutive rows of q, or of k and v. */
@@ -138,6 +141,10 @@ typedef struct {
     void (*zero)(trp_device *device, trp_view out);
     /* out[i] = in[rows[i]], or in[i] if rows is NULL. */
     void (*gather)(trp_device *device, trp_view out, trp_view in, const int32_t *rows);
+    /* out[rows[i]] += in[i] * scales[i], where no row is named twice. If rows is NULL, so is
+     * scales, and out += in. */
+    void (*scatter_add)(trp_device *device, trp_view out, trp_view in, const int32_t *rows,
+                        const float *scales);
     /* out[i] += table[ids[i] - first_id] * scales[i], for the ids that the table has. scales may be
      * NULL. */
     void (*embed)(trp_device *device, trp_view out, const trp_weight *table, int64_t first_id,

@@ -1,5 +1,7 @@
 #include "model/attention.h"
 
+#include "model/rope_table.h"
+
 /* The key ranges and query blocks of a pass, while they are listed. */
 typedef struct {
     trp_buf ranges;      /* trp_token_range */
@@ -90,17 +92,6 @@ static void upload_ranges(trp_self_attention *a)
     trp_buf_free(&list.ranges);
 }
 
-static trp_view rope_table(const trp_pass *p)
-{
-    const trp_rope_spec *rope = &p->model->spec.rope;
-    trp_view cos_sin = trp_pass_floats(p, p->zigzag.rows, 2 * rope->pairs);
-    const int32_t *positions = trp_pass_upload_rows(p, p->batch->positions);
-    const float *inv_freq =
-        trp_pass_upload(p, p->model->inv_freq, (size_t)rope->pairs * sizeof *inv_freq);
-    TRP_RUN(p, rope_table, cos_sin, positions, inv_freq, rope->attention_factor);
-    return cos_sin;
-}
-
 /* Whether a norm of q or k spans the heads of several tensor-parallel ranks. The head count tells
  * in the self-test, which runs a shard without its group. */
 static bool spans_ranks(const trp_model *m, const trp_norm *norm)
@@ -129,8 +120,8 @@ trp_self_attention trp_attention_begin(trp_pass *p)
     a.call.v = trp_view_cols(kv, kv_cols, kv_cols);
     if (spans_ranks(m, &m->layers->q_norm))
         a.all_heads = trp_pass_floats(p, rows, spec->num_heads * spec->head_dim);
-    if (spec->rope.pairs)
-        a.cos_sin = rope_table(p);
+    a.cos_sin[TRP_GLOBAL_ROPE] = trp_rope_table(p, &spec->rope, m->inv_freq);
+    a.cos_sin[TRP_LOCAL_ROPE] = trp_rope_table(p, &spec->local_rope, spec->local_rope.inv_freq);
     upload_ranges(&a);
     return a;
 }
@@ -173,8 +164,9 @@ void trp_attention_project(trp_self_attention *a, const trp_layer *layer,
                     a->call.head_offset > 0);
     if (!q_cols)
         return;
-    if (a->cos_sin.cols)
-        TRP_RUN(p, rope, trp_view_cols(a->qkv, 0, q_cols + kv_cols), a->cos_sin, a->call.head_dim);
+    if (a->cos_sin[spec->rope].cols)
+        TRP_RUN(p, rope, trp_view_cols(a->qkv, 0, q_cols + kv_cols), a->cos_sin[spec->rope],
+                a->call.head_dim);
     if (m->parallel.cp.size > 1) {
         TRP_RUN(p, gather, trp_view_rows(a->gathered_kv, m->parallel.cp.rank * rows, rows),
                 trp_view_cols(a->qkv, q_cols, 2 * kv_cols), NULL);
@@ -184,6 +176,7 @@ void trp_attention_project(trp_self_attention *a, const trp_layer *layer,
     a->call.window_left = (int32_t)TRP_MIN(window, TRP_NO_WINDOW);
     a->call.window_right = m->spec.masked_lm ? a->call.window_left : 0;
     a->call.scale = spec->attention_scale;
+    a->call.softcap = spec->attention_softcap;
     if (m->backend->prepare_keys)
         TRP_RUN(p, prepare_keys, &a->call);
 }

@@ -8,10 +8,11 @@ typedef struct {
     trp_pass *pass;
     trp_attention call;    /* for all rows */
     int64_t *chunk_blocks; /* [chunks + 1], in host memory: the first query block of each chunk */
-    trp_view qkv, cos_sin; /* of all rows */
-    trp_view gathered_kv;  /* of the rows of all context-parallel ranks */
-    trp_view all_heads;    /* q or k of all tensor-parallel ranks, for a norm that spans them */
-    trp_view output;       /* of a chunk */
+    trp_view qkv;          /* of all rows */
+    trp_view cos_sin[TRP_NO_ROPE + 1]; /* of all rows, by trp_rope_choice; empty for no rotation */
+    trp_view gathered_kv;              /* of the rows of all context-parallel ranks */
+    trp_view all_heads; /* q or k of all tensor-parallel ranks, for a norm that spans them */
+    trp_view output;    /* of a chunk */
 } trp_self_attention;
 
 /* Tells the device, once for all layers, which keys each query sees. */

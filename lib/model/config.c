@@ -33,6 +33,25 @@ void trp_config_bool(trp_config *config, const char *key, bool *value)
         *value = text && trp_choice(answers, text) % 2;
 }
 
+void trp_config_positive(trp_config *config, const char *key, bool nullable, float *value)
+{
+    double given = 0;
+    if (!is_given(config, key))
+        return;
+    config->failed = trp_meta_real(config->json, key, &given, config->err) < 0;
+    if ((given >= 1e-30 && given <= 1e30) || (nullable && !trp_meta_get(config->json, key)))
+        *value = (float)given;
+    else
+        trp_config_fail(config, "\"%s\" must be a number above 0", key);
+}
+
+void trp_config_ints(trp_config *config, const char *key, trp_ints *value)
+{
+    trp_error ignored;
+    if (trp_meta_ids(config->json, key, value, config->arena, &ignored) < 0)
+        trp_config_fail(config, "\"%s\" must be a list of integers from 0 up", key);
+}
+
 void trp_config_norm_eps(trp_config *config, const char *key, double *value)
 {
     if (!is_given(config, key))
@@ -82,6 +101,17 @@ void trp_config_require(trp_config *config, const char *key, const char *json)
     const char *value = trp_meta_get(config->json, key);
     if (value && !trp_same(value, json))
         trp_config_fail(config, "\"%s\": %.60s is not implemented", key, value);
+}
+
+void trp_config_enter(trp_config *config, const char *key)
+{
+    const char *text = trp_meta_get(config->json, key);
+    trp_json json = trp_json_over(text ? text : "{}", text ? strlen(text) : 2);
+    trp_meta *inner = trp_arena_alloc(config->arena, 1, sizeof *inner);
+    if (trp_meta_parse(inner, &json, config->arena))
+        config->json = inner;
+    else
+        trp_config_fail(config, "\"%s\" must be an object", key);
 }
 
 void trp_config_gqa(trp_config *config, trp_model_spec *spec)
@@ -155,13 +185,12 @@ void trp_config_layers(trp_config *config, trp_model_spec *spec, trp_layer_spec 
         spec->layers[i] = layer;
 }
 
-void trp_config_sliding_window(trp_config *config, trp_model_spec *spec, int64_t window,
-                               int64_t first)
+void trp_config_layer_types(trp_config *config, trp_model_spec *spec, int64_t window)
 {
     const char *types = trp_meta_get(config->json, "layer_types");
     trp_json json = trp_json_over(types ? types : "", types ? strlen(types) : 0);
     for (int64_t i = 0; !config->failed && i < spec->num_layers; i++) {
-        bool slides = i >= first;
+        bool slides = spec->layers[i].sliding_window;
         if (types && !(trp_json_element(&json, (size_t)i) &&
                        ((slides = trp_json_word(&json, "\"sliding_attention\"")) ||
                         trp_json_word(&json, "\"full_attention\""))))
@@ -169,11 +198,48 @@ void trp_config_sliding_window(trp_config *config, trp_model_spec *spec, int64_t
                             "\"layer_types\" must give full_attention or sliding_attention for "
                             "each layer, but has %.40s for layer %" PRId64,
                             json.p, i);
-        if (types && slides && !window)
+        if (slides && !window)
             trp_config_fail(config,
                             "\"layer_types\" has sliding_attention, but there is no window");
         spec->layers[i].sliding_window = slides ? window : 0;
     }
+}
+
+void trp_config_sliding_window(trp_config *config, trp_model_spec *spec, int64_t window,
+                               int64_t first)
+{
+    for (int64_t i = first; i < spec->num_layers; i++)
+        spec->layers[i].sliding_window = window;
+    trp_config_layer_types(config, spec, window);
+}
+
+void trp_config_window_pattern(trp_config *config, trp_model_spec *spec, int64_t window,
+                               int64_t period, int64_t full)
+{
+    if (!period)
+        trp_config_fail(config, "the period of the layers with full attention is null");
+    for (int64_t i = 0; period && i < spec->num_layers; i++)
+        spec->layers[i].sliding_window = i % period != full;
+    trp_config_layer_types(config, spec, window);
+}
+
+void trp_config_uniform_window(trp_config *config, trp_model_spec *spec, int64_t window)
+{
+    trp_config_int(config, "sliding_window", 1, INT32_MAX, &window);
+    for (int64_t i = 0; i < spec->num_layers; i++)
+        spec->layers[i].sliding_window = window;
+}
+
+void trp_config_positions_after_pad(trp_config *config, trp_model_spec *spec)
+{
+    trp_config_require(config, "position_embedding_type", "\"absolute\"");
+    if (spec->pad_token_id == TRP_UNSET)
+        trp_config_fail(config, "there is no \"pad_token_id\"");
+    spec->positions_after_pad = true;
+    spec->context_length = spec->max_seqlen -= spec->pad_token_id + 1;
+    if (spec->context_length < 1)
+        trp_config_fail(config,
+                        "\"max_position_embeddings\" leaves no position after \"pad_token_id\"");
 }
 
 void trp_config_auto_map(const trp_config *config, trp_model_spec *spec, const char *class_name)

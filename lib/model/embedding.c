@@ -18,6 +18,20 @@ static const float *token_dropout_scales(const trp_pass *p)
     return trp_pass_upload_rows(p, scales);
 }
 
+/* The factor of each row's token embedding, on the device; NULL if all are 1. */
+static const float *token_scales(const trp_pass *p)
+{
+    const trp_model_spec *spec = &p->model->spec;
+    if (spec->token_dropout)
+        return token_dropout_scales(p);
+    if (spec->embedding_scale == 0)
+        return NULL;
+    float *scales = trp_arena_alloc(p->arena, (size_t)p->x.rows, sizeof *scales);
+    for (int64_t row = 0; row < p->x.rows; row++)
+        scales[row] = spec->embedding_scale;
+    return trp_pass_upload(p, scales, (size_t)p->x.rows * sizeof *scales);
+}
+
 static void add_rows(const trp_pass *p, const trp_weight *table, int64_t first_id,
                      const int32_t *ids, const float *scales)
 {
@@ -30,8 +44,7 @@ void trp_embed(trp_pass *p)
 {
     const trp_model *m = p->model;
     TRP_RUN(p, zero, p->x);
-    add_rows(p, &m->embed_tokens, m->vocab.first, p->batch->ids,
-             m->spec.token_dropout ? token_dropout_scales(p) : NULL);
+    add_rows(p, &m->embed_tokens, m->vocab.first, p->batch->ids, token_scales(p));
     trp_pass_all_reduce(p, &m->parallel.tp, p->x);
     add_rows(p, &m->embed_token_types, 0, p->batch->types, NULL);
     add_rows(p, &m->embed_positions, 0, p->batch->positions, NULL);

@@ -1,12 +1,18 @@
 #include "model/layer.h"
 
+/* Whether the output of attention or the MLP is normalized before it joins the residual stream. */
+static bool normalizes_output(trp_norm_placement placement)
+{
+    return placement == TRP_OUTPUT_NORM || placement == TRP_SANDWICH_NORM;
+}
+
 trp_layer_buffers trp_layer_buffers_new(trp_pass *p)
 {
     const trp_model *m = p->model;
     trp_layer_buffers buffers = {.attention = trp_attention_begin(p)};
     buffers.intermediate = trp_pass_activations(p, m->intermediate.count);
     for (int64_t i = 0; i < m->spec.num_layers && !buffers.branch.cols; i++)
-        if (m->spec.layers[i].norm_placement == TRP_OUTPUT_NORM)
+        if (normalizes_output(m->spec.layers[i].norm_placement))
             buffers.branch = trp_pass_floats(p, p->x.rows, p->x.cols);
     return buffers;
 }
@@ -34,11 +40,12 @@ static void row_parallel(const trp_pass *p, trp_view out, int64_t row, trp_view 
 
 /* All-reduces the partial sums, and applies the norm where it follows attention or the MLP. */
 static void finish_branch(trp_pass *p, trp_view out, const trp_norm *norm,
-                          trp_norm_placement placement)
+                          const trp_norm *output_norm, trp_norm_placement placement)
 {
     trp_pass_all_reduce(p, &p->model->parallel.tp, out);
     if (placement != TRP_PRE_NORM)
-        TRP_RUN(p, norm, p->x, out, norm, placement == TRP_OUTPUT_NORM);
+        TRP_RUN(p, norm, p->x, out, placement == TRP_SANDWICH_NORM ? output_norm : norm,
+                normalizes_output(placement));
 }
 
 void trp_layer_forward(trp_pass *p, trp_layer_buffers *buffers, int64_t index)
@@ -48,13 +55,13 @@ void trp_layer_forward(trp_pass *p, trp_layer_buffers *buffers, int64_t index)
     const trp_layer *layer = &m->layers[index];
     const trp_layer_spec *spec = &m->spec.layers[m->layer_range.first + index];
     trp_norm_placement placement = spec->norm_placement;
-    const trp_norm *before_attention =
-        placement == TRP_PRE_NORM ? &layer->attention_norm : &no_norm;
-    const trp_norm *before_mlp = placement == TRP_PRE_NORM ? &layer->mlp_norm : &no_norm;
+    bool pre_norm = placement == TRP_PRE_NORM || placement == TRP_SANDWICH_NORM;
+    const trp_norm *before_attention = pre_norm ? &layer->attention_norm : &no_norm;
+    const trp_norm *before_mlp = pre_norm ? &layer->mlp_norm : &no_norm;
     /* Rank 0 adds its partial sum to x and the others overwrite x with theirs, so that the
      * all-reduce also adds the residual. */
-    trp_view out = placement == TRP_OUTPUT_NORM ? buffers->branch : p->x;
-    bool residual = placement != TRP_OUTPUT_NORM && m->parallel.tp.rank == 0;
+    trp_view out = normalizes_output(placement) ? buffers->branch : p->x;
+    bool residual = !normalizes_output(placement) && m->parallel.tp.rank == 0;
 
     trp_attention_project(&buffers->attention, layer, spec, before_attention);
     for (int64_t row = 0; row < out.rows; row += p->chunk) {
@@ -65,11 +72,11 @@ void trp_layer_forward(trp_pass *p, trp_layer_buffers *buffers, int64_t index)
                      residual);
         row_parallel(p, out, row, mlp, &layer->down_proj, true);
     }
-    finish_branch(p, out, &layer->attention_norm, placement);
+    finish_branch(p, out, &layer->attention_norm, &layer->attention_output_norm, placement);
     if (spec->parallel_residual)
         return;
     for (int64_t row = 0; row < out.rows; row += p->chunk)
         row_parallel(p, out, row, mlp_chunk(p, buffers, layer, before_mlp, row), &layer->down_proj,
                      residual);
-    finish_branch(p, out, &layer->mlp_norm, placement);
+    finish_branch(p, out, &layer->mlp_norm, &layer->mlp_output_norm, placement);
 }

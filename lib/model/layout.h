@@ -11,6 +11,7 @@ struct trp_weight_layout {
     const char *embed_tokens, *embed_positions, *embed_token_types, *embed_norm;
     const char *attention_norm, *q_proj, *k_proj, *v_proj, *q_norm, *k_norm, *o_proj;
     const char *mlp_norm, *gate_proj, *up_proj, *down_proj;
+    const char *attention_output_norm, *mlp_output_norm; /* of TRP_SANDWICH_NORM */
     const char *final_norm, *head_dense, *head_norm, *lm_head, *lm_head_bias;
     const char *inv_freq; /* a whole tensor name: RoPE frequencies that the file may hold */
 

@@ -94,12 +94,15 @@ static trp_layer place_layer(const trp_model *m, const trp_layer_weights *w,
     trp_layer layer = {.attention_norm = place_norm(m, w->attention_norm),
                        .q_norm = place_norm(m, w->q_norm),
                        .k_norm = place_norm(m, w->k_norm),
+                       .attention_output_norm = place_norm(m, w->attention_output_norm),
                        .mlp_norm = place_norm(m, w->mlp_norm),
+                       .mlp_output_norm = place_norm(m, w->mlp_output_norm),
                        .qkv_proj = place_linear(m, qkv, 3, TRP_IDENTITY),
                        .o_proj = place_linear(m, &o, 1, TRP_IDENTITY),
                        .gate_up_proj = place_linear(m, gate_up, 2, spec->activation),
                        .down_proj = place_linear(m, &down, 1, TRP_IDENTITY)};
     layer.gate_up_proj.gated = w->gate_proj.weight.data != NULL;
+    layer.o_proj.scale = layer.down_proj.scale = m->spec.residual_scale;
     return layer;
 }
 
@@ -126,5 +129,7 @@ int trp_model_init(trp_model *m, const trp_model_spec *spec, const trp_record *c
     m->head_norm = place_norm(m, w.head_norm);
     trp_linear head = column_parallel(w.lm_head, m->vocab, 1);
     m->lm_head = place_linear(m, &head, 1, TRP_IDENTITY);
+    m->lm_head.scale = spec->logit_scale;
+    m->lm_head.softcap = spec->logit_softcap;
     return 0;
 }

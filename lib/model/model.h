@@ -11,7 +11,7 @@ typedef struct {
 
 /* A linear layer that the family lacks, or of which this rank has nothing, has no parts. */
 typedef struct {
-    trp_norm attention_norm, q_norm, k_norm, mlp_norm;
+    trp_norm attention_norm, q_norm, k_norm, attention_output_norm, mlp_norm, mlp_output_norm;
     trp_fused_linear qkv_proj, o_proj, gate_up_proj, down_proj;
 } trp_layer;
 

@@ -136,9 +136,11 @@ static trp_weight find_embedding(finder *f, const char *module, int64_t rows)
 
 static trp_norm find_norm(finder *f, const char *module, int64_t size)
 {
-    trp_norm norm = {.epsilon = (float)f->spec->norm_eps, .rms = f->spec->rms_norm};
+    trp_norm norm = {.epsilon = (float)f->spec->norm_eps,
+                     .rms = f->spec->rms_norm,
+                     .weight_offset = f->spec->zero_centered_norm};
     norm.weight = find_vector(f, module, "weight", size);
-    norm.bias = find_vector(f, norm.rms ? NULL : module, "bias", size);
+    norm.bias = find_vector(f, f->spec->norm_bias ? module : NULL, "bias", size);
     return norm;
 }
 
@@ -163,7 +165,8 @@ static void find_attention(finder *f, trp_layer_weights *w)
     const trp_weight_layout *names = f->layout;
     int64_t hidden = s->hidden_size;
     int64_t q = s->num_heads * s->head_dim, kv = s->num_kv_heads * s->head_dim;
-    w->attention_norm = find_norm(f, names->attention_norm, hidden);
+    if (!s->layers[f->layer].skips_attention_norm)
+        w->attention_norm = find_norm(f, names->attention_norm, hidden);
     if (names->qkv_proj) {
         trp_linear qkv = find_linear(f, names->qkv_proj, q + 2 * kv, hidden, s->qkv_bias);
         int64_t groups = names->qkv_interleaved ? s->num_kv_heads : 1;
@@ -179,6 +182,7 @@ static void find_attention(finder *f, trp_layer_weights *w)
     w->q_norm = find_norm(f, names->q_norm, s->qk_norm_per_head ? s->head_dim : q);
     w->k_norm = find_norm(f, names->k_norm, s->qk_norm_per_head ? s->head_dim : kv);
     w->o_proj = find_linear(f, names->o_proj, hidden, q, s->o_bias);
+    w->attention_output_norm = find_norm(f, names->attention_output_norm, hidden);
 }
 
 static void find_mlp(finder *f, trp_layer_weights *w)
@@ -187,6 +191,7 @@ static void find_mlp(finder *f, trp_layer_weights *w)
     int64_t hidden = f->spec->hidden_size, size = f->spec->intermediate_size;
     bool bias = f->spec->mlp_bias;
     w->mlp_norm = find_norm(f, names->mlp_norm, hidden);
+    w->mlp_output_norm = find_norm(f, names->mlp_output_norm, hidden);
     if (names->gate_up_proj) {
         trp_linear gate_up = find_linear(f, names->gate_up_proj, 2 * size, hidden, bias);
         w->gate_proj = slice_linear(gate_up, 0, size, 2 * size);
@@ -233,7 +238,7 @@ static void find_head(finder *f, trp_model_weights *w)
     const trp_weight_layout *names = f->layout;
     int64_t hidden = f->spec->hidden_size;
     w->final_norm = find_norm(f, names->final_norm, hidden);
-    w->head_dense = find_linear(f, names->head_dense, hidden, hidden, true);
+    w->head_dense = find_linear(f, names->head_dense, hidden, hidden, f->spec->head_dense_bias);
     w->head_norm = find_norm(f, names->head_norm, hidden);
     w->lm_head.weight = find_tied(f, names->lm_head, names->embed_tokens);
     w->lm_head.bias = find_by_token(f, names->lm_head_bias, "bias", 0);
@@ -255,11 +260,20 @@ static const float *find_inv_freq(finder *f, trp_arena *arena)
 /* transformers skips unused tensors too, but they may mean that config.json is another model's. */
 static void warn_of_unused(const finder *f)
 {
-    /* Buffers, heads for other tasks, and Transformer Engine's FP8 scales. */
-    static const char *const harmless[] = {
-        "inv_freq",        "position_ids",         "token_type_ids", ".attn.bias",
-        ".attention.bias", "masked_bias",          "pooler.",        "seq_relationship.",
-        "contact_head.",   "position_embeddings.", "_extra_state"};
+    /* Buffers, heads for other tasks, image encoders, and Transformer Engine's FP8 scales. */
+    static const char *const harmless[] = {"inv_freq",
+                                           "position_ids",
+                                           "token_type_ids",
+                                           ".attn.bias",
+                                           ".attention.bias",
+                                           "masked_bias",
+                                           "pooler.",
+                                           "seq_relationship.",
+                                           "contact_head.",
+                                           "position_embeddings.",
+                                           "_extra_state",
+                                           "vision_tower.",
+                                           "multi_modal_projector."};
     const char *name = NULL;
     size_t count = 0;
     for (size_t t = f->count; t--;) {

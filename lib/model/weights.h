@@ -7,7 +7,7 @@
 
 /* A module that the family lacks is absent: its weight's data is NULL. */
 typedef struct {
-    trp_norm attention_norm, q_norm, k_norm, mlp_norm;
+    trp_norm attention_norm, q_norm, k_norm, attention_output_norm, mlp_norm, mlp_output_norm;
     trp_linear q_proj, k_proj, v_proj, o_proj;
     trp_linear gate_proj, up_proj, down_proj; /* an ungated MLP has no gate_proj */
 } trp_layer_weights;

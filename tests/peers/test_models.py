@@ -33,6 +33,28 @@ LLAMA3 = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_fr
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 160}
 SLIDING = {"use_sliding_window": True, "sliding_window": 20, **GROUPED}
 ESM = {"mask_token_id": 100, "max_position_embeddings": 642}
+SLIDING_FIRST = ["sliding_attention"] + ["full_attention"] * 2
+BY_LAYER_TYPE = {
+    "full_attention": {**YARN, "rope_theta": 900.0},
+    "sliding_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 70.0},
+}
+FACTORS = {"short_factor": [1, 1.1, 1.5, 2.0], "long_factor": [1.2, 2.0, 5.0, 9]}
+LONGROPE = {"type": "longrope", **FACTORS}
+# The document of 97 tokens is the longest to take the short factors.
+PHI3 = {"original_max_position_embeddings": 96}
+GRANITE = {
+    "embedding_multiplier": 3,
+    "residual_multiplier": 0.4,
+    "attention_multiplier": 0.2,
+    "logits_scaling": 2.5,
+}
+GEMMA = {"head_dim": 16, "query_pre_attn_scalar": 20, "sliding_window": 25, **GROUPED}
+GEMMA3 = {**GEMMA, "sliding_window_pattern": 2}
+LINEAR = {"rope_type": "linear", "factor": 8.0}
+VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+VISION |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+ROBERTA = {"pad_token_id": 1, "max_position_embeddings": 642}
+BIASES = dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True)
 
 # Each is written to config.json as it stands here, so old spellings stay old.
 CAUSAL = [
@@ -58,11 +80,33 @@ CAUSAL = [
     ("mistral", {"sliding_window": None, "head_dim": 16, "num_key_value_heads": 1}),
     ("qwen2", {"sliding_window": 5, **GROUPED}),
     ("qwen2", {**SLIDING, "max_window_layers": 1}),
-    ("qwen2", {**SLIDING, "layer_types": ["sliding_attention"] + ["full_attention"] * 2}),
+    ("qwen2", {**SLIDING, "layer_types": SLIDING_FIRST}),
     ("qwen3", GROUPED),
     ("qwen3", {**SLIDING, "max_window_layers": 2, "head_dim": 12, "attention_bias": True}),
     ("olmo2", {}),
     ("olmo2", {"attention_bias": True, "rope_theta": 5e5, "tie_word_embeddings": True, **GROUPED}),
+    ("llama", {"rope_scaling": {**LONGROPE, "original_max_position_embeddings": 95}}),
+    ("ministral", {"sliding_window": 9, "layer_types": SLIDING_FIRST, "head_dim": 8, **GROUPED}),
+    ("olmo3", {"num_hidden_layers": 5, "sliding_window": 20, "rope_scaling": YARN, **GROUPED}),
+    ("olmo3", {"sliding_window": 9, "layer_types": SLIDING_FIRST, "rope_theta": 300.0}),
+    ("olmo3", {"layer_types": SLIDING_FIRST, "rope_parameters": BY_LAYER_TYPE}),
+    ("smollm3", {"num_hidden_layers": 5, "sliding_window": 5, **GROUPED}),
+    ("smollm3", {**SLIDING, "no_rope_layers": [0, 1, 0], "attention_bias": True, "mlp_bias": True}),
+    ("smollm3", {**SLIDING, "no_rope_layer_interval": 2, "layer_types": SLIDING_FIRST}),
+    ("phi3", {"sliding_window": 40, "partial_rotary_factor": 0.5, **GROUPED}),
+    ("phi3", {**PHI3, "rope_scaling": LONGROPE, "rope_theta": 400.0}),
+    ("phi3", {**PHI3, "rope_scaling": {**FACTORS, "type": "su", "factor": 2.0}}),
+    ("phi3", {"rope_parameters": {**LONGROPE, **PHI3, "attention_factor": 1.3}}),
+    ("granite", {"attention_multiplier": 0.3}),
+    ("granite", {**GRANITE, "attention_bias": True, "mlp_bias": True, **GROUPED}),
+    ("gemma2", GEMMA),
+    ("gemma2", {**GEMMA, "attn_logit_softcapping": 1.5, "final_logit_softcapping": 2.0}),
+    ("gemma2", {**GEMMA, "attn_logit_softcapping": None, "final_logit_softcapping": None}),
+    ("gemma2", {**GEMMA, "hidden_activation": "silu", "attention_bias": True}),
+    ("gemma3_text", {**GEMMA, "num_hidden_layers": 7, "final_logit_softcapping": 3.0}),
+    ("gemma3_text", {**GEMMA3, "rope_scaling": LINEAR, "rope_local_base_freq": 50.0}),
+    ("gemma3_text", {**GEMMA, "layer_types": SLIDING_FIRST, "rope_parameters": BY_LAYER_TYPE}),
+    ("gemma3", {**GEMMA3, "rope_scaling": LINEAR, "rope_theta": 800.0}),
 ]
 MASKED = [
     ("bert", {}),
@@ -70,6 +114,15 @@ MASKED = [
     ("esm", {**ESM, "emb_layer_norm_before": True, "token_dropout": False}),
     ("esm", {**ESM, "emb_layer_norm_before": False, "token_dropout": True}),
     ("esm", {**ESM, "position_embedding_type": "rotary", "token_dropout": True}),
+    ("roberta", ROBERTA),
+    ("roberta", {**ROBERTA, "hidden_act": "relu", "tie_word_embeddings": False}),
+    ("xlm-roberta", {"pad_token_id": 0, "max_position_embeddings": 641, "type_vocab_size": 1}),
+    ("modernbert", {"num_hidden_layers": 4}),
+    ("modernbert", {**BIASES, "decoder_bias": False, "norm_eps": 0.1, "local_attention": 9}),
+    ("modernbert", {"global_attn_every_n_layers": 2, "global_rope_theta": 500.0}),
+    ("modernbert", {"local_rope_theta": 40.0, "rope_scaling": LINEAR, "hidden_activation": "silu"}),
+    ("modernbert", {"layer_types": SLIDING_FIRST, "rope_parameters": BY_LAYER_TYPE}),
+    ("modernbert", {"classifier_activation": "relu", "tie_word_embeddings": False}),
 ]
 
 
@@ -82,13 +135,18 @@ def random_model(folder, family, options, dtype=torch.float32):
     config = {"model_type": family, **SIZES, **options}
     if family == "gpt2":
         del config["intermediate_size"]
+    if family == "gemma3":
+        text = config | {"model_type": "gemma3_text"}
+        config = {"model_type": family, "text_config": text, "vision_config": VISION}
+        config["mm_tokens_per_image"] = 4
     (folder / "config.json").write_text(json.dumps(config))
-    masked = family in ("bert", "esm")
+    masked = family in dict(MASKED)
     kind = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
     torch.manual_seed(0)
     model = kind.from_config(transformers.AutoConfig.from_pretrained(folder))
     for name, weight in model.named_parameters():
-        weight.data.normal_(float(weight.ndim == 1 and "bias" not in name), 0.2)
+        around_one = weight.ndim == 1 and "bias" not in name and "gemma" not in family
+        weight.data.normal_(float(around_one), 0.2)
     model.to(dtype).save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(config))
     loaded = kind.from_pretrained(folder, dtype=torch.float64, attn_implementation="eager")
@@ -129,29 +187,34 @@ def masked_losses(model, batches):
     return losses
 
 
+def assert_close(got, want):
+    assert got == pytest.approx(want, abs=2e-4)
+    assert sum(got) / len(got) == pytest.approx(sum(want) / len(want), abs=1e-5)
+
+
 @pytest.mark.parametrize(("family", "options"), CAUSAL, ids=ids_of(CAUSAL))
 def test_causal_options(tmp_path, family, options):
     model = random_model(tmp_path, family, options)
     documents = random_documents(2, 640, 97, 31)
-    want = pytest.approx(losses_alone(model, documents), abs=2e-4)
-    assert token_losses(tmp_path, json_lines(documents)) == want
-    assert token_losses(tmp_path, json_lines(documents), "--micro-batch-tokens", 50) == want
+    want = losses_alone(model, documents)
+    assert_close(token_losses(tmp_path, json_lines(documents)), want)
+    assert_close(token_losses(tmp_path, json_lines(documents), "--micro-batch-tokens", 50), want)
 
 
 @pytest.mark.parametrize(("family", "options"), MASKED, ids=ids_of(MASKED))
 def test_masked_options(tmp_path, family, options):
     model = random_model(tmp_path, family, options)
     documents = [{"input_ids": ids} for ids in random_documents(20, 640, 97, 31)]
-    for document in documents if family == "bert" else []:
+    for document in documents if family in ("bert", "roberta") else []:
         document["token_type_ids"] = [token % 2 for token in document["input_ids"]]
     text = "\n".join(map(json.dumps, documents)).encode()
     flags = "--objective mlm --mask-id 100 --vocab-size 101 --special-ids 0,1,2 --batch-size 3"
     flags = flags.split()
     padded = run("pack-collate", *flags, "--layout", "padded", stdin=text)
     packed = run("pack-collate", *flags, "--pad-sequences-to", 8, stdin=text)
-    want = pytest.approx(masked_losses(model, padded), abs=2e-4)
-    assert token_losses(tmp_path, padded) == want
-    assert token_losses(tmp_path, packed, "--micro-batch-tokens", 50) == want
+    want = masked_losses(model, padded)
+    assert_close(token_losses(tmp_path, padded), want)
+    assert_close(token_losses(tmp_path, packed, "--micro-batch-tokens", 50), want)
 
 
 @pytest.mark.parametrize(
@@ -240,8 +303,12 @@ def test_published_causal_models(name, texts):
     assert ours["bits_per_byte"] == pytest.approx(bits / len("".join(texts).encode()), rel=1e-5)
 
 
-def test_published_bert(texts):
-    folder, stream = published("google-bert/bert-base-uncased", texts)
+@pytest.mark.parametrize(
+    "name",
+    ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"],
+)
+def test_published_masked_models(name, texts):
+    folder, stream = published(name, texts)
     flags = ["--objective", "mlm", "--layout", "padded", "--batch-size", 4, "--max-length", 512]
     batches = run("pack-collate", *flags, stdin=stream)
     model = transformers.AutoModelForMaskedLM.from_pretrained(folder).requires_grad_(False)

@@ -181,6 +181,8 @@ static void linear_layers(void **state)
         trp_fused_linear fused = {.count = (int)(i / 4 % 3) + 1,
                                   .activation = (trp_activation)(i % 7)};
         fused.gated = fused.count == 2;
+        fused.scale = i % 7 < 2 ? 0.75f : 0;
+        fused.softcap = i % 5 == 0 ? 1.5f : 0;
         open_device(i & 1);
         layer parts[3];
         for (size_t p = 0; p < (size_t)fused.count; p++) {
@@ -200,6 +202,8 @@ static void linear_layers(void **state)
             float x = apply_fused(parts, row, at % outputs);
             float factor = fused.gated ? apply_fused(parts, row, outputs + at % outputs) : 1;
             trp_kernel_level(0)->activate(&x, &x, &factor, fused.activation, 1);
+            x *= fused.scale != 0 ? fused.scale : 1;
+            x = fused.softcap != 0 ? fused.softcap * tanhf(x / fused.softcap) : x;
             check_near(out[at], x + (add ? before[at] : 0), result.dtype == TRP_BF16 ? 4e-2 : 2e-5);
         }
     }
@@ -245,6 +249,28 @@ static void lookups_and_rope(void **state)
     }
 }
 
+static void scattered_rows(void **state)
+{
+    (void)state;
+    enum { N = 4, ROWS = 7, WIDTH = 69, VALUES = ROWS * WIDTH };
+    static const int32_t rows[N] = {6, 0, 3, 2};
+    for (int indexed = 0; indexed < 2; indexed++) {
+        open_device(false);
+        float *want = random_floats(VALUES), *in = random_floats(VALUES),
+              *scales = random_floats(N);
+        trp_view out = view_up(want, TRP_F32, ROWS, WIDTH);
+        RUN(scatter_add, out, view_up(in, TRP_F32, N, WIDTH), indexed ? up(rows, N) : NULL,
+            indexed ? up(scales, N) : NULL);
+        const float *got = view_down(out);
+        for (int i = 0; i < N; i++)
+            for (int c = 0; c < WIDTH; c++)
+                want[(indexed ? rows[i] : i) * WIDTH + c] +=
+                    in[i * WIDTH + c] * (indexed ? scales[i] : 1);
+        for (int at = 0; at < VALUES; at++)
+            check_near(got[at], want[at], 0);
+    }
+}
+
 static void norms(void **state)
 {
     (void)state;
@@ -258,6 +284,7 @@ static void norms(void **state)
         trp_view out =
             view_up(in, in_place ? TRP_F32 : backend->activation_type(device), rows, cols);
         trp_norm norm = {placed(weight, size, 1, type_number(i / 2)), .epsilon = 0.01f, .rms = rms};
+        norm.weight_offset = (float)(i % 4 == 1);
         if (!rms)
             norm.bias = placed(bias, size, 1, type_number(i / 2));
         RUN(norm, out, in_place ? out : dense_up(in, TRP_F32, rows, cols), &norm, add);
@@ -270,7 +297,8 @@ static void norms(void **state)
             for (int64_t c = 0; c < size; c++)
                 variance += pow(own[c] - mean, 2) / (double)size;
             check_near(x[at],
-                       (in[at] - mean) / sqrt(variance + 0.01) * weight[at % size] +
+                       (in[at] - mean) / sqrt(variance + 0.01) *
+                               (weight[at % size] + norm.weight_offset) +
                            (rms ? 0 : bias[at % size]) + (add ? in[at] : 0),
                        out.dtype == TRP_BF16 ? 4e-3 : 1e-5);
         }
@@ -511,8 +539,9 @@ int main(int argc, char **argv)
     backend = table;
     large = argc > 2;
     const struct CMUnitTest operations[] = {
-        cmocka_unit_test(linear_layers), cmocka_unit_test(lookups_and_rope),
-        cmocka_unit_test(norms), cmocka_unit_test(tiles_of_logits), cmocka_unit_test(attention)};
+        cmocka_unit_test(linear_layers),   cmocka_unit_test(lookups_and_rope),
+        cmocka_unit_test(scattered_rows),  cmocka_unit_test(norms),
+        cmocka_unit_test(tiles_of_logits), cmocka_unit_test(attention)};
     const struct CMUnitTest reductions[] = {cmocka_unit_test(given_logits),
                                             cmocka_unit_test(moments)};
     int failed = cmocka_run_group_tests(operations, NULL, close_device);

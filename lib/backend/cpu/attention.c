@@ -47,8 +47,8 @@ static void add_key_tile(online_softmax *s, trp_token_range keys)
         float *row = s->weights + r * n, old_max = s->max[r];
         int32_t first = keys_before(keys, s->queries.position + r - a->window_left);
         int32_t end = keys_before(keys, s->queries.position + r + a->window_right + 1);
-        for (int32_t i = first; a->softcap != 0 && i < end; i++)
-            row[i] = a->softcap * tanhf(row[i] / a->softcap);
+        if (a->softcap != 0)
+            trp_cpu_softcap(row + first, end - first, a->softcap);
         float added = trp_kernel->softmax_step(row + first, (size_t)(end - first), &s->max[r]);
         memset(row, 0, (size_t)first * sizeof *row);
         memset(row + end, 0, (size_t)(n - end) * sizeof *row);

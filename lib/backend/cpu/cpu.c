@@ -86,6 +86,25 @@ float *trp_cpu_vector(const trp_weight *vector, int64_t first, int64_t n, trp_ar
     return values;
 }
 
+/* tanhf would cost more than the product that gave x. Lambert's continued fraction,
+ * tanh y = y / (1 + y^2 / (3 + y^2 / (5 + ...))), cut after 13 and multiplied out, is as exact for
+ * |y| <= 1.5, where most values lie, and the compiler computes it in vectors. */
+void trp_cpu_softcap(float *x, int64_t n, float cap)
+{
+    enum { BLOCK = 64 };
+    float near_zero[BLOCK], inverse = 1 / cap;
+    for (; n > 0; x += BLOCK, n -= BLOCK) {
+        int64_t count = TRP_MIN(n, BLOCK);
+        for (int64_t i = 0; i < count; i++) {
+            float y = x[i] * inverse, s = y * y;
+            near_zero[i] = x[i] * ((135135 + s * (17325 + s * (378 + s))) /
+                                   (135135 + s * (62370 + s * (3150 + s * 28))));
+        }
+        for (int64_t i = 0; i < count; i++)
+            x[i] = fabsf(x[i]) <= 1.5f * cap ? near_zero[i] : cap * tanhf(x[i] / cap);
+    }
+}
+
 static void zero(trp_device *device, trp_view out)
 {
     (void)device;
@@ -98,6 +117,18 @@ static void gather(trp_device *device, trp_view out, trp_view in, const int32_t 
     for (int64_t i = 0; i < out.rows; i++)
         memcpy(trp_cpu_row(out, i), trp_cpu_row(in, rows ? rows[i] : i),
                (size_t)out.cols * sizeof(float));
+}
+
+static void scatter_add(trp_device *device, trp_view out, trp_view in, const int32_t *rows,
+                        const float *scales)
+{
+    (void)device;
+    for (int64_t i = 0; i < in.rows; i++) {
+        const float *from = trp_cpu_row(in, i);
+        float scale = rows ? scales[i] : 1, *to = trp_cpu_row(out, rows ? rows[i] : i);
+        for (int64_t c = 0; c < in.cols; c++)
+            to[c] += from[c] * scale;
+    }
 }
 
 static void embed(trp_device *device, trp_view out, const trp_weight *table, int64_t first_id,
@@ -162,7 +193,9 @@ static void norm_rows(void *context, size_t task, int thread_id)
     trp_arena *arena = &job->device->per_thread[thread_id].arena;
     trp_arena_reset(arena);
     int64_t size = norm->weight.rows;
-    const float *weight = trp_cpu_vector(&norm->weight, 0, size, arena);
+    float *weight = trp_cpu_vector(&norm->weight, 0, size, arena);
+    for (int64_t i = 0; i < size; i++)
+        weight[i] += norm->weight_offset;
     const float *bias = trp_cpu_vector(&norm->bias, 0, size, arena);
     if (!bias)
         bias = trp_arena_zeroed(arena, (size_t)size, sizeof *bias);
@@ -269,6 +302,7 @@ const trp_backend trp_backend_cpu = {
     .download = download,
     .zero = zero,
     .gather = gather,
+    .scatter_add = scatter_add,
     .embed = embed,
     .norm = normalize,
     .linear = trp_cpu_linear,

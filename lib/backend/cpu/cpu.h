@@ -20,6 +20,9 @@ struct trp_device {
 /* Rows first to first + n - 1 of a vector [size, 1], as floats; NULL if it is absent. */
 float *trp_cpu_vector(const trp_weight *vector, int64_t first, int64_t n, trp_arena *arena);
 
+/* x = cap * tanh(x / cap) */
+void trp_cpu_softcap(float *x, int64_t n, float cap);
+
 static inline float *trp_cpu_row(trp_view view, int64_t row)
 {
     return (float *)view.data + row * view.stride;

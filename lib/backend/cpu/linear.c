@@ -155,6 +155,15 @@ static float *add_to(float *restrict x, const float *restrict more, int64_t n)
     return x;
 }
 
+static void scale_and_cap(float *x, int64_t n, const trp_fused_linear *linear)
+{
+    float scale = linear->scale;
+    for (int64_t i = 0; scale != 0 && i < n; i++)
+        x[i] *= scale;
+    if (linear->softcap != 0)
+        trp_cpu_softcap(x, n, linear->softcap);
+}
+
 static void linear_tile(void *context, size_t task, int thread_id)
 {
     const product *p = context;
@@ -170,6 +179,7 @@ static void linear_tile(void *context, size_t task, int thread_id)
         float *up = sums[1] ? add_to(sums[1] + r * t.cols, up_bias, t.cols) : NULL;
         float *out = trp_cpu_row(p->out, t.row + r) + t.col;
         trp_kernel->activate(p->add ? x : out, x, up, p->linear->activation, (size_t)t.cols);
+        scale_and_cap(p->add ? x : out, t.cols, p->linear);
         add_to(out, p->add ? x : NULL, t.cols);
     }
 }

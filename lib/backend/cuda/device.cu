@@ -204,6 +204,7 @@ extern "C" const trp_backend trp_cuda = {
     .download = trp_cuda_download,
     .zero = zero,
     .gather = trp_cuda_gather,
+    .scatter_add = trp_cuda_scatter_add,
     .embed = trp_cuda_embed,
     .norm = trp_cuda_norm,
     .linear = trp_cuda_linear,

@@ -189,6 +189,8 @@ void trp_cuda_place_linear(trp_device *d, trp_fused_linear *linear);
 
 /* rows.cu */
 void trp_cuda_gather(trp_device *d, trp_view out, trp_view in, const int32_t *rows);
+void trp_cuda_scatter_add(trp_device *d, trp_view out, trp_view in, const int32_t *rows,
+                          const float *scales);
 void trp_cuda_embed(trp_device *d, trp_view out, const trp_weight *table, int64_t first_id,
                     const int32_t *ids, const float *scales);
 void trp_cuda_norm(trp_device *d, trp_view out, trp_view in, const trp_norm *norm, bool add);

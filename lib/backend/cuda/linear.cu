@@ -76,6 +76,7 @@ struct epilogue {
     const float *bias; /* or NULL */
     trp_activation activation;
     bool gated, add;
+    float scale, softcap;
 };
 
 template <typename T>
@@ -108,8 +109,10 @@ template <typename T> static __global__ void finish(trp_view out, trp_view produ
     if (e.add)
         load(before, to, count);
 #pragma unroll
-    for (int i = 0; i < VECTOR; i++)
-        x[i] = activated(x[i], e.activation) * (e.gated ? up[i] : 1) + before[i];
+    for (int i = 0; i < VECTOR; i++) {
+        float y = activated(x[i], e.activation) * (e.gated ? up[i] : 1) * e.scale;
+        x[i] = (e.softcap != 0 ? e.softcap * tanhf(y / e.softcap) : y) + before[i];
+    }
     store(to, x, count);
 }
 
@@ -118,8 +121,9 @@ void trp_cuda_linear(trp_device *d, trp_view out, trp_view in, const trp_fused_l
 {
     const void *input = operand(d, &d->input, in.data, in.dtype, in.rows * in.cols);
     const trp_weight &weight = linear->parts->weight;
-    epilogue e = {(const float *)linear->parts->bias.data, linear->activation, linear->gated, add};
-    if (!e.bias && e.activation == TRP_IDENTITY && !e.gated)
+    epilogue e = {(const float *)linear->parts->bias.data, linear->activation, linear->gated, add,
+                  linear->scale != 0 ? linear->scale : 1,  linear->softcap};
+    if (!e.bias && e.activation == TRP_IDENTITY && !e.gated && e.scale == 1 && e.softcap == 0)
         return multiply(d, out, input, weight, add);
     trp_view product = out;
     if (e.gated || add) {

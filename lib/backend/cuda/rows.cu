@@ -13,6 +13,21 @@ void trp_cuda_gather(trp_device *d, trp_view out, trp_view in, const int32_t *ro
     launch(d, gather, {ceil_div(out.rows * out.cols, THREADS)}, out, in, rows);
 }
 
+static __global__ void scatter_add(trp_view out, trp_view in, const int32_t *rows,
+                                   const float *scales)
+{
+    int64_t row = global_thread() / in.cols, col = global_thread() % in.cols;
+    if (row < in.rows)
+        row_of<float>(out, rows ? rows[row] : row)[col] +=
+            row_of<float>(in, row)[col] * (rows ? scales[row] : 1);
+}
+
+void trp_cuda_scatter_add(trp_device *d, trp_view out, trp_view in, const int32_t *rows,
+                          const float *scales)
+{
+    launch(d, scatter_add, {ceil_div(in.rows * in.cols, THREADS)}, out, in, rows, scales);
+}
+
 static __global__ void embed(trp_view out, trp_weight table, int64_t first_id, const int32_t *ids,
                              const float *scales)
 {
@@ -82,7 +97,7 @@ static __global__ void normalize(trp_view output, trp_view input, trp_norm norm,
             load(before, out + at, size - at);
 #pragma unroll
         for (int i = 0; i < VECTOR; i++)
-            x[i] = (x[i] - mean) * scale * weight[i] + bias[i] + before[i];
+            x[i] = (x[i] - mean) * scale * (weight[i] + norm.weight_offset) + bias[i] + before[i];
         store(out + at, x, size - at);
     }
 }

@@ -16,19 +16,6 @@ static const trp_weight_layout layout = {
                 "|encoder.layer.0.attention.self.rotary_embeddings.inv_freq",
 };
 
-/* ESM-1's learned positions, of which the first pad_token_id + 1 are never used. */
-static void read_absolute_positions(trp_model_spec *spec, trp_config *config)
-{
-    trp_config_require(config, "position_embedding_type", "\"absolute\"");
-    if (spec->pad_token_id == TRP_UNSET)
-        trp_config_fail(config, "there is no \"pad_token_id\"");
-    spec->positions_after_pad = true;
-    spec->context_length = spec->max_seqlen -= spec->pad_token_id + 1;
-    if (spec->context_length < 1)
-        trp_config_fail(config,
-                        "\"max_position_embeddings\" leaves no position after \"pad_token_id\"");
-}
-
 void trp_family_esm(trp_model_spec *spec, trp_config *config)
 {
     spec->layout = &layout;
@@ -38,8 +25,8 @@ void trp_family_esm(trp_model_spec *spec, trp_config *config)
     spec->num_layers = spec->num_heads = 12;
     spec->max_position_embeddings = 1026;
     spec->norm_eps = 1e-12;
-    spec->qkv_bias = spec->o_bias = spec->mlp_bias = true;
-    spec->tie_word_embeddings = true;
+    spec->norm_bias = spec->qkv_bias = spec->o_bias = spec->mlp_bias = true;
+    spec->head_dense_bias = spec->tie_word_embeddings = true;
     spec->head_activation = TRP_GELU;
 
     trp_config_int(config, "intermediate_size", 1, TRP_MAX_SIZE, &spec->intermediate_size);
@@ -53,5 +40,5 @@ void trp_family_esm(trp_model_spec *spec, trp_config *config)
     if (trp_same(trp_meta_get(config->json, "position_embedding_type"), "\"rotary\""))
         trp_config_rope(config, spec, (trp_rope_options){.unscaled = true});
     else
-        read_absolute_positions(spec, config);
+        trp_config_positions_after_pad(config, spec);
 }

@@ -10,10 +10,21 @@ static const struct {
     {"gpt_neox", trp_family_gpt_neox},
     {"llama", trp_family_llama},
     {"mistral", trp_family_mistral},
+    {"ministral", trp_family_mistral},
     {"qwen2", trp_family_qwen2},
     {"qwen3", trp_family_qwen3},
     {"olmo2", trp_family_olmo2},
+    {"olmo3", trp_family_olmo3},
+    {"smollm3", trp_family_smollm3},
+    {"phi3", trp_family_phi3},
+    {"granite", trp_family_granite},
+    {"gemma2", trp_family_gemma2},
+    {"gemma3_text", trp_family_gemma3_text},
+    {"gemma3", trp_family_gemma3},
     {"bert", trp_family_bert},
+    {"roberta", trp_family_roberta},
+    {"xlm-roberta", trp_family_xlm_roberta},
+    {"modernbert", trp_family_modernbert},
     {"esm", trp_family_esm},
     {"nv_esm", trp_family_nv_esm},
     {"internlm2", trp_family_internlm2},
@@ -30,6 +41,16 @@ static int fail_unknown(const char *model_type, trp_arena *arena, trp_error *err
                     model_type, known);
 }
 
+static void refuse_for_all_families(trp_config *config)
+{
+    trp_config_require(config, "quantization_config", NULL);
+    trp_config_require(config, "per_layer_config", "{}");
+    trp_config_require(config, "add_cross_attention", "false");
+    trp_config_require(config, "is_folding_model", "false");
+    trp_config_require(config, "rope_interleaved", "false");
+    trp_config_require(config, "is_causal", "true");
+}
+
 int trp_model_spec_read(trp_model_spec *spec, const trp_meta *json, trp_arena *arena,
                         trp_error *err)
 {
@@ -43,12 +64,7 @@ int trp_model_spec_read(trp_model_spec *spec, const trp_meta *json, trp_arena *a
         return fail_unknown(model_type, arena, err);
 
     trp_config config = {.json = json, .arena = arena, .err = err};
-    trp_config_require(&config, "quantization_config", NULL);
-    trp_config_require(&config, "per_layer_config", "{}");
-    trp_config_require(&config, "add_cross_attention", "false");
-    trp_config_require(&config, "is_folding_model", "false");
-    trp_config_require(&config, "rope_interleaved", "false");
-    trp_config_require(&config, "is_causal", "true");
+    refuse_for_all_families(&config);
     *spec = (trp_model_spec){.model_type = model_type,
                              .unknown_auto_map = trp_meta_get(json, "auto_map") != NULL,
                              .bos_token_id = TRP_UNSET,
@@ -56,6 +72,8 @@ int trp_model_spec_read(trp_model_spec *spec, const trp_meta *json, trp_arena *a
                              .pad_token_id = TRP_UNSET,
                              .mask_token_id = TRP_UNSET};
     families[i].fill(spec, &config);
+    if (config.json != json) /* the family has entered the configuration of a part */
+        refuse_for_all_families(&config);
     if (spec->masked_lm)
         trp_config_require(&config, "is_decoder", "false");
     const char *precisions = trp_meta_get(json, "layer_precision"); /* BioNeMo's */

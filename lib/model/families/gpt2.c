@@ -25,7 +25,7 @@ void trp_family_gpt2(trp_model_spec *spec, trp_config *config)
     spec->num_layers = spec->num_heads = 12;
     spec->max_position_embeddings = 1024;
     spec->norm_eps = 1e-5;
-    spec->qkv_bias = spec->o_bias = spec->mlp_bias = true;
+    spec->norm_bias = spec->qkv_bias = spec->o_bias = spec->mlp_bias = true;
     spec->tie_word_embeddings = spec->token_types_are_tokens = true;
     spec->bos_token_id = spec->eos_token_id = 50256;
 

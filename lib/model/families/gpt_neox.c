@@ -25,7 +25,7 @@ void trp_family_gpt_neox(trp_model_spec *spec, trp_config *config)
     spec->num_heads = 64;
     spec->max_position_embeddings = 2048;
     spec->norm_eps = 1e-5;
-    spec->qkv_bias = spec->mlp_bias = true;
+    spec->norm_bias = spec->qkv_bias = spec->mlp_bias = true;
     spec->bos_token_id = 0;
     spec->eos_token_id = 2;
 

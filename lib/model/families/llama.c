@@ -23,6 +23,8 @@ static const char *transformer_engine_conflict(const trp_model_spec *spec, const
         return "\"zero_centered_gamma\"";
     if (spec->layers->activation != TRP_SILU)
         return "a \"hidden_act\" other than silu, which BioNeMo ignores,";
+    if (spec->rope.long_inv_freq)
+        return "longrope";
     if (spec->rope.attention_factor != 1)
         return "yarn's \"attention_factor\", which BioNeMo ignores,";
     return NULL;

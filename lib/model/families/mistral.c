@@ -1,3 +1,4 @@
+/* Mistral, and Ministral, which is Mistral with layer_types. */
 #include "model/families/families.h"
 
 static const trp_weight_layout layout = {TRP_LLAMA_MODULES, TRP_LLAMA_NORMS};

@@ -3,8 +3,7 @@
 static const trp_weight_layout layout = {
     TRP_LLAMA_MODULES,
     TRP_LLAMA_NORMS,
-    .q_norm = "layers.#.self_attn.q_norm",
-    .k_norm = "layers.#.self_attn.k_norm",
+    TRP_QK_NORMS,
 };
 
 void trp_family_qwen3(trp_model_spec *spec, trp_config *config)

@@ -20,5 +20,9 @@ int fuzz_config(char *data, size_t size, trp_error *err)
     REQUIRE(c.layout && c.padded_vocab_size >= c.vocab_size);
     fuzz_touch(c.layers, (size_t)c.num_layers * sizeof *c.layers);
     fuzz_touch(c.rope.inv_freq, (size_t)c.rope.pairs * sizeof *c.rope.inv_freq);
+    REQUIRE(2 * c.local_rope.pairs <= c.head_dim);
+    fuzz_touch(c.local_rope.inv_freq, (size_t)c.local_rope.pairs * sizeof(float));
+    if (c.rope.long_inv_freq)
+        fuzz_touch(c.rope.long_inv_freq, (size_t)c.rope.pairs * sizeof(float));
     return 0;
 }
