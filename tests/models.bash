@@ -10,6 +10,29 @@ convert() {
     check weights "$2" model
 }
 
+# recorded FAMILY: writes the input of its case in families.jsonl to the file docs.
+recorded() {
+    jq -c --arg name "$1" 'select(.name == $name) | .stdin[]' "$MODELS/../families.jsonl" >docs
+}
+
+# passes FAMILY COMMAND...: on that input, it gives the report that transformers gave.
+passes() {
+    jq -c --arg name "$1" 'select(.name == $name) | .expect[]' "$MODELS/../families.jsonl" >want
+    "${@:2}" >report || return
+    jq -c --slurpfile want want 'with_entries(select(.key | in($want[0])))' report |
+        jq -cS . >got
+    jq -cS . want >sorted
+    alike sorted got
+}
+
+# experts_on FAMILY LAYOUTS OPTION...: each parallel layout reports as one process on the CPU does.
+# The batches differ in size, so ranks differ in their numbers of micro-batches. Needs ranks.bash.
+experts_on() {
+    texts 7 | jq -c '.input_ids |= .[:48]' | pack-collate --batch-size 3 >batches
+    val-eval --device cpu --model "$MODELS/$1" batches >want
+    on "$2" val-eval --model "$MODELS/$1" --micro-batch-tokens 50 "${@:3}" batches
+}
+
 # fused_models_on LAYOUTS DEVICE: under each parallel layout, the models with interleaved QKV give
 # every token the loss that their twin gives it in one process on the CPU. Needs ranks.bash.
 fused_models_on() {

@@ -24,8 +24,9 @@ const trp_option *trp_mpi_options(const trp_command *command)
         FLAG("mpi", &use_mpi, "work as a rank of an mpirun or srun job"),
         {0}, /* whichever of tp and cp the command lacks */
         INT("pp-size", &grid.pp_size, 1, INT32_MAX, "with --mpi: pipeline stages"),
-        INT("ep-size", &grid.ep_size, 1, INT32_MAX, "with --mpi: as in rank-map; changes no role"),
-        INT("etp-size", &grid.etp_size, 1, INT32_MAX, "with --mpi: likewise"),
+        INT("ep-size", &grid.ep_size, 1, INT32_MAX, "with --mpi: ranks that divide the experts"),
+        INT("etp-size", &grid.etp_size, 1, INT32_MAX,
+            "with --mpi: ranks that divide each expert (--tp-size)"),
         TEXT("order", "AXES", &grid.order, "with --mpi: the axes, fastest first (tp-cp-ep-dp-pp)"),
         {0},
     };

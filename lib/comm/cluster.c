@@ -4,17 +4,16 @@
 
 trp_cluster trp_cluster_single(void)
 {
-    trp_cluster c = {.local_size = 1, .grid = {.world_size = 1}};
+    trp_cluster c = {.local_size = 1, .etp_size = 1, .grid = {.world_size = 1}};
     for (int axis = 0; axis < TRP_AXES; axis++)
         c.grid.size[axis] = c.grid.stride[axis] = 1;
-    c.world = c.tp = c.cp = c.pp = c.dp = c.dp_cp = trp_group_self();
+    c.world = c.tp = c.cp = c.pp = c.dp = c.dp_cp = c.etp_ep = trp_group_self();
     return c;
 }
 
 /* Ranks that see different grids would each wait for, or leave the work to, the other. */
-static int check_same_grid(const trp_cluster *cluster, trp_error *err)
+static int check_same_grid(const trp_cluster *cluster, const trp_grid *grid, trp_error *err)
 {
-    const trp_grid *grid = &cluster->grid;
     trp_buf text = {0};
     for (size_t i = 0; i < TRP_AXES; i++)
         if (grid->size[grid->order[i]] > 1)
@@ -28,9 +27,9 @@ static int check_same_grid(const trp_cluster *cluster, trp_error *err)
 }
 
 /* The group of the ranks that differ from this one only on these axes. */
-static int split(const trp_cluster *cluster, trp_axes axes, trp_group *group, trp_error *err)
+static int split(const trp_cluster *cluster, const trp_grid *grid, trp_axes axes, trp_group *group,
+                 trp_error *err)
 {
-    const trp_grid *grid = &cluster->grid;
     int64_t rank = 0, size = 1;
     for (trp_axis axis = 0; axis < TRP_AXES; axis++)
         if (axes & TRP_AXIS(axis)) {
@@ -48,23 +47,30 @@ int trp_cluster_join(trp_cluster *c, const trp_grid_options *options, trp_error 
     c->mpi = true;
     trp_grid experts;
     if (trp_grids_make(&c->grid, &experts, c->world.size, options, err) < 0 ||
-        check_same_grid(c, err) < 0 || split(c, TRP_AXIS(TRP_TP), &c->tp, err) < 0 ||
-        split(c, TRP_AXIS(TRP_CP), &c->cp, err) < 0 ||
-        split(c, TRP_AXIS(TRP_PP), &c->pp, err) < 0 || split(c, TRP_AXIS(TRP_DP), &c->dp, err) < 0)
+        check_same_grid(c, &c->grid, err) < 0 || check_same_grid(c, &experts, err) < 0 ||
+        split(c, &c->grid, TRP_AXIS(TRP_TP), &c->tp, err) < 0 ||
+        split(c, &c->grid, TRP_AXIS(TRP_CP), &c->cp, err) < 0 ||
+        split(c, &c->grid, TRP_AXIS(TRP_PP), &c->pp, err) < 0 ||
+        split(c, &c->grid, TRP_AXIS(TRP_DP), &c->dp, err) < 0)
         return -1;
-    return split(c, TRP_AXIS(TRP_DP) | TRP_AXIS(TRP_CP), &c->dp_cp, err);
+    c->etp_size = (int)experts.size[TRP_TP];
+    if (split(c, &experts, TRP_AXIS(TRP_TP) | TRP_AXIS(TRP_EP), &c->etp_ep, err) < 0)
+        return -1;
+    return split(c, &c->grid, TRP_AXIS(TRP_DP) | TRP_AXIS(TRP_CP), &c->dp_cp, err);
 }
 
-int trp_cluster_init_nccl(const trp_cluster *c, int gpu, trp_error *err)
+int trp_cluster_init_nccl(const trp_cluster *c, int gpu, bool experts, trp_error *err)
 {
-    if (trp_group_init_nccl(&c->tp, gpu, err) < 0 || trp_group_init_nccl(&c->cp, gpu, err) < 0)
+    if (trp_group_init_nccl(&c->tp, gpu, err) < 0 || trp_group_init_nccl(&c->cp, gpu, err) < 0 ||
+        (experts && trp_group_init_nccl(&c->etp_ep, gpu, err) < 0))
         return -1;
     return trp_group_init_nccl(&c->pp, gpu, err);
 }
 
 int trp_cluster_destroy_nccl(const trp_cluster *c, trp_error *err)
 {
-    if (trp_group_destroy_nccl(&c->tp, err) < 0 || trp_group_destroy_nccl(&c->cp, err) < 0)
+    if (trp_group_destroy_nccl(&c->tp, err) < 0 || trp_group_destroy_nccl(&c->cp, err) < 0 ||
+        trp_group_destroy_nccl(&c->etp_ep, err) < 0)
         return -1;
     return trp_group_destroy_nccl(&c->pp, err);
 }

@@ -24,9 +24,13 @@ static int init_model(trp_model *model, trp_loaded_model *loaded, const trp_mode
                       const trp_cluster *cluster, trp_gpu device, const char *folder,
                       trp_error *err)
 {
-    trp_parallel parallel = {.tp = cluster->tp, .cp = cluster->cp, .pp = cluster->pp};
-    if (trp_model_init(model, spec, &loaded->files.weights, device, parallel, &loaded->arena, err) <
-        0)
+    trp_parallel parallel = {.tp = cluster->tp,
+                             .cp = cluster->cp,
+                             .pp = cluster->pp,
+                             .etp_ep = cluster->etp_ep,
+                             .etp_size = cluster->etp_size};
+    if (trp_model_init(model, spec, &loaded->files.weights, device, parallel, &loaded->arena,
+                       err) < 0)
         return trp_fail_at(err, "%s", folder);
     return device.backend->download(device.device, NULL, NULL, 0, err);
 }
@@ -55,12 +59,12 @@ static void try_gpu(trp_loaded_model *loaded, const char *folder, const trp_eval
 
 /* The GPU of --device cuda, with NCCL for the ranks that share the model; or else the CPU. */
 static int open_device(trp_gpu *device, trp_device_choice choice, const trp_cluster *cluster,
-                       bool bf16, trp_error *err)
+                       bool bf16, bool experts, trp_error *err)
 {
     if (trp_gpu_open(device, choice, cluster->local_rank, bf16, err) < 0)
         return -1;
     if (device->device)
-        return trp_cluster_init_nccl(cluster, device->index, err);
+        return trp_cluster_init_nccl(cluster, device->index, experts, err);
     device->backend = &trp_backend_cpu;
     return trp_backend_cpu.open(&device->device, &(trp_device_options){.bf16 = bf16}, err);
 }
@@ -102,7 +106,7 @@ int trp_load_model(trp_loaded_model *loaded, trp_model_source source, const trp_
     if (cluster->pp.size > spec->num_layers)
         return trp_misuse(err, "--pp-size %d is more than the model's %" PRId64 " layers",
                           cluster->pp.size, spec->num_layers);
-    if (open_device(&loaded->device, device, cluster, bf16, err) < 0 ||
+    if (open_device(&loaded->device, device, cluster, bf16, spec->num_experts > 0, err) < 0 ||
         init_model(&loaded->model, loaded, spec, cluster, loaded->device, folder, err) < 0)
         return -1;
     if (device.kind == TRP_DEVICE_AUTO)

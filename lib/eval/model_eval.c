@@ -129,6 +129,22 @@ static int run_tree(trp_model_eval *e, trp_prefix_tree *tree, int64_t total, trp
     return rc;
 }
 
+/* Other data-parallel ranks may have more micro-batches, and need this rank's experts for them. A
+ * micro-batch goes through the reference first. */
+static int serve_experts(const trp_model_eval *e, trp_error *err)
+{
+    trp_arena arena = {0};
+    int rc;
+    do {
+        int other = e->reference ? trp_model_serve_experts(e->reference, &arena, err) : 0;
+        rc = other < 0 ? -1 : trp_model_serve_experts(&e->loaded->model, &arena, err);
+        rc = rc ? rc : other;
+        trp_arena_reset(&arena);
+    } while (rc > 0);
+    trp_arena_free(&arena);
+    return rc;
+}
+
 static int run_queue(trp_model_eval *e, bool last, trp_error *err)
 {
     double share = last ? 1 : e->share_read,
@@ -146,7 +162,7 @@ static int run_queue(trp_model_eval *e, bool last, trp_error *err)
     trp_arena_free(&arena);
     e->batches.size = 0;
     trp_arena_reset(&e->tags_arena);
-    return rc < 0 ? -1 : trp_accumulator_gather(e->acc, err);
+    return rc < 0 || serve_experts(e, err) < 0 ? -1 : trp_accumulator_gather(e->acc, err);
 }
 
 static void end_batch(trp_model_eval *e)

@@ -242,6 +242,27 @@ void trp_config_positions_after_pad(trp_config *config, trp_model_spec *spec)
                         "\"max_position_embeddings\" leaves no position after \"pad_token_id\"");
 }
 
+void trp_config_experts(trp_config *config, trp_model_spec *spec)
+{
+    trp_config_int(config, "num_experts", 0, TRP_MAX_EXPERTS, &spec->num_experts);
+    trp_config_int(config, "num_local_experts", 0, TRP_MAX_EXPERTS, &spec->num_experts);
+    trp_config_int(config, "num_experts_per_tok", 1, TRP_MAX_EXPERTS, &spec->experts_per_token);
+    if (!spec->expert_intermediate_size)
+        spec->expert_intermediate_size = spec->intermediate_size;
+    int64_t sparse = 0;
+    for (int64_t i = 0; i < spec->num_layers; i++) {
+        spec->layers[i].sparse &= spec->num_experts > 0;
+        sparse += spec->layers[i].sparse;
+    }
+    if (sparse == spec->num_layers)
+        spec->intermediate_size = 0;
+    if (!sparse)
+        spec->num_experts = 0;
+    else if (spec->experts_per_token < 1 || spec->experts_per_token > spec->num_experts)
+        trp_config_fail(config, "\"num_experts_per_tok\" must be from 1 to the %" PRId64 " experts",
+                        spec->num_experts);
+}
+
 void trp_config_auto_map(const trp_config *config, trp_model_spec *spec, const char *class_name)
 {
     const char *auto_map = trp_meta_get(config->json, "auto_map");

@@ -12,6 +12,7 @@ enum {
     TRP_MAX_SIZE = 1 << 24,
     TRP_MAX_LAYERS = 4096,
     TRP_MAX_HEADS = 4096,
+    TRP_MAX_EXPERTS = 4096,
     TRP_MAX_HEAD_DIM = 4096
 };
 
@@ -63,6 +64,10 @@ void trp_config_window_pattern(trp_config *config, trp_model_spec *spec, int64_t
 void trp_config_uniform_window(trp_config *config, trp_model_spec *spec, int64_t window);
 /* Learned positions that begin at pad_token_id + 1, as in RoBERTa and ESM-1. */
 void trp_config_positions_after_pad(trp_config *config, trp_model_spec *spec);
+
+/* The number of experts, under either of its names, and num_experts_per_tok. Call this once the
+ * sparse layers are marked. An expert_intermediate_size of 0 becomes intermediate_size. */
+void trp_config_experts(trp_config *config, trp_model_spec *spec);
 
 /* Says that the family implements this Python class, so that an auto_map with it is no surprise. */
 void trp_config_auto_map(const trp_config *config, trp_model_spec *spec, const char *class_name);

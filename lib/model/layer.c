@@ -10,6 +10,7 @@ trp_layer_buffers trp_layer_buffers_new(trp_pass *p)
 {
     const trp_model *m = p->model;
     trp_layer_buffers buffers = {.attention = trp_attention_begin(p)};
+    buffers.moe = trp_moe_begin(p);
     buffers.intermediate = trp_pass_activations(p, m->intermediate.count);
     for (int64_t i = 0; i < m->spec.num_layers && !buffers.branch.cols; i++)
         if (normalizes_output(m->spec.layers[i].norm_placement))
@@ -24,7 +25,7 @@ static trp_view mlp_chunk(const trp_pass *p, const trp_layer_buffers *buffers,
     trp_view x = trp_pass_chunk(p, p->x, row),
              out = trp_view_rows(buffers->intermediate, 0, x.rows);
     if (out.cols)
-        TRP_RUN(p, linear, out, trp_pass_normed(p, x, norm), &layer->gate_up_proj, false);
+        TRP_RUN(p, linear, out, trp_pass_normed(p, x, norm), &layer->mlp.gate_up_proj, false);
     return out;
 }
 
@@ -70,13 +71,15 @@ void trp_layer_forward(trp_pass *p, trp_layer_buffers *buffers, int64_t index)
             mlp = mlp_chunk(p, buffers, layer, before_mlp, row);
         row_parallel(p, out, row, trp_attention_chunk(&buffers->attention, row), &layer->o_proj,
                      residual);
-        row_parallel(p, out, row, mlp, &layer->down_proj, true);
+        row_parallel(p, out, row, mlp, &layer->mlp.down_proj, true);
     }
     finish_branch(p, out, &layer->attention_norm, &layer->attention_output_norm, placement);
     if (spec->parallel_residual)
         return;
-    for (int64_t row = 0; row < out.rows; row += p->chunk)
-        row_parallel(p, out, row, mlp_chunk(p, buffers, layer, before_mlp, row), &layer->down_proj,
-                     residual);
+    if (spec->sparse)
+        trp_moe_forward(&buffers->moe, layer);
+    for (int64_t row = 0; !spec->sparse && row < out.rows; row += p->chunk)
+        row_parallel(p, out, row, mlp_chunk(p, buffers, layer, before_mlp, row),
+                     &layer->mlp.down_proj, residual);
     finish_branch(p, out, &layer->mlp_norm, &layer->mlp_output_norm, placement);
 }

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "model/attention.h"
+#include "model/moe.h"
 
 /* What all layers of a pass use in turn. */
 typedef struct {
     trp_self_attention attention;
+    trp_moe moe;
     trp_view intermediate; /* of a chunk of the MLP */
     trp_view branch;       /* the output of attention or the MLP, where a norm follows it */
 } trp_layer_buffers;

@@ -4,8 +4,8 @@
 #include "base/memory.h"
 
 /* Each name is a module's, to which ".weight" or ".bias" is added; a name that ends with '_' gets
- * no dot, as in Transformer Engine's fc1_weight. '#' stands for a layer's number, and '|' separates
- * alternatives. NULL is a module that the family lacks. */
+ * no dot, as in Transformer Engine's fc1_weight. '#' stands for a layer's number, '@' for an
+ * expert's, and '|' separates alternatives. NULL is a module that the family lacks. */
 struct trp_weight_layout {
     const char *prefix; /* of the base model, as "model."; a file may leave it out */
     const char *embed_tokens, *embed_positions, *embed_token_types, *embed_norm;
@@ -13,6 +13,10 @@ struct trp_weight_layout {
     const char *mlp_norm, *gate_proj, *up_proj, *down_proj;
     const char *attention_output_norm, *mlp_output_norm; /* of TRP_SANDWICH_NORM */
     const char *final_norm, *head_dense, *head_norm, *lm_head, *lm_head_bias;
+    const char *router, *expert_gate_proj, *expert_up_proj, *expert_down_proj;
+    /* Whole tensor names, used if the file has them: the weights of all of a layer's experts, as
+     * [experts, gate then up, hidden] and [experts, hidden, intermediate]. */
+    const char *fused_experts_gate_up, *fused_experts_down;
     const char *inv_freq; /* a whole tensor name: RoPE frequencies that the file may hold */
 
     const char *qkv_proj;     /* in place of q_proj, k_proj and v_proj: the rows of q, k, then v */

@@ -1,30 +1,33 @@
 /* Shards a model's weights as Megatron does, and places this rank's shard on its device. */
 #include "model/model.h"
 
+#include "base/notice.h"
+
 /* Shards of columns and of the vocabulary begin at multiples of this, for the GPU's alignment. */
 enum { ALIGNMENT = 8 };
-
-/* This rank's share of n items, in units of multiple. Rank 0 never gets an empty share. */
-static trp_shard shard_of(int64_t n, int64_t multiple, const trp_group *group)
-{
-    int64_t units = trp_divide_up(n, multiple);
-    int64_t first = TRP_MIN(trp_divide_up(units * group->rank, group->size) * multiple, n);
-    int64_t end = TRP_MIN(trp_divide_up(units * (group->rank + 1), group->size) * multiple, n);
-    return (trp_shard){first, end - first};
-}
 
 static void choose_shards(trp_model *m)
 {
     const trp_model_spec *spec = &m->spec;
     /* The last stage, which also has the head, never has more layers than another. */
-    m->layer_range = shard_of(spec->num_layers, 1, &m->parallel.pp);
-    m->heads = shard_of(spec->num_heads, 1, &m->parallel.tp);
-    m->intermediate = shard_of(spec->intermediate_size, ALIGNMENT, &m->parallel.tp);
-    m->vocab = shard_of(spec->vocab_size, ALIGNMENT, &m->parallel.tp);
+    m->layer_range = trp_shard_of(spec->num_layers, 1, &m->parallel.pp);
+    m->heads = trp_shard_of(spec->num_heads, 1, &m->parallel.tp);
+    m->intermediate = trp_shard_of(spec->intermediate_size, ALIGNMENT, &m->parallel.tp);
+    m->vocab = trp_shard_of(spec->vocab_size, ALIGNMENT, &m->parallel.tp);
     int64_t queries_per_kv = spec->num_heads / spec->num_kv_heads;
     int64_t first = m->heads.first / queries_per_kv;
     int64_t end = trp_divide_up(m->heads.first + m->heads.count, queries_per_kv);
     m->kv_heads = (trp_shard){first, m->heads.count ? end - first : 0};
+
+    const trp_group *both = &m->parallel.etp_ep;
+    int etp_size = m->parallel.etp_size;
+    trp_group etp = {.rank = both->rank % etp_size, .size = etp_size};
+    trp_group ep = {.rank = both->rank / etp_size, .size = both->size / etp_size};
+    m->experts = trp_shard_of(spec->num_experts, 1, &ep);
+    m->expert_intermediate = trp_shard_of(spec->expert_intermediate_size, ALIGNMENT, &etp);
+    if (ep.size > 1 && !spec->num_experts)
+        trp_notice_once("--ep-size divides nothing, as this %s model has no experts",
+                        spec->model_type);
 }
 
 /* The rows of a shard whose items have size rows each. Absent if the shard is empty. */
@@ -80,17 +83,27 @@ static trp_fused_linear place_linear(const trp_model *m, const trp_linear *parts
     return fused;
 }
 
+static trp_mlp place_mlp(const trp_model *m, const trp_mlp_weights *w, trp_shard columns,
+                         trp_activation activation)
+{
+    trp_linear gate_up[] = {column_parallel(w->gate_proj, columns, 1),
+                            column_parallel(w->up_proj, columns, 1)};
+    trp_linear down = row_parallel(w->down_proj, columns, 1);
+    trp_mlp mlp = {.gate_up_proj = place_linear(m, gate_up, 2, activation),
+                   .down_proj = place_linear(m, &down, 1, TRP_IDENTITY)};
+    mlp.gate_up_proj.gated = w->gate_proj.weight.data != NULL;
+    mlp.down_proj.scale = m->spec.residual_scale;
+    return mlp;
+}
+
 static trp_layer place_layer(const trp_model *m, const trp_layer_weights *w,
-                             const trp_layer_spec *spec)
+                             const trp_layer_spec *spec, trp_arena *arena)
 {
     int64_t head_dim = m->spec.head_dim;
     trp_linear qkv[] = {column_parallel(w->q_proj, m->heads, head_dim),
                         column_parallel(w->k_proj, m->kv_heads, head_dim),
                         column_parallel(w->v_proj, m->kv_heads, head_dim)};
     trp_linear o = row_parallel(w->o_proj, m->heads, head_dim);
-    trp_linear gate_up[] = {column_parallel(w->gate_proj, m->intermediate, 1),
-                            column_parallel(w->up_proj, m->intermediate, 1)};
-    trp_linear down = row_parallel(w->down_proj, m->intermediate, 1);
     trp_layer layer = {.attention_norm = place_norm(m, w->attention_norm),
                        .q_norm = place_norm(m, w->q_norm),
                        .k_norm = place_norm(m, w->k_norm),
@@ -99,10 +112,14 @@ static trp_layer place_layer(const trp_model *m, const trp_layer_weights *w,
                        .mlp_output_norm = place_norm(m, w->mlp_output_norm),
                        .qkv_proj = place_linear(m, qkv, 3, TRP_IDENTITY),
                        .o_proj = place_linear(m, &o, 1, TRP_IDENTITY),
-                       .gate_up_proj = place_linear(m, gate_up, 2, spec->activation),
-                       .down_proj = place_linear(m, &down, 1, TRP_IDENTITY)};
-    layer.gate_up_proj.gated = w->gate_proj.weight.data != NULL;
-    layer.o_proj.scale = layer.down_proj.scale = m->spec.residual_scale;
+                       .router = place_linear(m, &w->router, 1, TRP_IDENTITY),
+                       .mlp = place_mlp(m, &w->mlp, m->intermediate, spec->activation)};
+    layer.o_proj.scale = m->spec.residual_scale;
+    if (spec->sparse)
+        layer.experts = trp_arena_alloc(arena, (size_t)m->experts.count, sizeof *layer.experts);
+    for (int64_t e = 0; spec->sparse && e < m->experts.count; e++)
+        layer.experts[e] = place_mlp(m, &w->experts[m->experts.first + e], m->expert_intermediate,
+                                     spec->activation);
     return layer;
 }
 
@@ -122,7 +139,7 @@ int trp_model_init(trp_model *m, const trp_model_spec *spec, const trp_record *c
     m->embed_norm = place_norm(m, w.embed_norm);
     m->layers = trp_arena_alloc(arena, (size_t)count, sizeof *m->layers);
     for (int64_t i = 0; i < count; i++)
-        m->layers[i] = place_layer(m, &w.layers[first + i], &spec->layers[first + i]);
+        m->layers[i] = place_layer(m, &w.layers[first + i], &spec->layers[first + i], arena);
     m->inv_freq = w.inv_freq;
     m->final_norm = place_norm(m, w.final_norm);
     m->head_dense = place_linear(m, &w.head_dense, 1, spec->head_activation);

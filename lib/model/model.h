@@ -9,16 +9,26 @@ typedef struct {
     int64_t first, count;
 } trp_shard;
 
+typedef struct {
+    trp_fused_linear gate_up_proj, down_proj;
+} trp_mlp;
+
 /* A linear layer that the family lacks, or of which this rank has nothing, has no parts. */
 typedef struct {
     trp_norm attention_norm, q_norm, k_norm, attention_output_norm, mlp_norm, mlp_output_norm;
-    trp_fused_linear qkv_proj, o_proj, gate_up_proj, down_proj;
+    trp_fused_linear qkv_proj, o_proj, router;
+    trp_mlp mlp;
+    trp_mlp *experts; /* of a sparse layer: this rank's [experts.count] */
 } trp_layer;
 
 /* The ranks that share a model, as in Megatron. Tensor-parallel ranks divide the heads, the MLP's
- * columns and the vocabulary; context-parallel ranks the tokens; pipeline stages the layers. */
+ * columns and the vocabulary; context-parallel ranks the tokens; pipeline stages the layers.
+ *
+ * The ranks of etp_ep have one copy of the experts between them, though their micro-batches may
+ * differ. Each run of etp_size ranks has the same experts, and divides their columns. */
 typedef struct {
-    trp_group tp, cp, pp;
+    trp_group tp, cp, pp, etp_ep;
+    int etp_size;
 } trp_parallel;
 
 typedef struct {
@@ -30,6 +40,7 @@ typedef struct {
     /* This rank's shards. kv_heads are those that its query heads use, so two ranks may have the
      * same one. Any but layer_range can be empty, except on tensor-parallel rank 0. */
     trp_shard layer_range, heads, kv_heads, intermediate, vocab;
+    trp_shard experts, expert_intermediate;
 
     trp_weight embed_tokens, embed_positions, embed_token_types; /* on the first stage */
     trp_norm embed_norm;
@@ -74,3 +85,17 @@ typedef struct {
 TRP_CHECKED int trp_model_forward(const trp_model *model, const trp_model *reference,
                                   const trp_micro_batch *batch, int64_t vocab_size,
                                   trp_token_progress progress, trp_arena *arena, trp_error *err);
+
+/* Lends this rank's experts to one forward pass of other ranks of etp_ep. A rank that has run out
+ * of micro-batches must call this, before any other collective, until it returns 0: all of the
+ * ranks have run out. Returns 1 after a pass. */
+TRP_CHECKED int trp_model_serve_experts(const trp_model *model, trp_arena *arena, trp_error *err);
+
+/* This rank's share of n items, in units of multiple. Rank 0 never gets an empty share. */
+static inline trp_shard trp_shard_of(int64_t n, int64_t multiple, const trp_group *group)
+{
+    int64_t units = trp_divide_up(n, multiple);
+    int64_t first = TRP_MIN(trp_divide_up(units * group->rank, group->size) * multiple, n);
+    int64_t end = TRP_MIN(trp_divide_up(units * (group->rank + 1), group->size) * multiple, n);
+    return (trp_shard){first, end - first};
+}

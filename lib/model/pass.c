@@ -9,8 +9,8 @@ trp_pass trp_pass_begin(const trp_model *model, const trp_micro_batch *batch, tr
                   .zigzag = trp_zigzag_of(batch, &model->parallel.cp),
                   .arena = arena,
                   .err = err};
-    int64_t row_floats =
-        2 * spec->hidden_size + model->heads.count * spec->head_dim + model->intermediate.count;
+    int64_t row_floats = 2 * spec->hidden_size + model->heads.count * spec->head_dim +
+                         model->intermediate.count + model->expert_intermediate.count;
     int64_t max_rows = TRP_MIN(batch->max_chunk, model->backend->chunk_floats / row_floats + 1);
     p.chunk = trp_divide_up(p.zigzag.rows, trp_divide_up(p.zigzag.rows, max_rows));
     model->backend->reset(model->device);

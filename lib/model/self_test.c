@@ -31,7 +31,8 @@ static void begin(test_run *s, const trp_model *model, trp_micro_batch batch, tr
                   trp_error *err)
 {
     s->model = *model;
-    s->model.parallel = (trp_parallel){trp_group_self(), trp_group_self(), trp_group_self()};
+    trp_group self = trp_group_self();
+    s->model.parallel = (trp_parallel){self, self, self, self, 1};
     for (size_t t = 0; t < batch.scored; t++)
         s->scores[t] = trp_score_start((int64_t)t, batch.ids[t]);
     s->batch = batch;
@@ -109,8 +110,10 @@ static int compare(test_run *got, test_run *want, int64_t layers, double toleran
         return -1;
     for (int64_t i = 0; i < layers; i++) {
         set_states(got, memcpy(before, want->x, state_bytes(want)));
-        trp_layer_forward(&got->pass, &got->buffers, i);
         trp_layer_forward(&want->pass, &want->buffers, i);
+        got->buffers.moe.replay =
+            want->buffers.moe.routes; /* rounding must not change the experts */
+        trp_layer_forward(&got->pass, &got->buffers, i);
         if (get_states(got) < 0 || get_states(want) < 0)
             return -1;
         double error = relative_error(got, want, before);

@@ -24,6 +24,7 @@ typedef struct {
     bool skips_attention_norm;
     bool parallel_residual;    /* the MLP reads the layer's input, not attention's output */
     trp_activation activation; /* of gate_proj, or of up_proj in an ungated MLP */
+    bool sparse;               /* experts stand in for the MLP; only under TRP_PRE_NORM */
 } trp_layer_spec;
 
 /* Rotary position embeddings. Dimensions i and i + pairs of each head rotate together. */
@@ -53,6 +54,10 @@ typedef struct {
     int64_t hidden_size, intermediate_size, num_heads, num_kv_heads, head_dim;
     int64_t num_layers;
     trp_layer_spec *layers; /* [num_layers] */
+
+    /* Of the sparse layers; num_experts is 0 if there are none. */
+    int64_t num_experts, experts_per_token, expert_intermediate_size;
+    bool norm_topk_prob; /* the weights of a token's experts are scaled to add up to 1 */
 
     bool rms_norm; /* RMSNorm; else LayerNorm */
     double norm_eps;

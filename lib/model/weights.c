@@ -19,7 +19,7 @@ typedef struct {
     const trp_weight_layout *layout;
     parameter *parameters; /* sorted by name */
     size_t count;
-    int64_t layer; /* what '#' stands for */
+    int64_t layer, expert; /* what '#' and '@' stand for */
     trp_arena *scratch;
     trp_error *err;
     int rc;
@@ -49,9 +49,13 @@ static parameter *list_parameters(const trp_record *checkpoint, trp_arena *arena
     return list;
 }
 
+/* Also puts in the number of the expert. */
 static const char *next_name(const finder *f, const char **names)
 {
-    return trp_layout_next_name(names, f->layer, f->scratch);
+    const char *name = trp_layout_next_name(names, f->layer, f->scratch), *at = strchr(name, '@');
+    return at ? trp_arena_printf(f->scratch, "%.*s%" PRId64 "%s", (int)(at - name), name, f->expert,
+                                 at + 1)
+              : name;
 }
 
 static const char *tensor_name(const finder *f, const char *module, const char *kind)
@@ -101,27 +105,34 @@ static int fail_missing(const finder *f, const char *module, const char *kind)
                     name, f->spec->model_type);
 }
 
+/* A tensor of floats with the expected shape. NULL if module is NULL, and after a failure. */
+static const trp_tensor *find_shaped(finder *f, const char *module, const char *kind,
+                                     const trp_tensor *expected)
+{
+    if (!module || f->rc < 0)
+        return NULL;
+    const trp_tensor *t = find_tensor(f, module, kind);
+    if (!t)
+        f->rc = fail_missing(f, module, kind);
+    else if (!trp_tensor_same_shape(t, expected))
+        f->rc = trp_fail(
+            f->err, "%s is %s, but config.json makes it %s; do the two belong together?", t->name,
+            trp_tensor_shape_text(t, f->scratch), trp_tensor_shape_text(expected, f->scratch));
+    else if (t->dtype < TRP_F16 || t->dtype > TRP_F32)
+        f->rc = trp_fail(f->err, "%s is %s; save the model in F32, BF16 or F16", t->name,
+                         trp_dtype_name(t->dtype));
+    return f->rc < 0 ? NULL : t;
+}
+
 /* A matrix [rows, cols], stored as [cols, rows] if transposed; or a vector if cols is 0. */
 static trp_weight find_weight(finder *f, const char *module, const char *kind, int64_t rows,
                               int64_t cols, bool transposed)
 {
-    if (!module || f->rc < 0)
-        return (trp_weight){0};
-    const trp_tensor *t = find_tensor(f, module, kind);
     trp_tensor expected = {.ndim = cols ? 2 : 1,
                            .shape = {transposed ? cols : rows, transposed ? rows : cols}};
-    if (!t)
-        f->rc = fail_missing(f, module, kind);
-    else if (!trp_tensor_same_shape(t, &expected))
-        f->rc = trp_fail(
-            f->err, "%s is %s, but config.json makes it %s; do the two belong together?", t->name,
-            trp_tensor_shape_text(t, f->scratch), trp_tensor_shape_text(&expected, f->scratch));
-    else if (t->dtype < TRP_F16 || t->dtype > TRP_F32)
-        f->rc = trp_fail(f->err, "%s is %s; save the model in F32, BF16 or F16", t->name,
-                         trp_dtype_name(t->dtype));
-    else
-        return trp_weight_dense(t->data, t->dtype, rows, TRP_MAX(cols, 1), transposed);
-    return (trp_weight){0};
+    const trp_tensor *t = find_shaped(f, module, kind, &expected);
+    return t ? trp_weight_dense(t->data, t->dtype, rows, TRP_MAX(cols, 1), transposed)
+             : (trp_weight){0};
 }
 
 static trp_weight find_vector(finder *f, const char *module, const char *kind, int64_t size)
@@ -185,22 +196,70 @@ static void find_attention(finder *f, trp_layer_weights *w)
     w->attention_output_norm = find_norm(f, names->attention_output_norm, hidden);
 }
 
-static void find_mlp(finder *f, trp_layer_weights *w)
+static void split_gate_up(trp_mlp_weights *w, trp_linear gate_up, int64_t size)
+{
+    w->gate_proj = slice_linear(gate_up, 0, size, 2 * size);
+    w->up_proj = slice_linear(gate_up, size, size, 2 * size);
+}
+
+static void find_mlp(finder *f, trp_mlp_weights *w)
 {
     const trp_weight_layout *names = f->layout;
     int64_t hidden = f->spec->hidden_size, size = f->spec->intermediate_size;
     bool bias = f->spec->mlp_bias;
-    w->mlp_norm = find_norm(f, names->mlp_norm, hidden);
-    w->mlp_output_norm = find_norm(f, names->mlp_output_norm, hidden);
     if (names->gate_up_proj) {
-        trp_linear gate_up = find_linear(f, names->gate_up_proj, 2 * size, hidden, bias);
-        w->gate_proj = slice_linear(gate_up, 0, size, 2 * size);
-        w->up_proj = slice_linear(gate_up, size, size, 2 * size);
+        split_gate_up(w, find_linear(f, names->gate_up_proj, 2 * size, hidden, bias), size);
     } else {
         w->gate_proj = find_linear(f, names->gate_proj, size, hidden, bias);
         w->up_proj = find_linear(f, names->up_proj, size, hidden, bias);
     }
     w->down_proj = find_linear(f, names->down_proj, hidden, size, bias);
+}
+
+/* The current expert's matrix, out of a tensor [experts, rows, cols]. */
+static trp_linear find_fused_expert(finder *f, const char *name, int64_t rows, int64_t cols)
+{
+    trp_tensor shape = {.ndim = 3, .shape = {f->spec->num_experts, rows, cols}};
+    const trp_tensor *t = find_shaped(f, name, "", &shape);
+    if (!t)
+        return (trp_linear){0};
+    size_t offset = (size_t)(f->expert * rows * cols) * trp_dtype_size(t->dtype);
+    return (trp_linear){
+        trp_weight_dense((const char *)t->data + offset, t->dtype, rows, cols, false)};
+}
+
+static void find_experts(finder *f, trp_layer_weights *w, trp_arena *arena)
+{
+    const trp_weight_layout *names = f->layout;
+    int64_t hidden = f->spec->hidden_size, size = f->spec->expert_intermediate_size;
+    bool fused = find_tensor(f, names->fused_experts_gate_up, "") != NULL;
+    w->router = find_linear(f, names->router, f->spec->num_experts, hidden, false);
+    if (f->rc < 0)
+        return;
+    w->experts = trp_arena_zeroed(arena, (size_t)f->spec->num_experts, sizeof *w->experts);
+    for (f->expert = 0; f->expert < f->spec->num_experts; f->expert++) {
+        trp_mlp_weights *expert = &w->experts[f->expert];
+        if (fused) {
+            split_gate_up(
+                expert, find_fused_expert(f, names->fused_experts_gate_up, 2 * size, hidden), size);
+            expert->down_proj = find_fused_expert(f, names->fused_experts_down, hidden, size);
+        } else {
+            expert->gate_proj = find_linear(f, names->expert_gate_proj, size, hidden, false);
+            expert->up_proj = find_linear(f, names->expert_up_proj, size, hidden, false);
+            expert->down_proj = find_linear(f, names->expert_down_proj, hidden, size, false);
+        }
+    }
+}
+
+static void find_layer(finder *f, trp_layer_weights *w, trp_arena *arena)
+{
+    find_attention(f, w);
+    w->mlp_norm = find_norm(f, f->layout->mlp_norm, f->spec->hidden_size);
+    w->mlp_output_norm = find_norm(f, f->layout->mlp_output_norm, f->spec->hidden_size);
+    if (f->spec->layers[f->layer].sparse)
+        find_experts(f, w, arena);
+    else
+        find_mlp(f, &w->mlp);
 }
 
 /* A tensor with a row for each token, less the rows that pad the vocabulary. */
@@ -320,10 +379,8 @@ int trp_model_weights_find(trp_model_weights *weights, const trp_model_spec *spe
     choose_layout(&f);
     if (first_layer == 0)
         find_embeddings(&f, weights);
-    for (f.layer = first_layer; f.layer < end_layer; f.layer++) {
-        find_attention(&f, &weights->layers[f.layer]);
-        find_mlp(&f, &weights->layers[f.layer]);
-    }
+    for (f.layer = first_layer; f.layer < end_layer; f.layer++)
+        find_layer(&f, &weights->layers[f.layer], arena);
     if (end_layer == spec->num_layers)
         find_head(&f, weights);
     weights->inv_freq = find_inv_freq(&f, arena);

@@ -5,11 +5,17 @@
 #include "model/spec.h"
 #include "record/record.h"
 
+typedef struct {
+    trp_linear gate_proj, up_proj, down_proj; /* an ungated MLP has no gate_proj */
+} trp_mlp_weights;
+
 /* A module that the family lacks is absent: its weight's data is NULL. */
 typedef struct {
     trp_norm attention_norm, q_norm, k_norm, attention_output_norm, mlp_norm, mlp_output_norm;
     trp_linear q_proj, k_proj, v_proj, o_proj;
-    trp_linear gate_proj, up_proj, down_proj; /* an ungated MLP has no gate_proj */
+    trp_mlp_weights mlp;
+    trp_linear router;        /* this and the experts are those of a sparse layer */
+    trp_mlp_weights *experts; /* [num_experts], in the arena */
 } trp_layer_weights;
 
 typedef struct {

@@ -1,6 +1,6 @@
 #!/usr/bin/env bats
-# Models that transformers lacks. reference/check_weights.py makes each from its twin among the
-# conformance models, whose losses transformers gave.
+# Model families, beyond their conformance cases. For a layout that transformers lacks,
+# reference/check_weights.py makes a model from its twin, whose losses transformers gave.
 
 load ../helpers
 load ../models
@@ -19,6 +19,99 @@ equals_twin() {
 refused() {
     convert "$1" "$2" "$3"
     ends 1 "$4" val-eval --model model <<<'[1,2]'
+}
+
+# edited FAMILY FILTER: makes the folder model, with that change to config.json.
+edited() {
+    rm -rf model && mkdir model
+    ln -s "$MODELS/$1"/model* model/
+    jq "$2" "$MODELS/$1/config.json" >model/config.json
+}
+
+@test "the recorded loss of each family depends on each option in its config.json" {
+    local family key
+    for family in $(jq -r .name "$MODELS/../families.jsonl" | grep -vx gemma3); do
+        recorded "$family"
+        passes "$family" val-eval --model "$MODELS/$family" docs 2>said
+        same "$(<said)" ''
+        for key in $(jq -r 'keys[]' "$MODELS/$family/config.json" | grep -vE '_size$|_id$|^max_pos|^model_type$|^num_(hidden|att|key)'); do
+            echo "$family without $key"
+            edited "$family" "del(.$key)"
+            if passes "$family" val-eval --model model docs; then false; fi
+        done
+    done
+}
+
+@test "Gemma 3's language model is found under both of its prefixes, and its image encoder ignored" {
+    recorded gemma3
+    ends 0 '^$' val-eval --model "$MODELS/gemma3" docs
+    edited gemma3 .
+    check weights rename model '^language_model.model' model.language_model
+    passes gemma3 val-eval --model model docs
+}
+
+@test "LongRoPE takes the factors of each sequence's own length, whatever is scored or shared" {
+    local ids='[range(30) | . * 7 % 60]'
+    local model=(val-eval --model "$MODELS/phi3" --per-token)
+    jq -nc "{input_ids: $ids}" | "${model[@]}" | jq -c 'select(.position < 10) | {loss}' >long
+    jq -nc "{input_ids: ${ids}[:10]}" | "${model[@]}" | jq -c '{loss}' >short
+    if alike short long; then false; fi
+    cat short long >want
+    jq -nc "{input_ids: ${ids}[:10]}, {input_ids: $ids}" | "${model[@]}" | jq -c 'select(.position < 10) | {loss}' >got
+    alike want got
+}
+
+@test "fused experts give the loss of separate ones" {
+    recorded mixtral
+    edited mixtral .
+    check weights fuse_experts model w1 w3 w2
+    passes mixtral val-eval --model model docs
+    for family in qwen3_moe olmoe; do
+        edited $family .
+        check weights fuse_experts model gate_proj up_proj down_proj
+        passes $family val-eval --model model docs
+    done
+    jq '.intermediate_size += 1' "$MODELS/olmoe/config.json" >model/config.json
+    ends 1 'gate_up_proj is \[5, ?40, ?16\], but config.json makes it' val-eval --model model docs
+}
+
+@test "tensor, context and pipeline parallelism together give transformers' loss" {
+    needs_mpi
+    for family in phi3 granite gemma3_text modernbert qwen3_moe; do
+        recorded $family
+        passes $family ranks 8 val-eval --mpi --tp-size 2 --cp-size 2 --pp-size 2 --model "$MODELS/$family" docs
+    done
+}
+
+@test "experts are divided over ranks that have other batches, fewer batches or none" {
+    needs_mpi
+    experts_on mixtral '2 --ep-size 2,5 --ep-size 5,4 --ep-size 2 --pp-size 2,4 --ep-size 2 --tp-size 2'
+    experts_on olmoe '6 --tp-size 2 --etp-size 1 --ep-size 3,4 --cp-size 2 --etp-size 4'
+    ends 0 'llama model has no experts' ranks 2 val-eval --mpi --ep-size 2 --model "$MODELS/llama" batches
+}
+
+@test "a setting of the newer families that is not implemented, or is malformed, is refused by name" {
+    while read -r family message filter; do
+        edited "$family" "$filter"
+        ends 1 "$message" val-eval --model model <<<'[1,2]'
+    done <<'END'
+phi3 long_factor.*4.numbers .rope_scaling.long_factor += [1]
+phi3 short_factor del(.rope_scaling.short_factor)
+smollm3 no_rope_layers .no_rope_layers = [1]
+granite logits_scaling .logits_scaling = 0
+gemma2 use_bidirectional_attention .use_bidirectional_attention = true
+gemma2 no.window .sliding_window = null
+gemma3_text attn_logit_softcapping .attn_logit_softcapping = 50
+gemma3_text each.layer.type .rope_parameters = {rope_theta: 5}
+gemma3_text rope_type .rope_scaling = {type: "linear", factor: 2}
+gemma3 quantization_config .text_config.quantization_config = {}
+gemma3 final_logit_softcapping .text_config.final_logit_softcapping = 30
+olmoe clip_qkv .clip_qkv = 8
+mixtral num_experts_per_tok .num_experts_per_tok = 5
+roberta relative_key .position_embedding_type = "relative_key"
+END
+    edited olmo3 '.rope_theta = 300'
+    ends 0 'sliding layers ignore "rope_theta"' val-eval --model model <<<'[1,2]'
 }
 
 @test "BioNeMo's Llama and InternLM2 give the loss of their twin in transformers" {

@@ -171,7 +171,7 @@ variant() {
         variant "$1" "$2"
         ends 1 "$3" val-eval --model model <<<'[1,2]'
     }
-    refused llama '.model_type = "mixtral"' 'mixtral.*without --model'
+    refused llama '.model_type = "mamba"' 'mamba.*without --model'
     refused llama '.num_hidden_layers += 1' 'no tensor layers\.[0-9]\.'
     refused llama '.intermediate_size += 1' 'gate_proj.weight is \[.*config.json makes it'
     refused llama '.rope_scaling = {type: "dynamic", factor: 2}' 'dynamic'

@@ -134,6 +134,22 @@ END
     TOLERANCE=5e-2 alike want got
 }
 
+@test "emulated: experts on several GPUs give the reports of one process" {
+    EMULATED_GPUS=4 experts_on mixtral '4 --ep-size 2 --tp-size 2' --device cuda
+}
+
+@test "emulated: in bfloat16, experts pass the self-test, and a wrong product of theirs does not" {
+    emulate_driver
+    recorded olmoe
+    local model=(val-eval --model "$MODELS/olmoe" --precision bf16 docs)
+    ends 0 '^$' "${model[@]}"
+    # After q, k and v together, the output, the router, and the first expert's gate and up.
+    EMULATED_WRONG_PRODUCT=5 ends 0 'runs on the CPU.*layer 0 differs' "${model[@]}"
+    for bytes in 30000 100000; do
+        EMULATED_BYTES=$bytes ends 1 'out of memory' "${model[@]}" --device cuda
+    done
+}
+
 @test "emulated: in bfloat16, attention over the key ranges of several ranks is that of one rank" {
     local job=(val-eval --device cuda --precision bf16 --model model --per-token docs)
     jq -nc '{input_ids: [range(300) | . * . % 61]}, {input_ids: [range(9)]}' >docs

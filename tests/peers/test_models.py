@@ -53,6 +53,7 @@ GEMMA3 = {**GEMMA, "sliding_window_pattern": 2}
 LINEAR = {"rope_type": "linear", "factor": 8.0}
 VISION = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
 VISION |= {"num_attention_heads": 1, "image_size": 4, "patch_size": 2}
+EXPERTS = {"num_experts": 7, "num_experts_per_tok": 3}
 ROBERTA = {"pad_token_id": 1, "max_position_embeddings": 642}
 BIASES = dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias", "classifier_bias"], True)
 
@@ -107,6 +108,13 @@ CAUSAL = [
     ("gemma3_text", {**GEMMA3, "rope_scaling": LINEAR, "rope_local_base_freq": 50.0}),
     ("gemma3_text", {**GEMMA, "layer_types": SLIDING_FIRST, "rope_parameters": BY_LAYER_TYPE}),
     ("gemma3", {**GEMMA3, "rope_scaling": LINEAR, "rope_theta": 800.0}),
+    ("mixtral", GROUPED),
+    ("mixtral", {"num_local_experts": 3, "num_experts_per_tok": 1, "sliding_window": 12, **GROUPED}),
+    ("qwen3_moe", {**EXPERTS, **SLIDING, "moe_intermediate_size": 20, "head_dim": 12}),
+    ("qwen3_moe", {**EXPERTS, **GROUPED, "norm_topk_prob": True, "mlp_only_layers": [1]}),
+    ("qwen3_moe", {**EXPERTS, **GROUPED, "decoder_sparse_step": 2, "attention_bias": True}),
+    ("olmoe", EXPERTS),
+    ("olmoe", {**EXPERTS, **GROUPED, "norm_topk_prob": True, "hidden_act": "gelu"}),
 ]
 MASKED = [
     ("bert", {}),
@@ -149,7 +157,8 @@ def random_model(folder, family, options, dtype=torch.float32):
         weight.data.normal_(float(around_one), 0.2)
     model.to(dtype).save_pretrained(folder)
     (folder / "config.json").write_text(json.dumps(config))
-    loaded = kind.from_pretrained(folder, dtype=torch.float64, attn_implementation="eager")
+    eager = {"attn_implementation": "eager", "experts_implementation": "eager"}
+    loaded = kind.from_pretrained(folder, dtype=torch.float64, **eager)
     return loaded.requires_grad_(False)
 
 

@@ -78,6 +78,20 @@ def first_kv_heads(folder: str) -> None:
     save(folder, tensors, {})
 
 
+def fuse_experts(folder: str, gate: str, up: str, down: str) -> None:
+    """Stacks each layer's experts, whose modules have these names, as transformers 5 holds them."""
+    tensors = take(folder)
+    for block in [name.split(".0." + gate)[0] for name in tensors if f"experts.0.{gate}" in name]:
+        count = sum(name.startswith(block) for name in tensors) // 3
+        for fused, parts in ("gate_up_proj", [gate, up]), ("down_proj", [down]):
+            weights = [tensors.pop(f"{block}.{e}.{p}.weight") for e in range(count) for p in parts]
+            shape = [count, len(parts) * weights[0].shape[0], weights[0].shape[1]]
+            data = b"".join(weight.data for weight in weights)
+            tensors[f"{block}.{fused}"] = Tensor(weights[0].dtype, shape, data)
+    assert any("gate_up_proj" in name for name in tensors)
+    save(folder, tensors, {"block_sparse_moe": "mlp"})
+
+
 def fuse_llama_qkv(folder: str, fused: str) -> dict[str, Tensor]:
     tensors, config = take(folder), configure(folder)
     groups = config.get("num_key_value_heads", config["num_attention_heads"])

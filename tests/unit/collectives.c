@@ -130,7 +130,7 @@ int main(int argc, char **argv)
     int dp = c.world.size / (tp * cp * pp);
     if (trp_same(argv[1], "gpu")) {
         where = TRP_GPU_MEMORY;
-        CHECK(trp_cluster_init_nccl(&c, c.local_rank, &err) == 0);
+        CHECK(trp_cluster_init_nccl(&c, c.local_rank, true, &err) == 0);
         *(void **)&gpu_malloc = dlsym(RTLD_DEFAULT, "cudaMalloc");
         *(void **)&gpu_free = dlsym(RTLD_DEFAULT, "cudaFree");
         CHECK(gpu_malloc && gpu_free);

@@ -24,5 +24,7 @@ int fuzz_config(char *data, size_t size, trp_error *err)
     fuzz_touch(c.local_rope.inv_freq, (size_t)c.local_rope.pairs * sizeof(float));
     if (c.rope.long_inv_freq)
         fuzz_touch(c.rope.long_inv_freq, (size_t)c.rope.pairs * sizeof(float));
+    REQUIRE(!c.num_experts || (c.experts_per_token > 0 && c.experts_per_token <= c.num_experts &&
+                               c.expert_intermediate_size > 0));
     return 0;
 }
