@@ -19,7 +19,7 @@ typedef struct {
     const trp_weight_layout *layout;
     parameter *parameters; /* sorted by name */
     size_t count;
-    int64_t layer, expert; /* what '#' and '@' stand for */
+    int64_t layer; /* what '#' stands for */
     trp_arena *scratch;
     trp_error *err;
     int rc;
@@ -49,13 +49,9 @@ static parameter *list_parameters(const trp_record *checkpoint, trp_arena *arena
     return list;
 }
 
-/* Also puts in the number of the expert. */
 static const char *next_name(const finder *f, const char **names)
 {
-    const char *name = trp_layout_next_name(names, f->layer, f->scratch), *at = strchr(name, '@');
-    return at ? trp_arena_printf(f->scratch, "%.*s%" PRId64 "%s", (int)(at - name), name, f->expert,
-                                 at + 1)
-              : name;
+    return trp_layout_next_name(names, f->layer, f->scratch);
 }
 
 static const char *tensor_name(const finder *f, const char *module, const char *kind)
@@ -216,14 +212,25 @@ static void find_mlp(finder *f, trp_mlp_weights *w)
     w->down_proj = find_linear(f, names->down_proj, hidden, size, bias);
 }
 
-/* The current expert's matrix, out of a tensor [experts, rows, cols]. */
-static trp_linear find_fused_expert(finder *f, const char *name, int64_t rows, int64_t cols)
+/* One expert's matrix, from a module whose name has '@' for the expert's number. */
+static trp_linear find_expert(finder *f, const char *module, int64_t expert, int64_t rows,
+                              int64_t cols)
+{
+    for (const char *at; (at = strchr(module, '@'));)
+        module = trp_arena_printf(f->scratch, "%.*s%" PRId64 "%s", (int)(at - module), module,
+                                  expert, at + 1);
+    return find_linear(f, module, rows, cols, false);
+}
+
+/* The same, out of a tensor [experts, rows, cols]. */
+static trp_linear find_fused_expert(finder *f, const char *name, int64_t expert, int64_t rows,
+                                    int64_t cols)
 {
     trp_tensor shape = {.ndim = 3, .shape = {f->spec->num_experts, rows, cols}};
     const trp_tensor *t = find_shaped(f, name, "", &shape);
     if (!t)
         return (trp_linear){0};
-    size_t offset = (size_t)(f->expert * rows * cols) * trp_dtype_size(t->dtype);
+    size_t offset = (size_t)(expert * rows * cols) * trp_dtype_size(t->dtype);
     return (trp_linear){
         trp_weight_dense((const char *)t->data + offset, t->dtype, rows, cols, false)};
 }
@@ -237,16 +244,17 @@ static void find_experts(finder *f, trp_layer_weights *w, trp_arena *arena)
     if (f->rc < 0)
         return;
     w->experts = trp_arena_zeroed(arena, (size_t)f->spec->num_experts, sizeof *w->experts);
-    for (f->expert = 0; f->expert < f->spec->num_experts; f->expert++) {
-        trp_mlp_weights *expert = &w->experts[f->expert];
+    for (int64_t e = 0; e < f->spec->num_experts; e++) {
+        trp_mlp_weights *expert = &w->experts[e];
         if (fused) {
-            split_gate_up(
-                expert, find_fused_expert(f, names->fused_experts_gate_up, 2 * size, hidden), size);
-            expert->down_proj = find_fused_expert(f, names->fused_experts_down, hidden, size);
+            split_gate_up(expert,
+                          find_fused_expert(f, names->fused_experts_gate_up, e, 2 * size, hidden),
+                          size);
+            expert->down_proj = find_fused_expert(f, names->fused_experts_down, e, hidden, size);
         } else {
-            expert->gate_proj = find_linear(f, names->expert_gate_proj, size, hidden, false);
-            expert->up_proj = find_linear(f, names->expert_up_proj, size, hidden, false);
-            expert->down_proj = find_linear(f, names->expert_down_proj, hidden, size, false);
+            expert->gate_proj = find_expert(f, names->expert_gate_proj, e, size, hidden);
+            expert->up_proj = find_expert(f, names->expert_up_proj, e, size, hidden);
+            expert->down_proj = find_expert(f, names->expert_down_proj, e, hidden, size);
         }
     }
 }

@@ -1,5 +1,5 @@
 """val-eval --model beside transformers: every family and option on small random models, token by
-token against float64; three published models; and the windows of lm-eval."""
+token against float64; published models; and the windows of lm-eval."""
 
 import gzip
 import json
@@ -314,7 +314,12 @@ def test_published_causal_models(name, texts):
 
 @pytest.mark.parametrize(
     "name",
-    ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"],
+    [
+        "google-bert/bert-base-uncased",
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+        "answerdotai/ModernBERT-base",
+    ],
 )
 def test_published_masked_models(name, texts):
     folder, stream = published(name, texts)
