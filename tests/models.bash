@@ -29,8 +29,9 @@ passes() {
 # The batches differ in size, so ranks differ in their numbers of micro-batches. Needs ranks.bash.
 experts_on() {
     texts 7 | jq -c '.input_ids |= .[:48]' | pack-collate --batch-size 3 >batches
-    val-eval --device cpu --model "$MODELS/$1" batches >want
-    on "$2" val-eval --model "$MODELS/$1" --micro-batch-tokens 50 "${@:3}" batches
+    local job=(val-eval --model "$MODELS/$1" "${@:3}" --input a=batches --input b=batches)
+    "${job[@]}" --device cpu >want
+    on "$2" "${job[@]}" --micro-batch-tokens 50
 }
 
 # fused_models_on LAYOUTS DEVICE: under each parallel layout, the models with interleaved QKV give

@@ -10,7 +10,7 @@
 #include "base/pool.h"
 #include "simd/score.h"
 
-enum { TRP_BACKEND_VERSION = 4 };
+enum { TRP_BACKEND_VERSION = 5 };
 
 typedef struct trp_device trp_device;
 

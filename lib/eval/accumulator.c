@@ -122,7 +122,12 @@ static int merge_message(trp_accumulator *acc, const trp_eval_message *m, const 
     report.sums = m->sums;
     if (add_new_datasets(acc, err) < 0)
         return -1;
-    if (m->kind == TRP_BATCH_SUMS)
+    if (m->kind == TRP_ROUTER_SUMS) {
+        trp_arena_reset(&acc->scratch);
+        report.router.experts = m->text_bytes / (2 * sizeof(double));
+        report.router.at = trp_arena_copy(&acc->scratch, text, m->text_bytes); /* now aligned */
+    }
+    if (m->kind == TRP_BATCH_SUMS || m->kind == TRP_ROUTER_SUMS)
         return trp_validations_add(&acc->by_dataset, &report, err);
     if (m->kind == TRP_DOCUMENT_SUMS) {
         report.fields = m->text_bytes ? text : NULL;
@@ -183,14 +188,31 @@ int trp_accumulator_gather(trp_accumulator *acc, trp_error *err)
 }
 
 /* A single process has no gather to wait for. */
-int trp_accumulator_send(trp_accumulator *acc, trp_eval_message m, const char *text, trp_error *err)
+static int send_message(trp_accumulator *acc, trp_eval_message m, const void *text, trp_error *err)
 {
-    m.text_bytes = text ? strlen(text) + 1 : 0;
     if (acc->cluster->world.size == 1)
         return merge_message(acc, &m, text, err);
     trp_buf_add(&acc->messages, &m, sizeof m);
     trp_buf_add(&acc->messages, text, m.text_bytes);
     return 0;
+}
+
+int trp_accumulator_send(trp_accumulator *acc, trp_eval_message m, const char *text, trp_error *err)
+{
+    m.text_bytes = text ? strlen(text) + 1 : 0;
+    return send_message(acc, m, text, err);
+}
+
+int trp_accumulator_add_router(trp_accumulator *acc, const trp_batch_tag *tag, trp_router_sums sums,
+                               trp_error *err)
+{
+    trp_eval_message m = {.kind = TRP_ROUTER_SUMS,
+                          .batch_number = tag->number,
+                          .text_bytes = 2 * sums.experts * sizeof(double),
+                          .dataset = tag->dataset,
+                          .doc_id = TRP_UNSET,
+                          .windows = tag->windows};
+    return send_message(acc, m, sums.at, err);
 }
 
 int trp_accumulator_add_report(trp_accumulator *acc, trp_validation report, trp_error *err)

@@ -22,6 +22,7 @@ typedef struct {
         TRP_DOCUMENT_SUMS, /* of one sequence; the text is its document's fields */
         TRP_VALUE_SUMS,    /* of one sequence, or some of its positions; the text is the value */
         TRP_CHOICE_SUMS,   /* like TRP_DOCUMENT_SUMS, for --answer-field */
+        TRP_ROUTER_SUMS,   /* in place of a text come the doubles of trp_router_sums */
         TRP_TOKEN_LINES,   /* the text is lines of --per-token */
     } kind;
     int64_t batch_number;
@@ -63,6 +64,9 @@ bool trp_accumulator_assign(trp_accumulator *acc, int64_t tokens, int64_t *numbe
  * only the first of the last stage needs complete scores; the calls of the others do nothing. */
 TRP_CHECKED int trp_accumulator_add(trp_accumulator *acc, const trp_batch_tag *tag,
                                     const trp_score *scores, size_t count, trp_error *err);
+/* Adds this rank's part of the router's sums, of batches of one dataset from the tagged one on. */
+TRP_CHECKED int trp_accumulator_add_router(trp_accumulator *acc, const trp_batch_tag *tag,
+                                           trp_router_sums sums, trp_error *err);
 /* For trp_accumulator_add: sends a message, with a text or NULL, to rank 0. */
 TRP_CHECKED int trp_accumulator_send(trp_accumulator *acc, trp_eval_message m, const char *text,
                                      trp_error *err);

@@ -43,8 +43,9 @@ struct trp_model_eval {
     trp_arena vocab_arena;
 
     trp_sequences queue;
-    trp_buf batches; /* a queued_batch for each batch in the queue */
-    trp_buf scores;  /* trp_score; held until all those of their batch have arrived */
+    trp_buf batches;        /* a queued_batch for each batch in the queue */
+    trp_buf scores;         /* trp_score; held until all those of their batch have arrived */
+    trp_router_sums router; /* of the batches in the queue, which are then of one dataset */
     trp_arena tags_arena, scratch;
 };
 
@@ -62,6 +63,12 @@ int trp_model_eval_open(trp_model_eval **eval, const trp_loaded_model *model,
                           e->spec.model_type);
     if (reference && trp_reference_check(model, reference, &e->spec, err) < 0)
         return -1;
+    /* aux_loss counts all tokens, as in transformers. */
+    e->queue.keeps_tails = e->spec.masked_lm || e->spec.depends_on_length || e->spec.num_experts;
+    if (e->spec.num_experts && !trp_eval_job_needs_doc_ids(acc->job)) {
+        e->router.experts = (size_t)e->spec.num_experts;
+        e->router.at = trp_alloc(2 * e->router.experts, sizeof(double));
+    }
     return trp_windows_validate(&e->windows, e->spec.context_length, e->spec.max_seqlen, err);
 }
 
@@ -76,6 +83,7 @@ void trp_model_eval_free(trp_model_eval *e)
     trp_sequences_free(&e->queue);
     trp_buf_free(&e->batches);
     trp_buf_free(&e->scores);
+    free(e->router.at);
     trp_arena_free(&e->vocab_arena);
     trp_arena_free(&e->tags_arena);
     trp_arena_free(&e->scratch);
@@ -119,6 +127,7 @@ static int run_tree(trp_model_eval *e, trp_prefix_tree *tree, int64_t total, trp
     for (; rc == 0 && trp_prefix_tree_next(tree, e->acc->job->micro_batch_tokens, &micro, &arena);
          trp_arena_reset(&arena)) {
         trp_token_progress progress = {e->tokens_run, e->tokens_run + tokens_of(&micro), total};
+        micro.router_sums = e->router.at;
         rc = trp_model_forward(&e->loaded->model, e->reference, &micro, e->loaded->vocab_size,
                                progress, &arena, err);
         e->tokens_run = progress.after;
@@ -145,8 +154,20 @@ static int serve_experts(const trp_model_eval *e, trp_error *err)
     return rc;
 }
 
-static int run_queue(trp_model_eval *e, bool last, trp_error *err)
+static int accumulate_router(trp_model_eval *e, trp_error *err)
 {
+    if (!e->router.experts || !e->batches.size)
+        return 0;
+    int rc = trp_accumulator_add_router(e->acc, &TRP_ITEMS(e->batches, queued_batch)->tag,
+                                        e->router, err);
+    memset(e->router.at, 0, 2 * e->router.experts * sizeof(double));
+    return rc;
+}
+
+/* Runs this rank's queued batches, and gives their sums to the accumulator. */
+static int run_batches(trp_model_eval *e, bool last, trp_error *err)
+{
+    bool may_share = !e->spec.masked_lm && !e->spec.depends_on_length;
     double share = last ? 1 : e->share_read,
            queued = (double)(e->tokens_run + trp_sequences_tokens(&e->queue));
     int64_t total = share > 1e-9 && share <= 1 ? (int64_t)TRP_MIN(queued / share, 0x1p62) : 0;
@@ -154,15 +175,25 @@ static int run_queue(trp_model_eval *e, bool last, trp_error *err)
     trp_prefix_tree tree;
     size_t next = 0;
     int rc = accumulate(e, &next, err);
-    while (rc == 0 && trp_prefix_tree_build(&tree, &e->queue, !e->spec.masked_lm, &arena) &&
+    while (rc == 0 && trp_prefix_tree_build(&tree, &e->queue, may_share, &arena) &&
            (rc = run_tree(e, &tree, total, err)) == 0) {
         rc = accumulate(e, &next, err);
         trp_arena_reset(&arena);
     }
     trp_arena_free(&arena);
+    if (rc == 0)
+        rc = accumulate_router(e, err);
     e->batches.size = 0;
     trp_arena_reset(&e->tags_arena);
-    return rc < 0 || serve_experts(e, err) < 0 ? -1 : trp_accumulator_gather(e->acc, err);
+    return rc;
+}
+
+/* A collective of all ranks. */
+static int run_queue(trp_model_eval *e, bool last, trp_error *err)
+{
+    if (run_batches(e, last, err) < 0 || serve_experts(e, err) < 0)
+        return -1;
+    return trp_accumulator_gather(e->acc, err);
 }
 
 static void end_batch(trp_model_eval *e)
@@ -184,7 +215,10 @@ static int begin_batch(trp_model_eval *e, size_t dataset, int64_t max_tokens, si
                        trp_error *err)
 {
     end_batch(e);
-    if (trp_accumulator_is_full(e->acc) && run_queue(e, false, err) < 0) {
+    bool would_mix_datasets = e->router.experts && e->batches.size &&
+                              TRP_ITEMS(e->batches, queued_batch)->tag.dataset != dataset;
+    if ((would_mix_datasets && run_batches(e, false, err) < 0) ||
+        (trp_accumulator_is_full(e->acc) && run_queue(e, false, err) < 0)) {
         *bad_index = SIZE_MAX;
         return -1;
     }

@@ -76,5 +76,6 @@ int trp_reference_check(const trp_loaded_model *model, const trp_loaded_model *r
     limits->max_position = TRP_MIN(limits->max_position, other->max_position);
     limits->type_vocab_size = TRP_MIN(limits->type_vocab_size, other->type_vocab_size);
     limits->token_types_are_tokens |= other->token_types_are_tokens;
+    limits->depends_on_length |= other->depends_on_length;
     return check_tokenizers(model->files.tokenizer_folder, reference->files.tokenizer_folder, err);
 }

@@ -41,14 +41,14 @@ int trp_check_token_types(const trp_model_spec *spec, const trp_record *record, 
     return 0;
 }
 
-/* Makes a sequence of the last length tokens, less those that no score depends on: under a causal
- * model, all after the last scored one. Returns how many are kept. */
-static size_t end_sequence(trp_sequences *queue, size_t length, bool causal)
+/* Makes a sequence of the last length tokens, if one is scored; without keeps_tails, of those up to
+ * the last scored one. Returns how many are kept. */
+static size_t end_sequence(trp_sequences *queue, size_t length)
 {
     size_t start = TRP_LENGTH(queue->tokens, token) - length, kept = length;
     while (kept && TRP_ITEMS(queue->tokens, token)[start + kept - 1].target == TRP_NO_LOSS)
         kept--;
-    kept = kept && !causal ? length : kept;
+    kept = kept && queue->keeps_tails ? length : kept;
     queue->tokens.size = (start + kept) * sizeof(token);
     if (kept)
         trp_buf_add(&queue->lengths, &kept, sizeof kept);
@@ -74,7 +74,7 @@ int trp_sequences_add_window(trp_sequences *queue, const trp_document *doc, trp_
                             .cell = (int32_t)first_cell + t,
                             .target = target};
     }
-    end_sequence(queue, length, true);
+    end_sequence(queue, length);
     return 0;
 }
 
@@ -86,7 +86,7 @@ static int end_batch_sequence(batch_reader *in, int64_t length)
                         "a sequence has %" PRId64 " tokens, more than the model's context of "
                         "%" PRId64 "; pack-collate --max-length cuts it",
                         length, spec->max_seqlen);
-    size_t kept = end_sequence(in->queue, (size_t)length, !spec->masked_lm);
+    size_t kept = end_sequence(in->queue, (size_t)length);
     size_t end = TRP_LENGTH(in->queue->tokens, token);
     const token *tokens = TRP_ITEMS(in->queue->tokens, token);
     for (size_t t = end - kept; t < end; t++)

@@ -16,6 +16,7 @@ typedef struct {
     trp_buf tokens;                       /* trp_queued_token */
     trp_buf lengths;                      /* a size_t for each sequence */
     size_t sequences_taken, tokens_taken; /* by trp_prefix_tree_build */
+    bool keeps_tails; /* the tokens after a sequence's last score matter too, and are kept */
 } trp_sequences;
 
 /* Adds a window for a causal model; its token ids have been checked. The cells of its scores count

@@ -41,9 +41,11 @@ int trp_model_forward(const trp_model *m, const trp_model *reference, const trp_
     size_t count = batch->scored;
     trp_head_sums sums = {.model = batch->scores};
     trp_pass other;
+    trp_micro_batch uncounted = *batch; /* router_sums are not for the reference */
+    uncounted.router_sums = NULL;
     if (reference) {
         int64_t half = (progress.before + progress.after) / 2;
-        other = run_layers(reference, batch,
+        other = run_layers(reference, &uncounted,
                            (trp_token_progress){progress.before, half, progress.total}, arena, err);
         if (trp_pass_download(&other, NULL, NULL, 0) < 0)
             return -1;

@@ -71,6 +71,10 @@ typedef struct {
     trp_score *scores;            /* [scored], as trp_score_start gives them */
     const int32_t *scored_tokens; /* [scored]: for each score, the token whose logits it takes */
     size_t scored;
+    /* NULL, or [2, num_experts], to which this rank adds for the tokens that it routes, in each of
+     * its sparse layers: 1 for each expert that is chosen, then each expert's probability. A token
+     * counts as often as its multiplicity says, and no two ranks route the same one. */
+    double *router_sums;
 } trp_micro_batch;
 
 /* The progress before a micro-batch and after it, out of a total that is 0 if unknown. */

@@ -54,6 +54,14 @@ static void allocate(trp_moe *moe)
     moe->intermediate = trp_pass_floats(p, rows, m->expert_intermediate.count);
 }
 
+static const int32_t *multiplicity_of_rows(const trp_pass *p)
+{
+    int32_t *of_tokens = trp_arena_alloc(p->arena, (size_t)p->zigzag.tokens, sizeof *of_tokens);
+    for (int64_t t = 0; t < p->zigzag.tokens; t++)
+        of_tokens[t] = p->batch->multiplicity ? p->batch->multiplicity[t] : 1;
+    return trp_zigzag_take(&p->zigzag, of_tokens, p->arena);
+}
+
 trp_moe trp_moe_begin(trp_pass *p)
 {
     trp_moe moe = {.pass = p, .rows = trp_shard_of(p->x.rows, 1, &p->model->parallel.tp)};
@@ -61,6 +69,8 @@ trp_moe trp_moe_begin(trp_pass *p)
         plan_rounds(&moe);
     if (moe.rounds)
         allocate(&moe);
+    if (p->batch && p->batch->router_sums)
+        moe.multiplicity = multiplicity_of_rows(p);
     return moe;
 }
 
@@ -68,6 +78,20 @@ trp_moe trp_moe_begin(trp_pass *p)
 static trp_view own_slot(const trp_moe *moe, trp_view buffer, int64_t count)
 {
     return trp_view_rows(buffer, moe->pass->model->parallel.etp_ep.rank * moe->slot, count);
+}
+
+static void add_router_sums(const trp_moe *moe, trp_shard rows, const trp_route *routes)
+{
+    const trp_model_spec *spec = &moe->pass->model->spec;
+    int64_t experts = spec->num_experts, k = spec->experts_per_token;
+    double *chosen = moe->pass->batch->router_sums, *probabilities = chosen + experts;
+    for (int64_t i = 0; i < rows.count; i++) {
+        double times = moe->multiplicity[rows.first + i];
+        for (int64_t j = 0; j < k; j++)
+            chosen[routes[i * k + j].expert] += times;
+        for (int64_t e = 0; times > 0 && e < experts; e++)
+            probabilities[e] += times * moe->probabilities[i * experts + e];
+    }
 }
 
 /* Puts the normalized rows into this rank's slot of inputs, and their routes at routes[at] and on.
@@ -90,6 +114,8 @@ static void route_rows(trp_moe *moe, const trp_layer *layer, trp_shard rows, int
                           moe->replay ? moe->replay + at + i * k : NULL);
     for (int64_t i = rows.count * k; i < moe->slot * k; i++)
         moe->routes[at + i] = (trp_route){.expert = -1};
+    if (moe->multiplicity)
+        add_router_sums(moe, rows, moe->routes + at);
 }
 
 /* A counting sort, by expert, of the round's routes to this rank's experts. */

@@ -17,7 +17,9 @@ typedef struct {
     /* In host memory. */
     trp_route *routes;       /* [rounds, ranks, slot, experts_per_token], of the latest layer */
     const trp_route *replay; /* NULL, or routes whose experts override the router's choice */
-    float *probabilities;    /* [slot, num_experts] */
+    const int32_t
+        *multiplicity;    /* of each row of pass->x, 0 for padding; NULL without router_sums */
+    float *probabilities; /* [slot, num_experts] */
     /* The rows of a round that go to this rank's expert e, and their weights, are those from
      * starts[e] to starts[e + 1] - 1. */
     int64_t *starts;

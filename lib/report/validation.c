@@ -78,11 +78,16 @@ int trp_validations_add(trp_validations *all, const trp_validation *more, trp_er
                                 &report->value,    &report->reference};
         for (size_t i = 0; i < TRP_COUNT(texts); i++)
             *texts[i] = trp_arena_text(&all->arena, *texts[i]);
+        if (more->router.experts)
+            report->router.at = trp_arena_copy(&all->arena, more->router.at,
+                                               2 * more->router.experts * sizeof(double));
         all->at = trp_arena_extend(&all->arena, all->at, all->count, sizeof(void *));
         all->at[all->count++] = report;
         return tsearch(report, &all->tree, by_key) ? 0 : trp_fail(err, "out of memory");
     }
     const char *differs = differing_setting(report, more);
+    if (!differs && !trp_router_sums_add(&report->router, more->router, &all->arena))
+        differs = "number of experts";
     if (differs)
         return trp_fail(err,
                         "its %s differs from that of an earlier part of dataset \"%s\" at the "

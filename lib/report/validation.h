@@ -1,6 +1,7 @@
 /* Validation reports: of datasets, of documents, or of the values that --by tells apart. */
 #pragma once
 
+#include "metric/router.h"
 #include "metric/sums.h"
 
 /* Far above any real count, and far enough below 2^63 to add. */
@@ -15,6 +16,7 @@ typedef struct {
     bool has_macro_loss;    /* see breakdown.h */
     double macro_loss;
     trp_loss_sums sums;
+    trp_router_sums router; /* only of a dataset */
 } trp_validation;
 
 /* A report with zero sums, and all else NULL or TRP_UNSET. */

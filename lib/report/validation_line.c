@@ -1,5 +1,6 @@
 /* Validation reports as lines of text, and back. */
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/print.h"
 #include "batch/token_counts.h"
@@ -62,6 +63,9 @@ bool trp_validation_has_key(const char *key)
                                        "loss_diff_stderr",
                                        "kl",
                                        "top1_agreement",
+                                       "aux_loss",
+                                       "expert_tokens",
+                                       "expert_probs",
                                        NULL};
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++)
         if (trp_same(sums_table[i].key, key))
@@ -148,6 +152,27 @@ static void print_comparison(trp_buf *out, const char *reference, const trp_loss
     trp_member_text(out, "reference_model", reference);
 }
 
+/* The two rows of trp_router_sums. */
+static const char *const router_keys[] = {"expert_tokens", "expert_probs"};
+
+static void print_router_sums(trp_buf *out, trp_router_sums sums)
+{
+    for (size_t row = 0; sums.experts && row < 2; row++) {
+        trp_print_key(out, router_keys[row]);
+        for (size_t e = 0; e < sums.experts; e++) {
+            double sum = sums.at[row * sums.experts + e];
+            trp_buf_puts(out, e ? "," : "[");
+            if (!isfinite(sum))
+                trp_buf_puts(out, "null");
+            else if (row == 0 && sum <= (double)TRP_MAX_REPORT_COUNT)
+                trp_print_int(out, (int64_t)sum);
+            else
+                trp_print_real(out, sum, false);
+        }
+        trp_buf_puts(out, "]");
+    }
+}
+
 void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena *scratch)
 {
     trp_loss_metrics metrics = trp_loss_metrics_of(&report->sums);
@@ -160,6 +185,8 @@ void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena 
     trp_member_real(out, "batch_mean_loss", metrics.batch_mean_loss);
     if (report->has_macro_loss)
         trp_member_real(out, "macro_loss", report->macro_loss);
+    if (report->router.experts)
+        trp_member_real(out, "aux_loss", trp_aux_loss(report->router));
     if (report->sums.choices.groups)
         print_choices(out, &report->sums.choices, &metrics);
     if (report->reference)
@@ -183,6 +210,7 @@ void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena 
     trp_member_count(out, "bytes", report->sums.text.bytes);
     if (report->sums.text.loose_ends && report->sums.text.bytes != TRP_UNSET)
         trp_member_count(out, "loose_ends", report->sums.text.loose_ends);
+    print_router_sums(out, report->router);
     trp_buf_puts(out, "}\n");
 }
 
@@ -229,6 +257,40 @@ static int parse_choices(trp_choice_sums *sums, const trp_meta *members, trp_err
     return trp_meta_int(members, "choice_correct_norm", 0, sums->groups, &sums->correct_norm, err);
 }
 
+/* Appends a list of numbers from 0 up, as doubles; null is NaN. */
+static bool parse_sums(trp_buf *sums, const char *text)
+{
+    trp_json json = trp_json_over(text, strlen(text));
+    for (size_t i = 0; trp_json_element(&json, i); i++) {
+        trp_number sum = {.real = NAN};
+        if (!trp_json_word(&json, "null") && !(trp_json_number(&json, &sum) && sum.real >= 0))
+            return false;
+        trp_buf_add(sums, &sum.real, sizeof sum.real);
+    }
+    return !json.fault;
+}
+
+static int parse_router_sums(trp_router_sums *sums, const trp_meta *members, trp_arena *arena,
+                             trp_error *err)
+{
+    const char *chosen = trp_meta_get(members, router_keys[0]);
+    const char *probabilities = trp_meta_get(members, router_keys[1]);
+    if (!chosen && !probabilities)
+        return 0;
+    trp_buf both = {0};
+    bool valid = chosen && probabilities && parse_sums(&both, chosen);
+    size_t experts = TRP_LENGTH(both, double);
+    valid = valid && experts && parse_sums(&both, probabilities) &&
+            TRP_LENGTH(both, double) == 2 * experts;
+    if (valid)
+        *sums = (trp_router_sums){experts, trp_arena_copy(arena, both.data, both.size)};
+    trp_buf_free(&both);
+    return valid ? 0
+                 : trp_fail(err,
+                            "\"%s\" and \"%s\" must each have a number from 0 up for each expert",
+                            router_keys[0], router_keys[1]);
+}
+
 int trp_validation_parse(trp_validation *report, const char *line, size_t size, trp_arena *arena,
                          trp_error *err)
 {
@@ -251,7 +313,8 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
         trp_meta_int(&fields, "loose_ends", 0, TRP_LOOSE_ENDS_MASK, &report->sums.text.loose_ends,
                      err) < 0 ||
         trp_meta_int(&fields, "bytes", 0, INT64_MAX, &report->sums.text.bytes, err) < 0 ||
-        parse_choices(&report->sums.choices, &fields, err) < 0)
+        parse_choices(&report->sums.choices, &fields, err) < 0 ||
+        parse_router_sums(&report->router, &fields, arena, err) < 0)
         return -1;
     for (size_t i = 0; i < TRP_COUNT(sums_table); i++) {
         const char *key = report->dataset ? sums_table[i].key : "dataset";

@@ -59,6 +59,37 @@ edited() {
     cat short long >want
     jq -nc "{input_ids: ${ids}[:10]}, {input_ids: $ids}" | "${model[@]}" | jq -c 'select(.position < 10) | {loss}' >got
     alike want got
+    jq -nc "{input_ids: $ids} | .labels = .input_ids[:10] + [range(20) | -100]" | "${model[@]}" | jq -c '{loss}' >got
+    alike long got
+    # The same holds for a reference.
+    jq -nc "{input_ids: ${ids}[:10]}, {input_ids: $ids}" |
+        val-eval --model "$MODELS/granite" --reference "$MODELS/phi3" --per-token |
+        jq -c 'select(.position < 10) | {loss: .reference_loss}' >got
+    alike want got
+}
+
+@test "aux_loss merges over reports, keeps datasets apart, and is not the reference's" {
+    local model=(val-eval --model "$MODELS/olmoe")
+    recorded olmoe
+    head -n 2 docs >first
+    tail -n +3 docs >rest
+    "${model[@]}" --input d=first >part1
+    "${model[@]}" --input d=rest >part2
+    passes olmoe val-eval --merge part1 part2
+    passes olmoe "${model[@]}" --reference "$MODELS/mixtral" docs
+    passes olmoe "${model[@]}" --micro-batch-tokens 7 docs
+    # Each token chooses 3 experts in each of 2 layers.
+    gives '(.expert_tokens | add) / .tokens' 6 cat report
+
+    jq -c '{aux_loss, expert_tokens}' part1 part2 >want
+    "${model[@]}" first rest | jq -c '{aux_loss, expert_tokens}' >got
+    alike want got
+    gives 'has("aux_loss")' false val-eval --model "$MODELS/granite" docs
+
+    jq -c '.expert_probs |= .[1:]' part2 >uneven
+    ends 1 'for each expert' val-eval --merge uneven
+    jq -c '.expert_tokens |= .[1:]' uneven >fewer
+    ends 1 'number of experts differs' val-eval --merge part1 fewer
 }
 
 @test "fused experts give the loss of separate ones" {
@@ -87,6 +118,7 @@ edited() {
     needs_mpi
     experts_on mixtral '2 --ep-size 2,5 --ep-size 5,4 --ep-size 2 --pp-size 2,4 --ep-size 2 --tp-size 2'
     experts_on olmoe '6 --tp-size 2 --etp-size 1 --ep-size 3,4 --cp-size 2 --etp-size 4'
+    experts_on olmoe '4 --ep-size 2 --pp-size 2' --reference "$MODELS/qwen3_moe"
     ends 0 'llama model has no experts' ranks 2 val-eval --mpi --ep-size 2 --model "$MODELS/llama" batches
 }
 

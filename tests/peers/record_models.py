@@ -13,6 +13,7 @@ from test_models import (
     LONGROPE,
     MASKED,
     SLIDING_FIRST,
+    aux_loss,
     losses_alone,
     random_model,
 )
@@ -84,13 +85,17 @@ MODELS = {
 
 def documents():
     random = torch.Generator().manual_seed(2)
-    return [torch.randint(3, 60, (n,), generator=random).tolist() for n in (48, 18, 2, 19)]
+    all_ids = [torch.randint(3, 60, (n,), generator=random).tolist() for n in (48, 18, 2, 19)]
+    return [*all_ids, all_ids[0][:15] + all_ids[2]]  # the last shares a prefix with the first
 
 
 def causal_case(model):
     losses = losses_alone(model, documents())
     stdin = [{"input_ids": ids} for ids in documents()]
-    return stdin, {"loss": sum(losses) / len(losses), "tokens": len(losses)}
+    report = {"loss": sum(losses) / len(losses), "tokens": len(losses)}
+    if hasattr(model.config, "num_experts_per_tok"):
+        report["aux_loss"] = aux_loss(model, [ids[:-1] for ids in documents()])
+    return stdin, report
 
 
 def masked_case(model):
@@ -125,5 +130,6 @@ def record(family, options):
 
 
 if __name__ == "__main__":
-    cases = [json.dumps(record(*model), separators=(",", ":")) for model in MODELS.items()]
-    (CASES / "families.jsonl").write_text("".join(case + "\n" for case in cases))
+    cases = [record(*model) for model in MODELS.items()]
+    lines = [json.dumps(case, separators=(",", ":"), allow_nan=False) + "\n" for case in cases]
+    (CASES / "families.jsonl").write_text("".join(lines))

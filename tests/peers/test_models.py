@@ -185,6 +185,14 @@ def losses_alone(model, documents):
     return [loss for ids in documents for loss in causal_losses(model, ids[:-1], ids[1:])]
 
 
+def aux_loss(model, sequences):
+    """Of all the sequences' tokens together."""
+    logits = [model(torch.tensor([s]), output_router_logits=True).router_logits for s in sequences]
+    layers = tuple(map(torch.cat, zip(*logits, strict=True)))
+    balance = sys.modules[model.__module__].load_balancing_loss_func
+    return balance(layers, model.num_experts, model.num_experts_per_tok).item()
+
+
 def masked_losses(model, batches):
     losses = []
     for batch in records(batches):
@@ -208,6 +216,22 @@ def test_causal_options(tmp_path, family, options):
     want = losses_alone(model, documents)
     assert_close(token_losses(tmp_path, json_lines(documents)), want)
     assert_close(token_losses(tmp_path, json_lines(documents), "--micro-batch-tokens", 50), want)
+
+
+SPARSE = [case for case in CAUSAL if case[0] in ("mixtral", "qwen3_moe", "olmoe")]
+
+
+@pytest.mark.parametrize(("family", "options"), SPARSE, ids=ids_of(SPARSE))
+def test_aux_loss(tmp_path, family, options):
+    model = random_model(tmp_path, family, options)
+    prefix, *endings = random_documents(40, 1, 30, 9, 17)
+    documents = [prefix + ending for ending in endings]
+    ours = report("val-eval", "--model", tmp_path, stdin=json_lines(documents))
+    want = aux_loss(model, [ids[:-1] for ids in documents])
+    assert ours["aux_loss"] == pytest.approx(want, abs=1e-5)
+    batches = run("pack-collate", "--batch-size", 3, stdin=json_lines(documents))
+    ours = report("val-eval", "--model", tmp_path, stdin=batches)
+    assert ours["aux_loss"] == pytest.approx(aux_loss(model, documents), abs=1e-5)
 
 
 @pytest.mark.parametrize(("family", "options"), MASKED, ids=ids_of(MASKED))

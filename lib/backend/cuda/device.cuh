@@ -213,7 +213,7 @@ void trp_cuda_add_moments(trp_device *d, const void *data, trp_dtype dtype, int6
                           int64_t cols, int64_t pitch, trp_moments by_row, trp_moments by_col);
 /* Adds each row, of the logits of n ids from first on, to its score. */
 void trp_cuda_add_differences(trp_device *d, trp_score *differences, trp_view logits,
- trp_view reference);
+                              trp_view reference);
 void trp_cuda_add_logits(trp_device *d, trp_score *scores, const void *logits, trp_dtype dtype,
                          int64_t rows, int64_t first, int64_t n, int64_t pitch);
 
