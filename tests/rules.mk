@@ -115,7 +115,8 @@ CUDA_FILES := $(wildcard lib/backend/cuda/* tests/gpu/*.cu tests/gpu/emulation/*
 SHELL_FILES := tests/gpu/cases tests/gpu/check tests/gpu/emulated.bats .ci/run tests/need tests/run tests/layers man/examples/demo $(wildcard tests/cli/*.bats tests/*.bash)
 SHELL_FILES += tests/bin/arrow-cat tests/bin/chat-render tests/fuzz/gather tests/threads/threads.bats tests/large/large.bats man/examples/slurm.sh man/examples/torchrun.sh
 PYTHON_FILES := $(wildcard man/examples/*.py man/examples/*/*.py tests/*/*.py lib/python/*/*.py)
-TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py tests/python/%,$(PYTHON_FILES))
+TYPED_FILES := $(filter-out tests/peers/test_% tests/peers/conftest.py tests/peers/record_models.py \
+                            tests/python/%,$(PYTHON_FILES))
 MYPY := $(LINT_VENV)/bin/mypy --strict --ignore-missing-imports --no-error-summary --cache-dir $(BUILD)/mypy
 TIDY := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 

@@ -109,7 +109,10 @@ CAUSAL = [
     ("gemma3_text", {**GEMMA, "layer_types": SLIDING_FIRST, "rope_parameters": BY_LAYER_TYPE}),
     ("gemma3", {**GEMMA3, "rope_scaling": LINEAR, "rope_theta": 800.0}),
     ("mixtral", GROUPED),
-    ("mixtral", {"num_local_experts": 3, "num_experts_per_tok": 1, "sliding_window": 12, **GROUPED}),
+    (
+        "mixtral",
+        {"num_local_experts": 3, "num_experts_per_tok": 1, "sliding_window": 12, **GROUPED},
+    ),
     ("qwen3_moe", {**EXPERTS, **SLIDING, "moe_intermediate_size": 20, "head_dim": 12}),
     ("qwen3_moe", {**EXPERTS, **GROUPED, "norm_topk_prob": True, "mlp_only_layers": [1]}),
     ("qwen3_moe", {**EXPERTS, **GROUPED, "decoder_sparse_step": 2, "attention_bias": True}),
