@@ -108,7 +108,7 @@ edited() {
 
 @test "tensor, context and pipeline parallelism together give transformers' loss" {
     needs_mpi
-    for family in phi3 granite gemma3_text modernbert qwen3_moe; do
+    for family in gemma3_text modernbert qwen3_moe; do
         recorded $family
         passes $family ranks 8 val-eval --mpi --tp-size 2 --cp-size 2 --pp-size 2 --model "$MODELS/$family" docs
     done

@@ -49,7 +49,7 @@ with_logits() {
         pack-collate --batch-size 3 --objective mlm --mask-id 32 --vocab-size 33 --pad-id 1 --mlm-probability 0.4 >masked
     for model in "$MODELS"/*; do
         local job=(--model "$model" --per-token --micro-batch-tokens 48 docs)
-        [[ $model != */bert && $model != */esm ]] || job[-1]=masked
+        [[ $model != *bert && $model != *roberta && $model != */esm ]] || job[-1]=masked
         val-eval "${job[@]}" >want
         on '6 --tp-size 3 --cp-size 2' val-eval "${job[@]}"
     done
