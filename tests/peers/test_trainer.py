@@ -209,6 +209,19 @@ def test_sft_trainer_learns_what_trl_does(flags, lora):
     torch.testing.assert_close(ours.model.state_dict(), theirs.model.state_dict())
 
 
+@pytest.mark.parametrize("kind", [Trainer, SFTTrainer])
+def test_the_eval_loss_leaves_out_the_routers_loss_which_training_keeps(kind):
+    experts = {"num_key_value_heads": 2, "output_router_logits": True, "router_aux_loss_coef": 0.5}
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model("mixtral", **SIZES, **experts))
+    model.save_pretrained("model")
+    batches = Batches("pack-collate --batch-size 11 docs")
+    args = trl.SFTConfig("out", max_steps=1, **QUIET)
+    trainer = kind(AutoModelForCausalLM.from_pretrained("model"), args, train_dataset=batches)
+    loss = trainer.evaluate(batches)["eval_loss"]
+    assert loss == val_eval("docs")
+    assert trainer.train().training_loss > loss + 0.5
+
+
 def test_sft_trainer_takes_fixed_rows_and_skip_prepare_dataset():
     flags = "--layout fixed --max-length 8 --batch-size 99"
     batches, skip = Batches(f"pack-collate {flags} docs"), {"skip_prepare_dataset": True}

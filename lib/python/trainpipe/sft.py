@@ -25,6 +25,8 @@ DATA_OPTIONS = {
 class SFTTrainer(Trainer, trl.SFTTrainer):  # type: ignore[misc, unused-ignore]
     """Has the arguments of trl.SFTTrainer, and takes Batches as trainer.Trainer does."""
 
+    router_aux_loss_coef: float
+
     def __init__(self, *args: Any, one_pass: bool = False, **kwargs: Any) -> None:
         given = inspect.signature(trl.SFTTrainer).bind(*args, **kwargs).arguments
         batches = given.get("train_dataset")
@@ -51,6 +53,15 @@ class SFTTrainer(Trainer, trl.SFTTrainer):  # type: ignore[misc, unused-ignore]
         if not inputs.keys() & {"attention_mask", "position_ids"}:  # TRL counts tokens by them
             inputs = inputs | {"position_ids": positions(inputs)}
         return super().training_step(model, inputs, *args, **kwargs)
+
+    def prediction_step(self, *args: Any, **kwargs: Any) -> Any:
+        """TRL adds the router's loss itself. On Batches it is only logged, as eval_aux_loss."""
+        coefficient = self.router_aux_loss_coef
+        self.router_aux_loss_coef = coefficient if self._evaluation is None else 0.0
+        try:
+            return super().prediction_step(*args, **kwargs)
+        finally:
+            self.router_aux_loss_coef = coefficient
 
 
 def refuse_data_options(given: dict[str, Any]) -> None:

@@ -151,7 +151,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
         if self._evaluation is None:
             return super().prediction_step(model, inputs, *args, **kwargs)
         self._check_packing(inputs)
-        loss, *outputs = super().prediction_step(model, dict(inputs), *args, **kwargs)
+        arguments = dict(inputs)
+        if getattr(getattr(self.model, "config", None), "output_router_logits", False):
+            arguments["output_router_logits"] = False  # or the model adds its router's loss
+        loss, *outputs = super().prediction_step(model, arguments, *args, **kwargs)
         if loss is not None:
             self._evaluation.add(inputs, loss)
         if outputs[0] is not None:  # the ranks' rows are gathered, and may differ in number
