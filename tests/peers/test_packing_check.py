@@ -126,6 +126,14 @@ def test_a_model_that_cannot_be_checked_brings_a_warning():
             check_packing(model, packed())
 
 
+def test_a_model_with_few_positions_is_checked_or_brings_a_warning():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "cannot check")
+        check_packing(model_of("gpt2", n_positions=16), packed())
+    with pytest.warns(UserWarning, match="cannot check.*IndexError"):
+        check_packing(model_of("gpt2", n_positions=8), packed())
+
+
 def test_token_dropout_brings_a_warning():
     with pytest.warns(UserWarning, match="token_dropout"):
         check_packing(model_of("esm", token_dropout=True), packed())

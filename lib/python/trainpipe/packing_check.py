@@ -49,7 +49,7 @@ def check_packing(model: Any, batch: Batch) -> None:
     try:
         with eval_mode(model):
             flaw = find_flaw(model, batch)
-    except (AttributeError, NotImplementedError, RuntimeError, TypeError) as error:
+    except (AssertionError, AttributeError, LookupError, RuntimeError, TypeError) as error:
         warn_unchecked(f"{type(error).__name__}: {error}")
         return
     except ValueError as error:  # some layers of transformers know that they would leak
@@ -117,7 +117,7 @@ def influence_on_middle(model: Any, inputs: Batch) -> torch.Tensor:
 
 def shifts_positions(model: Any, batch: Batch) -> bool:
     """Whether position_ids from 0 change the first hidden state of a lone sequence, as in RoBERTa."""
-    inputs = arguments(model, batch, [0, WIDTH]) | {"output_hidden_states": True}
+    inputs = arguments(model, batch, [0, END - START]) | {"output_hidden_states": True}
     with torch.no_grad():
         given, own = model(**inputs), model(**inputs | {"position_ids": None})
     return not torch.equal(given.hidden_states[0], own.hidden_states[0])
@@ -127,7 +127,7 @@ def arguments(model: Any, batch: Batch, bounds: list[int]) -> Batch:
     """A row with these bounds, which is the same on all ranks, under the keys of the batch."""
     cu_seq_lens = torch.tensor(bounds, dtype=torch.int32)
     lengths = cu_seq_lens.diff()
-    ids = torch.arange(WIDTH)[None] % 7 + 4  # most vocabularies begin with special tokens
+    ids = torch.arange(bounds[-1])[None] % 7 + 4  # most vocabularies begin with special tokens
     ids %= getattr(model.get_input_embeddings(), "num_embeddings", WIDTH)
     row: Batch = {
         "input_ids": ids,
