@@ -251,11 +251,11 @@ int trp_lora_merge(trp_record *weights, trp_model_spec *spec, const trp_adapter 
     merger m = {.adapter = adapter,
                 .spec = spec,
                 .entries = trp_arena_alloc(arena, saved->count, sizeof(entry)),
-                .count = saved->count,
                 .arena = arena};
     list_base(&m, weights);
-    for (size_t i = 0; i < m.count; i++)
-        m.entries[i] = parse_entry(&m, &saved->tensors[i]);
+    for (const trp_tensor *t = saved->tensors; t < saved->tensors + saved->count; t++)
+        if (!trp_name_is_for_images(t->name))
+            m.entries[m.count++] = parse_entry(&m, t);
     for (entry_kind kind = BASE_TENSOR; kind <= LORA_B; kind++)
         for (const entry *e = m.entries; e < m.entries + m.count; e++)
             if (e->kind == kind && apply(&m, e, err) < 0)

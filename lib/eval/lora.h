@@ -6,7 +6,8 @@
 
 /* Replaces tensors of weights by the adapter's saved ones, and by W + scale * B A in float32. A
  * tied head and embedding part where peft changes only one. Fails if any tensor of the adapter has
- * no place in the model. The result borrows from the adapter and the arena.
+ * no place in the model, unless it is an image encoder's. The result borrows from the adapter and
+ * the arena.
  *
  * If the adapter brings a resized embedding, spec gets its vocab_size. */
 TRP_CHECKED int trp_lora_merge(trp_record *weights, trp_model_spec *spec,

@@ -65,6 +65,11 @@ const char *trp_name_in_layout(const trp_model_spec *spec, const char *canonical
     return canonical;
 }
 
+bool trp_name_is_for_images(const char *name)
+{
+    return strstr(name, "vision_tower.") || strstr(name, "multi_modal_projector.");
+}
+
 bool trp_name_is_first_o_proj(const trp_model_spec *spec, const char *name, trp_arena *arena)
 {
     const trp_weight_layout *layouts[] = {spec->layout, spec->other_layout};

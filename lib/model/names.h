@@ -15,6 +15,9 @@ const char *trp_name_canonical(const trp_model_spec *spec, const char *name, trp
 /* A name under which the model finds the tensor with this canonical name. */
 const char *trp_name_in_layout(const trp_model_spec *spec, const char *canonical, trp_arena *arena);
 
+/* Whether the tensor belongs to an image encoder beside the language model, which never runs. */
+bool trp_name_is_for_images(const char *name);
+
 /* Whether name is that of the first layer's o_proj weight, in any of the family's layouts. Every
  * model has that tensor, and it is never tied, so it shows where a model lies in a larger state. */
 bool trp_name_is_first_o_proj(const trp_model_spec *spec, const char *name, trp_arena *arena);

@@ -5,6 +5,7 @@
 
 #include "base/notice.h"
 #include "model/layout.h"
+#include "model/names.h"
 #include "record/tensor_name.h"
 
 typedef struct {
@@ -327,24 +328,15 @@ static const float *find_inv_freq(finder *f, trp_arena *arena)
 /* transformers skips unused tensors too, but they may mean that config.json is another model's. */
 static void warn_of_unused(const finder *f)
 {
-    /* Buffers, heads for other tasks, image encoders, and Transformer Engine's FP8 scales. */
-    static const char *const harmless[] = {"inv_freq",
-                                           "position_ids",
-                                           "token_type_ids",
-                                           ".attn.bias",
-                                           ".attention.bias",
-                                           "masked_bias",
-                                           "pooler.",
-                                           "seq_relationship.",
-                                           "contact_head.",
-                                           "position_embeddings.",
-                                           "_extra_state",
-                                           "vision_tower.",
-                                           "multi_modal_projector."};
+    /* Buffers, heads for other tasks, and Transformer Engine's FP8 scales. */
+    static const char *const harmless[] = {
+        "inv_freq",        "position_ids",         "token_type_ids", ".attn.bias",
+        ".attention.bias", "masked_bias",          "pooler.",        "seq_relationship.",
+        "contact_head.",   "position_embeddings.", "_extra_state"};
     const char *name = NULL;
     size_t count = 0;
     for (size_t t = f->count; t--;) {
-        bool unused = !f->parameters[t].used;
+        bool unused = !f->parameters[t].used && !trp_name_is_for_images(f->parameters[t].name);
         for (size_t i = 0; i < TRP_COUNT(harmless); i++)
             unused &= !strstr(f->parameters[t].name, harmless[i]);
         if (unused)

@@ -16,6 +16,7 @@ from torch.nn.functional import cross_entropy
 TESTS = Path(__file__).resolve().parents[1]
 MODELS = TESTS / "conformance/cases/models"
 IDS = [1, 5, 9, 2, 7, 3, 30, 11, 4, 20, 8, 6]
+MASKED = ("bert", "esm", "modernbert", "roberta")
 
 # A name, the base model, and peft's options.
 RECORDED: dict[str, tuple[str, dict[str, Any]]] = {
@@ -42,7 +43,7 @@ RECORDED: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def load_base(name: str, vocab_size: int | None = None) -> Any:
-    masked = name in ("bert", "esm")
+    masked = name in MASKED
     kind = transformers.AutoModelForMaskedLM if masked else transformers.AutoModelForCausalLM
     model = kind.from_pretrained(MODELS / name, dtype=torch.float32, attn_implementation="eager")
     if vocab_size:
@@ -72,7 +73,7 @@ def losses(model: Any) -> Any:
     """A masked model is scored on its own input."""
     ids = torch.tensor(IDS)
     logits = model.double().eval()(input_ids=ids[None]).logits[0]
-    if model.config.model_type not in ("bert", "esm"):
+    if model.config.model_type not in MASKED:
         logits, ids = logits[:-1], ids[1:]
     return cross_entropy(logits, ids, reduction="none").tolist()
 

@@ -35,6 +35,12 @@ CASES = [
     ("bert", {"target_modules": ["value"], "modules_to_save": ["decoder"]}),
     ("bert", {"target_modules": ["value"], "bias": "all"}),
     ("esm", {"target_modules": ["key", "word_embeddings"], "modules_to_save": ["lm_head"]}),
+    ("phi3", {"target_modules": "all-linear"}),
+    ("gemma2", {"target_modules": ["embed_tokens"], "modules_to_save": ["norm"]}),
+    ("gemma3", {"target_modules": "all-linear"}),  # which adapts the image encoder too
+    ("granite", {"target_modules": ["embed_tokens", "o_proj", "lm_head"]}),
+    ("modernbert", {"target_modules": ["Wqkv", "Wi", "tok_embeddings", "decoder"]}),
+    ("roberta", {"target_modules": ["query"], "modules_to_save": ["lm_head"]}),
 ]
 BATCH = json.dumps({"input_ids": [record.IDS], "labels": [record.IDS]}).encode()
 
