@@ -140,6 +140,7 @@ gemma3 quantization_config .text_config.quantization_config = {}
 gemma3 final_logit_softcapping .text_config.final_logit_softcapping = 30
 olmoe clip_qkv .clip_qkv = 8
 mixtral num_experts_per_tok .num_experts_per_tok = 5
+modernbert local_rope_theta .local_rope_theta = null
 roberta relative_key .position_embedding_type = "relative_key"
 END
     edited olmo3 '.rope_theta = 300'

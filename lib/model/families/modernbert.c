@@ -70,6 +70,8 @@ void trp_family_modernbert(trp_model_spec *spec, trp_config *config)
     if (!config->failed)
         spec->layers[0].skips_attention_norm = true; /* embed_norm has just been applied */
     read_windows(spec, config);
+    /* A null here stands for the global theta in transformers 4, and is an error in 5. */
+    trp_config_positive(config, "local_rope_theta", false, &(float){0});
     trp_config_rope_by_layer_type(
         config, spec, (trp_rope_options){.theta_key = "global_rope_theta", .theta_default = 160000},
         (trp_rope_options){.theta_key = "local_rope_theta"});
