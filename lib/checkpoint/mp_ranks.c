@@ -22,6 +22,9 @@ int trp_mp_ranks_stack(trp_checkpoint *checkpoint, const trp_mp_ranks *ranks, tr
 {
     trp_arena *arena = &checkpoint->arena;
     int64_t step, first_step = TRP_UNSET;
+    if (matrix->ndim > 2)
+        return trp_fail(err, "tensor-parallel shards of more than two dimensions, such as those of "
+                             "fused experts, are not joined; export it for Hugging Face");
     matrix->shape[0] = 0;
     for (int64_t i = 0; i < ranks->count; i++) {
         const char *file =
@@ -33,7 +36,7 @@ int trp_mp_ranks_stack(trp_checkpoint *checkpoint, const trp_mp_ranks *ranks, tr
         first_step = i ? first_step : step;
         if (step != first_step)
             return trp_fail(err, "%s: it is of another iteration than the first rank", file);
-        if (chunk.tensor.ndim != matrix->ndim || matrix->ndim > 2)
+        if (chunk.tensor.ndim != matrix->ndim)
             return trp_fail(err, "%s: it lacks this %s", file,
                             matrix->ndim == 1 ? "vector" : "matrix");
         *(matrix->ndim == 1 ? &chunk.col : &chunk.row) = matrix->shape[0];
