@@ -4,7 +4,7 @@
 #     make -j8 -f checkpoints.mk RUN=runs/a TOKENIZER=runs/a SETS='wiki.jsonl.gz code.jsonl.zst'
 #
 # A set is named by its file, up to the first dot; in a .txt each line is a document, and a .tps,
-# .bin or .npy holds tokens already.
+# .bin or .npy holds tokens already. ENCODE has tok-encode's options, such as --chat for chats.
 # Paths cannot hold spaces.
 #
 # A run may be of LoRA adapters; BASE=DIR replaces the base model that they name. With
@@ -15,11 +15,12 @@ HERE := $(dir $(lastword $(MAKEFILE_LIST)))
 RUN := $(HERE)tiny
 SETS := $(HERE)tiny/held-out.txt
 TOKENIZER := bytes
+ENCODE := --bos
 BASE :=
 CONFIG :=
 OUT := results
 ifneq ($(abspath $(RUN)),$(abspath $(HERE)tiny))
-$(foreach name,SETS TOKENIZER,$(if $(filter file,$(origin $(name))),$(warning $(name) is still that of the tiny model)))
+$(foreach name,SETS $(if $(filter-out %.tps %.bin %.npy,$(SETS)),TOKENIZER),$(if $(filter file,$(origin $(name))),$(warning $(name) is still that of the tiny model)))
 endif
 
 # A folder counts if its name has a number, the step, once it has weights or the index that follows
@@ -49,9 +50,21 @@ SPREADS := $(sort $(WHOLE:%=$(OUT)/tev/%.jsonl) $(wildcard $(OUT)/tev/*.jsonl))
 $(if $(SCORES)$(SPREADS),,$(error no checkpoints in $(RUN)$(if $(CONFIG),,; a trainer's own need CONFIG=config.json)))
 
 # So one folder of results belongs to one run.
-SETTINGS := RUN=$(abspath $(RUN)) TOKENIZER=$(TOKENIZER) $(BASE:%=BASE=%) $(CONFIG:%=CONFIG=%)
+SETTINGS := RUN=$(abspath $(RUN)) TOKENIZER=$(TOKENIZER) $(BASE:%=BASE=%) $(CONFIG:%=CONFIG=%) \
+            $(if $(filter file,$(origin ENCODE)),,$(ENCODE:%=ENCODE=%))
 $(shell mkdir -p $(OUT); test -e $(OUT)/settings || echo $(SETTINGS) >$(OUT)/settings)
-$(if $(filter-out $(file <$(OUT)/settings),$(SETTINGS)),$(error $(OUT) is of other settings; give another OUT))
+ifneq ($(strip $(file <$(OUT)/settings)),$(strip $(SETTINGS)))
+$(error $(OUT) is of other settings; give another OUT)
+endif
+
+# Another file under a set's name is encoded anew, even if it is the older one.
+$(foreach set,$(SETS),$(shell from=$(OUT)/$(call name,$(set)).from; \
+    test ! -e $$from || test "$$(cat $$from)" = $(abspath $(set)) || rm -f $(OUT)/$(call name,$(set)).tps; \
+    echo $(abspath $(set)) >$$from))
+
+# val-eval finds the step only after one of these words.
+step = $(if $(or $(findstring checkpoint,$1),$(findstring step,$1),$(findstring iter,$1)),,\
+            --step $(lastword $(shell echo $1 | tr -c 0-9 ' ')))
 
 .PHONY: all
 .DELETE_ON_ERROR:
@@ -68,7 +81,7 @@ $(OUT)/tev.svg: $(SPREADS)
 define encode
 $(OUT)/$1.tps: $2
 	@mkdir -p $$(@D)
-	$(if $(filter %.tps %.bin %.npy,$2),tensor-cat,tok-encode --tokenizer $(TOKENIZER) --bos) \
+	$(if $(filter %.tps %.bin %.npy,$2),tensor-cat,tok-encode --tokenizer $(TOKENIZER) $(ENCODE)) \
 	    $(if $(filter %.txt %.txt.gz %.txt.zst,$2),--lines) -o $$@ $$<
 endef
 
@@ -81,7 +94,7 @@ $(OUT)/tev/$$(checkpoint).jsonl: $$(call weights,$$(checkpoint))
 $(OUT)/val/%/$$(checkpoint).jsonl: $(OUT)/%.tps $$(call weights,$$(checkpoint))
 	@mkdir -p $$(@D)
 	val-eval --model $(RUN)/$1 $(CONFIG:%=--config %) $(if $(filter $1,$(WHOLE)),,$(BASE:%=--base %)) \
-	    --input $$*=$$< --tensorboard $(OUT)/logs -o $$@
+	    $(call step,$1) --input $$*=$$< --tensorboard $(OUT)/logs -o $$@
 endef
 
 $(foreach set,$(SETS),$(eval $(call encode,$(call name,$(set)),$(set))))

@@ -4,7 +4,8 @@
 
 MODEL is the folder of a model with a chat template, and so is REFERENCE, which defaults to MODEL.
 Each line of PAIRS is JSON with messages under prompt, chosen and rejected. FOLDER gets the model,
-and standard output a JSON line for each step. Needs trainpipe, torch and transformers.
+and standard output a JSON line for each step. A pair is dropped if its two sequences have more
+than 2048 tokens together. Needs trainpipe, torch and transformers.
 """
 
 import json
@@ -35,6 +36,7 @@ def main(name: str, pairs: str, folder: str, reference_name: str = "") -> None:
     encode += ["--choices=chosen,rejected", pairs]
     pack = ["pack-collate", "--max-tokens=2048", "--overlong=drop"]
     form = checked_form(policy, checked_form(reference, preference_pairs))
+    step = 0
     for step, batch in enumerate(Batches([encode, ["doc-mix", "--quiet"], pack], form), 1):
         batch = BatchEncoding(batch).to(DEVICE).data
         chosen, rejected = log_probs(policy, batch)
@@ -46,6 +48,8 @@ def main(name: str, pairs: str, folder: str, reference_name: str = "") -> None:
         optimizer.step()
         optimizer.zero_grad()
         print(json.dumps({"step": step, "pairs": len(margins), "loss": loss.item()}), flush=True)
+    if not step:
+        sys.exit("no pair was short enough to train on")
     policy.save_pretrained(folder)
     AutoTokenizer.from_pretrained(name).save_pretrained(folder)
 

@@ -38,7 +38,9 @@ def main(name: str, chats: str, folder: str) -> None:
         train_dataset=Batches([encode, mix, pack], mask_repeated=True),
         processing_class=AutoTokenizer.from_pretrained(name),  # to be saved with the model
     )
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(folder))
+    if checkpoint := get_last_checkpoint(folder):
+        print(f"resuming from {checkpoint}; to begin anew, name another folder", file=sys.stderr)
+    trainer.train(resume_from_checkpoint=checkpoint)
     trainer.save_model()
 
 

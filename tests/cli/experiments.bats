@@ -120,3 +120,22 @@ made() {
     gives .step 30 cat other/val.jsonl
     experiment RUN=files OUT=other SETS=ids.tps CONFIG="$model/config.json" --question
 }
+
+@test "a setting that is dropped is refused, and another file under a set's name is scored anew" {
+    sets
+    save 40
+    experiment BASE=unused
+    ends 2 'other settings' experiment
+    mkdir old && head -n 1 log.txt >old/log.txt && touch -d 2001-01-01 old/log.txt
+    experiment BASE=unused SETS=old/log.txt
+    gives .tokens "$(tr -d '\n' <old/log.txt | wc -c)" cat results/val.jsonl
+}
+
+@test "any number in a checkpoint's name is its step, and a set may be chats" {
+    mkdir run
+    for step in 40 800; do cp -r "$EXAMPLES/tiny/checkpoint-$step" run/ckpt_$step; done
+    echo '{"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes"}]}' >chats.jsonl
+    printf '%s' '{% for m in messages %}<{{ m.role }}>{{ m.content }}<end>{% endfor %}' >chat.jinja
+    experiment SETS=chats.jsonl ENCODE='--chat --chat-template chat.jinja'
+    gives '[.step, .tokens]' '[40,8] [800,8]' cat results/val.jsonl
+}

@@ -56,7 +56,15 @@ def check_packing(model: Any, batch: Batch) -> None:
         raise ValueError(f"this model refuses a packed batch ({error}); {ADVICE}") from error
     if flaw:
         raise ValueError(f"this model {flaw}; {ADVICE}")
-    if getattr(getattr(model, "config", None), "token_dropout", False):
+    config = getattr(model, "config", None)
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    if rope.get("rope_type", rope.get("type")) == "longrope":
+        warnings.warn(
+            "with longrope, transformers gives all sequences of a batch, packed or padded, the "
+            "long factors if one is longer than original_max_position_embeddings",
+            stacklevel=2,
+        )
+    if getattr(config, "token_dropout", False):
         warnings.warn(
             "token_dropout scales embeddings by the share of masks in the whole packed row, not "
             f"in each sequence; for the exact loss, {ADVICE}",
