@@ -134,6 +134,13 @@ def test_a_model_with_few_positions_is_checked_or_brings_a_warning():
         check_packing(model_of("gpt2", n_positions=8), packed())
 
 
+def test_longrope_brings_a_warning():
+    rope = {"rope_type": "longrope", "short_factor": [1.0] * 8, "long_factor": [2.0] * 8}
+    rope |= {"factor": 2.0, "original_max_position_embeddings": 64, "rope_theta": 1e4}
+    with pytest.warns(UserWarning, match="longrope"):
+        check_packing(model_of("llama", rope_parameters=rope), packed())
+
+
 def test_token_dropout_brings_a_warning():
     with pytest.warns(UserWarning, match="token_dropout"):
         check_packing(model_of("esm", token_dropout=True), packed())

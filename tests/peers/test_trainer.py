@@ -156,7 +156,8 @@ def test_epochs_resume_with_another_step_size_and_end_with_the_data(step, taken,
     per_epoch, left = math.ceil(11 / accumulation), math.ceil(-taken % 11 / accumulation)
     steps = step + left + (33 - taken) // 11 * per_epoch
     assert (resumed.state.global_step, resumed.state.epoch) == (steps, 3)
-    assert logged(resumed, "learning_rate")[-1] == pytest.approx(0.01 / steps)
+    rates = [0.01 * to_go / (3 * per_epoch) for to_go in range(steps - step, 0, -1)]
+    assert logged(resumed, "learning_rate")[step:] == pytest.approx(rates)
 
 
 def test_epochs_resume_from_the_last_checkpoint_and_can_be_raised():
@@ -220,6 +221,15 @@ def test_the_eval_loss_leaves_out_the_routers_loss_which_training_keeps(kind):
     loss = trainer.evaluate(batches)["eval_loss"]
     assert loss == val_eval("docs")
     assert trainer.train().training_loss > loss + 0.5
+
+
+def test_batches_without_a_label_do_not_count_in_trls_metrics():
+    def metrics(flags):
+        batches = Batches(f"pack-collate --batch-size 3 {flags} docs")
+        found = sft(SFTTrainer, batches, "ours", held_out=batches).evaluate()
+        return found["eval_mean_token_accuracy"], found["eval_entropy"]
+
+    assert metrics("--batches-per-step 9") == pytest.approx(metrics(""))
 
 
 def test_sft_trainer_takes_fixed_rows_and_skip_prepare_dataset():

@@ -49,6 +49,18 @@ class SFTTrainer(Trainer, trl.SFTTrainer):  # type: ignore[misc, unused-ignore]
         others = {name: data for name, data in by_name.items() if not isinstance(data, Batches)}
         super()._reject_skip_prepare_without_labels(others, *args)
 
+    def compute_loss(self, *args: Any, **kwargs: Any) -> Any:
+        """TRL would average in a 0 for a batch that has no label on any rank, such as a copy."""
+        result = super().compute_loss(*args, **kwargs)
+        metrics = self._metrics["train" if self.model.training else "eval"]
+        names = "entropy", "mean_token_accuracy"
+        if all(metrics.get(name, [])[-1:] == [0] for name in names):
+            for name in names:
+                metrics[name].pop()
+                if not metrics[name]:
+                    del metrics[name]
+        return result
+
     def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         if not inputs.keys() & {"attention_mask", "position_ids"}:  # TRL counts tokens by them
             inputs = inputs | {"position_ids": positions(inputs)}

@@ -1,6 +1,7 @@
 """The Trainer of transformers, for batches that are already collated and assigned to ranks."""
 
 import copy
+import functools
 import math
 import os
 import warnings
@@ -95,6 +96,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
         args.max_steps = epochs.max_steps
         _, *values = super().set_initial_training_values(args, dataloader)
         return math.ceil(count), *values
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        create = functools.partial(super().create_scheduler, optimizer=optimizer)
+        for callback in self.callback_handler.callbacks:
+            if isinstance(callback, Epochs) and self.lr_scheduler is None:
+                return callback.make_scheduler(create)
+        return create(num_training_steps)
 
     def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         self._check_packing(inputs)

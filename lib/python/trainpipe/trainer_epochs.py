@@ -1,8 +1,10 @@
 """Turns num_train_epochs into a number of optimizer steps, by counting batches."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
+import torch
 import transformers
 from accelerate.utils import gather_object
 
@@ -38,6 +40,19 @@ class Epochs(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
             done = math.ceil(resumed.epoch) * self._steps_per_epoch - left
             self._offset = done - resumed.global_step
         self.max_steps: int = max(math.ceil(epochs * self._steps_per_epoch) - self._offset, 1)
+        self._scheduler: Any = None
+
+    def make_scheduler(self, create: Callable[[int], Any]) -> Any:
+        """Lays the schedule over all the data, in steps of the present size."""
+        self._scheduler = create(self.max_steps + self._offset)
+        return self._scheduler
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """A checkpoint's learning rate, and its place in the schedule, are those of its own steps."""
+        scheduler = self._scheduler
+        if state.global_step and isinstance(scheduler, torch.optim.lr_scheduler.LambdaLR):
+            scheduler.last_epoch = state.global_step + self._offset - 1
+            scheduler.step()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         state.epoch = (state.global_step + self._offset) / self._steps_per_epoch
