@@ -34,7 +34,7 @@ typedef struct {
     int64_t doc_id;       /* TRP_UNSET for its place in the input */
     uint64_t fingerprint; /* the same for its copies; 0 if it has none */
     bool labelled;
-    trp_group_role role; /* a group takes one place in the input, as it does in a blend */
+    trp_group_role role;         /* a group takes one place in the input, as it does in a blend */
     int64_t phase;               /* of a blend */
     bool opens_period;           /* the first of a phase or an epoch, before which buffers end */
     const trp_tensor *first_ids; /* TRP_SAMPLED_IDS of them or all, if trp_packer_samples_next */

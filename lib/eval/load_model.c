@@ -29,8 +29,8 @@ static int init_model(trp_model *model, trp_loaded_model *loaded, const trp_mode
                              .pp = cluster->pp,
                              .etp_ep = cluster->etp_ep,
                              .etp_size = cluster->etp_size};
-    if (trp_model_init(model, spec, &loaded->files.weights, device, parallel, &loaded->arena,
-                       err) < 0)
+    if (trp_model_init(model, spec, &loaded->files.weights, device, parallel, &loaded->arena, err) <
+        0)
         return trp_fail_at(err, "%s", folder);
     return device.backend->download(device.device, NULL, NULL, 0, err);
 }

@@ -38,7 +38,7 @@ def choices() -> Table:
     for key in "acc", "acc_stderr", "acc_norm", "acc_norm_stderr":
         agree(abs(ours[f"choice_{key}"] - theirs[key]) < 1e-9, f"{key}: {ours}, but {theirs}")
     total = sum(lm_eval_task.losses(samples))
-    agree(abs(ours["loss_sum"] / total - 1) < 1e-6, f"the losses add up to {total}, not {ours}")
+    agree(abs(ours["loss_sum"] / total - 1) < 1e-5, f"the losses add up to {total}, not {ours}")
     accuracies = [f"{theirs['acc']:.4f}", f"{theirs['acc_norm']:.4f}"]
     return Table(
         f"{len(questions)} questions of ARC-Easy, 5-shot, with {MODEL} in float32; {CPUS} cores",

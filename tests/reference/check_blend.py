@@ -335,7 +335,7 @@ def contents_by_token(steps: list[list[Record]]) -> Counter[int]:
     pairs = (
         pair
         for b in batches
-        for ids, labels in zip(b["input_ids"], b.get("labels", b["input_ids"]))
+        for ids, labels in zip(b["input_ids"], b["labels" if "labels" in b else "input_ids"])
         for pair in zip(ids, labels)
     )
     return Counter(label if label > 0 else token for token, label in pairs if token or label > 0)

@@ -129,7 +129,7 @@ class Renderer:
             if "tool_calls" in message and probes.misreads_string_arguments:
                 parse_arguments(message)
 
-        variables = kwargs | {"messages": messages, "tools": tools}
+        variables: dict[str, Any] = kwargs | {"messages": messages, "tools": tools}
         spells_special = self.special.spelled_in([messages, tools, kwargs.get("documents")])
         splits = spells_special and settings.split_special
         if splits:
