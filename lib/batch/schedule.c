@@ -238,7 +238,7 @@ int trp_scheduler_cut(trp_scheduler *scheduler, const trp_record *batch, trp_rec
         return trp_fail_at(err, "meta");
     if (step != TRP_UNSET && schedule.start_step != 1)
         trp_notice_once("--start-step is ignored, as the batches have a meta.step; pack-collate "
-                        "--resume goes on with a run");
+                        "--resume or --skip-steps goes on with a run");
     if (step == TRP_UNSET)
         step = schedule.start_step + scheduler->counted++;
     int64_t length = trp_schedule_length(&schedule, step);

@@ -221,7 +221,7 @@ static int open_slowly(trp_indexed_set *set, opener *o, trp_indexed_file *file, 
         return -1;
     if (!is_small_stream)
         trp_notice_once("%s cannot seek, so each start copies it, and any like it, to a temporary "
-                        "file; convert it once, with tensor-cat FILE -o NAME.tps",
+                        "file; convert it once, with tensor-cat FILE -o NAME.tps (not >NAME.tps)",
                         file->path);
     return open_stream(o, file)
                ? 0

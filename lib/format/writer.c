@@ -65,7 +65,9 @@ int trp_writer_open(trp_writer **out, trp_write_options options, trp_error *err)
     if (trp_sink_open(&writer->sink, options.path, err) < 0)
         return -1;
     writer->json |= trp_sink_is_terminal(writer->sink);
-    writer->to_file = !writer->json && trp_sink_is_plain_file(writer->sink);
+    /* Standard output gets the same bytes wherever it leads. */
+    writer->to_file = !writer->json && options.path && !trp_same(options.path, "-") &&
+                      trp_sink_is_plain_file(writer->sink);
     return 0;
 }
 

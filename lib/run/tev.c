@@ -230,17 +230,17 @@ int trp_run_tev(const trp_io *io, const trp_tev_job *job, trp_error *err)
     trp_arena arena = {0};
     trp_io resolved = *io;
     resolved.files = (trp_strings){0};
-    int rc = 0;
-    for (size_t i = 0; rc == 0 && i < io->files.count; i++) {
-        const char *name = io->files.at[i];
-        const char *path = job->merge ? name : trp_hub_resolve(name, &arena);
-        if (!job->merge && !trp_path_is_folder(path) &&
-            trp_inputs_check((trp_strings){&path, 1}, err) < 0)
-            rc = trp_hub_add_hint(name, err);
-        trp_strings_add(&resolved.files, path, &arena);
-    }
-    if (rc == 0)
-        rc = run(&resolved, io->files, job, err);
+    for (size_t i = 0; i < io->files.count; i++)
+        trp_strings_add(&resolved.files,
+                        job->merge ? io->files.at[i] : trp_hub_resolve(io->files.at[i], &arena),
+                        &arena);
+    int rc = run(&resolved, io->files, job, err);
+    /* If the run has failed for a missing input, that may be a hub name. */
+    trp_error missing;
+    for (size_t i = 0; rc < 0 && !job->merge && i < io->files.count; i++)
+        if (trp_inputs_check((trp_strings){&resolved.files.at[i], 1}, &missing) < 0 &&
+            trp_same(missing.message, err->message))
+            rc = trp_hub_add_hint(io->files.at[i], err);
     trp_arena_free(&arena);
     return rc;
 }

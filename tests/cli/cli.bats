@@ -80,15 +80,14 @@ each() {
     for name in out out.tps.gz out.tps.zst out.jsonl out.jsonl.gz out.jsonl.zst; do
         tensor-cat docs -o "$name"
     done
-    cmp out want.tps
-    tensor-cat docs | cat >want.tps # only an uncompressed file has an index
+    prints want.tps tensor-cat out # which leaves out its index
     gzip -dc out.tps.gz | cmp - want.tps
     zstd -dc out.tps.zst | cmp - want.tps
     jq -c '{input_ids}' out.jsonl | cmp - docs
     gzip -dc out.jsonl.gz | cmp - out.jsonl
     zstd -dc out.jsonl.zst | cmp - out.jsonl
     cp out.tps.zst misnamed.jsonl
-    prints out tensor-cat misnamed.jsonl
+    tensor-cat misnamed.jsonl | cmp - want.tps
 }
 
 @test "a terminal gets JSON lines" {
@@ -168,7 +167,7 @@ each() {
     check process prompt batch.tps 'cp-shard --cp-size 2'
 }
 
-@test "threads, vector level, and whether the input is a pipe never show in the bytes" {
+@test "threads, vector level, and file or pipe never show in the bytes" {
     documents 1500 >part
     for _ in {1..10}; do cat part; done >docs
     jq -c '{text: tostring}' docs >text
@@ -176,7 +175,7 @@ each() {
     while read -r input command; do
         read -ra words <<<"$command --quiet"
         echo "$command"
-        TRAINPIPE_ISA=scalar "${words[@]}" --threads 1 "$input" | cat >want
+        TRAINPIPE_ISA=scalar "${words[@]}" --threads 1 "$input" >want
         TRAINPIPE_ISA=avx2 "${words[@]}" --threads 2 "$input" | cmp - want
         TRAINPIPE_ISA=neon "${words[@]}" --threads 3 "$input" | cmp - want
         dd if="$input" bs=4099 status=none | "${words[@]}" --threads 7 | cmp - want
@@ -315,7 +314,7 @@ END
     local unblock='import os, sys
 os.set_blocking(0, False), os.set_blocking(1, False), os.execvp(sys.argv[1], sys.argv[1:])'
     jq -nc 'range(300) | [range(3000)]' >docs
-    tensor-cat docs | cat >want
+    tensor-cat docs >want
     # The pauses let the tool meet an empty pipe, and then a full one.
     { sleep 0.3 && cat docs; } | python3 -c "$unblock" tensor-cat | { sleep 0.6 && cmp - want; }
 }

@@ -119,8 +119,8 @@ doc-mix: b: 0.00 epochs, 0 tokens drawn from 1, 0.0% of the blend'
     tensor-cat docs -o docs.tps
     mkdir tmp
     TMPDIR=absent doc-mix docs.tps >want
-    TMPDIR=absent prints want doc-mix <docs.tps
-    TMPDIR=tmp prints want doc-mix < <(cat docs.tps)
+    TMPDIR=absent doc-mix <docs.tps | cmp - want
+    TMPDIR=tmp doc-mix < <(cat docs.tps) | cmp - want
     same "$(ls -A tmp)" ''
     ends 1 'absent: No such file.*TMPDIR' env TMPDIR=absent doc-mix docs
     ends 1 'temporary file .*too large' bash -c 'ulimit -f 4 && exec doc-mix docs'

@@ -44,7 +44,7 @@ reads() {
     jq -nr 'range(30000) | "ACGT"[. % 4:] * (. % 50 + 1)' >lines
     sed 's/.*/@r\n&\n+\n&/' lines | tr T @ | sed '2~4y/@/T/' >fastq
     sed 's/^/>r\n/' lines | fold -w 60 >fasta
-    tok-encode --tokenizer bytes --lines lines | cat >want # a file would get an index
+    tok-encode --tokenizer bytes --lines lines >want
     for file in fasta fastq; do
         tok-encode --tokenizer bytes $file | cmp - want
         dd if=$file bs=4099 status=none | tok-encode --tokenizer bytes | cmp - want
