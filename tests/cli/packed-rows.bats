@@ -31,7 +31,7 @@ row() {
 
 @test "many packed rows give the stream of their documents, in any number of threads" {
     documents 6000 | jq -c '.labels = (.input_ids | map(if . % 3 == 0 then -100 else . end))' >docs
-    tensor-cat docs -o want
+    tensor-cat docs >want
     for marks in 'seq_lengths: map(.input_ids | length)' \
         'position_ids: map(range(.input_ids | length))' \
         'attention_mask: [to_entries[] | .key + 1 + (.value.input_ids[] | 0)]'; do
