@@ -76,3 +76,18 @@ trees_on() {
     val-eval --device cpu "${job[@]}" --reference "$MODELS/gpt2" >want
     TOLERANCE=1e-4 on "$1" val-eval --device "$2" "${job[@]}" --reference "$MODELS/gpt2"
 }
+
+# few_scored_on FAMILY LAYOUTS DEVICE: a token's loss is the same whether few tokens are scored, so that
+# the last layer drops rows, or all are. Needs ranks.bash.
+few_scored_on() {
+    local job=(val-eval --model "$MODELS/$1" --per-token)
+    jq -nc 'range(4) as $d | [range(40) | (. * . + $d * 5) % 29 + 3] | {input_ids: [.], labels: [.]}' >all
+    jq -c 'input_line_number as $d | .labels[0] |= [to_entries[]
+        | if [.key == 7, .key % 6 == 1, .key > 30, .key % 20 > 11][$d - 1] then .value else -100 end]' all >few
+    "${job[@]}" --device cpu --input x=all |
+        jq -c 'select([.offset == 7, .offset % 6 == 1, .offset > 30, .offset % 20 > 11][.doc_id])' >want
+    job+=(--device "$3" --micro-batch-tokens 16 --input x=few)
+    "${job[@]}" >got
+    TOLERANCE=1e-4 alike want got
+    [[ -z $2 ]] || TOLERANCE=1e-4 on "$2" "${job[@]}"
+}

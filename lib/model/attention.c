@@ -2,96 +2,6 @@
 
 #include "model/rope_table.h"
 
-/* The key ranges and query blocks of a pass, while they are listed. */
-typedef struct {
-    trp_buf ranges;      /* trp_token_range */
-    int32_t first_range; /* of the last sequence */
-    trp_query_block *blocks;
-    int32_t *first_keys;
-    int32_t block_count;
-} range_list;
-
-/* Splits a range of queries into blocks of the backend's size that do not cross a chunk's end. */
-static void list_blocks(trp_self_attention *a, range_list *list, trp_query_block all)
-{
-    const trp_pass *p = a->pass;
-    for (int32_t at = 0, n; at < all.queries.count; at += n) {
-        int32_t row = all.queries.row + at;
-        int64_t limit = TRP_MIN(p->model->backend->query_block, p->chunk - row % p->chunk);
-        n = (int32_t)TRP_MIN(all.queries.count - at, limit);
-        trp_query_block *block = &list->blocks[list->block_count++];
-        *block = all;
-        block->queries = (trp_token_range){row, n, all.queries.position + at};
-        a->chunk_blocks[row / p->chunk + 1] = list->block_count;
-    }
-}
-
-static int32_t range_count(const range_list *list)
-{
-    return (int32_t)TRP_LENGTH(list->ranges, trp_token_range);
-}
-
-/* Begins a sequence with the first shared keys of the one before. */
-static void share_keys(range_list *list, int32_t shared)
-{
-    int32_t before = list->first_range;
-    list->first_range = range_count(list);
-    for (; before < list->first_range; before++) {
-        trp_token_range keys = TRP_ITEMS(list->ranges, trp_token_range)[before];
-        if ((keys.count = TRP_MIN(keys.count, shared - keys.position)) > 0)
-            trp_buf_add(&list->ranges, &keys, sizeof keys);
-    }
-}
-
-/* Lists a sequence whose own tokens are those from start to end - 1. They have a key range in each
- * zigzag piece that they touch. The ranges in this rank's pieces are also its queries. */
-static void list_sequence(trp_self_attention *a, range_list *list, int32_t shared, int64_t start,
-                          int64_t end)
-{
-    const trp_zigzag *z = &a->pass->zigzag;
-    int32_t first_block = list->block_count;
-    if (start == end)
-        return;
-    share_keys(list, shared);
-    for (int64_t token = start, n; token < end; token += n) {
-        n = TRP_MIN(end - token, z->piece - token % z->piece);
-        trp_token_range own = {(int32_t)trp_zigzag_row(z, token), (int32_t)n,
-                               shared + (int32_t)(token - start)};
-        trp_buf_add(&list->ranges, &own, sizeof own);
-        for (int64_t i = 0; i < n; i++)
-            list->first_keys[own.row + i] =
-                TRP_ITEMS(list->ranges, trp_token_range)[list->first_range].row;
-        if ((own.row = (int32_t)trp_zigzag_own_row(z, token)) >= 0)
-            list_blocks(a, list,
-                        (trp_query_block){.queries = own, .first_range = list->first_range});
-    }
-    for (int32_t b = first_block; b < list->block_count; b++)
-        list->blocks[b].end_range = range_count(list);
-}
-
-static void upload_ranges(trp_self_attention *a)
-{
-    const trp_pass *p = a->pass;
-    const trp_micro_batch *b = p->batch;
-    const trp_zigzag *z = &p->zigzag;
-    size_t keys = (size_t)(z->rows * z->size), chunks = (size_t)trp_divide_up(z->rows, p->chunk);
-    size_t max_blocks =
-        (size_t)(b->sequences + 2 * z->size + z->rows / p->model->backend->query_block) + chunks;
-    range_list list = {.blocks = trp_arena_alloc(p->arena, max_blocks, sizeof *list.blocks),
-                       .first_keys = trp_arena_alloc(p->arena, keys, sizeof *list.first_keys)};
-    a->chunk_blocks = trp_arena_zeroed(p->arena, chunks + 1, sizeof *a->chunk_blocks);
-    for (int64_t s = 0; s < b->sequences; s++)
-        list_sequence(a, &list, b->shared ? b->shared[s] : 0, b->cu_seqlens[s],
-                      b->cu_seqlens[s + 1]);
-    list_sequence(a, &list, 0, z->tokens, (int64_t)keys); /* the padding attends to itself */
-    a->call.key_ranges = trp_pass_upload(
-        p, trp_arena_copy(p->arena, list.ranges.data, list.ranges.size), list.ranges.size);
-    a->call.blocks =
-        trp_pass_upload(p, list.blocks, (size_t)list.block_count * sizeof *list.blocks);
-    a->call.first_keys = trp_pass_upload(p, list.first_keys, keys * sizeof *list.first_keys);
-    trp_buf_free(&list.ranges);
-}
-
 /* Whether a norm of q or k spans the heads of several tensor-parallel ranks. The head count tells
  * in the self-test, which runs a shard without its group. */
 static bool spans_ranks(const trp_model *m, const trp_norm *norm)
@@ -122,7 +32,7 @@ trp_self_attention trp_attention_begin(trp_pass *p)
         a.all_heads = trp_pass_floats(p, rows, spec->num_heads * spec->head_dim);
     a.cos_sin[TRP_GLOBAL_ROPE] = trp_rope_table(p, &spec->rope, m->inv_freq);
     a.cos_sin[TRP_LOCAL_ROPE] = trp_rope_table(p, &spec->local_rope, spec->local_rope.inv_freq);
-    upload_ranges(&a);
+    a.blocks = trp_query_blocks_list(p, &a.call);
     return a;
 }
 
@@ -138,7 +48,7 @@ static void normalize_heads(const trp_self_attention *a, trp_view own, const trp
             TRP_RUN(p, norm, own, own, norm, false);
         return;
     }
-    trp_view all = a->all_heads;
+    trp_view all = trp_view_rows(a->all_heads, 0, own.rows);
     all.cols = all.stride = norm->weight.rows;
     trp_view own_cols = trp_view_cols(all, first_head * a->call.head_dim, own.cols);
     int64_t shared = TRP_MIN(shared_heads * a->call.head_dim, own.cols);
@@ -150,26 +60,34 @@ static void normalize_heads(const trp_self_attention *a, trp_view own, const trp
     TRP_RUN(p, gather, own, own_cols, NULL);
 }
 
-void trp_attention_project(trp_self_attention *a, const trp_layer *layer,
-                           const trp_layer_spec *spec, const trp_norm *norm)
+static void project(const trp_pass *p, trp_view out, const trp_fused_linear *linear,
+                    const trp_norm *norm)
+{
+    for (int64_t row = 0; out.cols && row < out.rows; row += p->chunk)
+        TRP_RUN(p, linear, trp_pass_chunk(p, out, row),
+                trp_pass_normed(p, trp_pass_chunk(p, p->x, row), norm), linear, false);
+}
+
+static void rotate(const trp_self_attention *a, trp_view heads, const trp_layer_spec *spec)
+{
+    if (heads.cols && a->cos_sin[spec->rope].cols)
+        TRP_RUN(a->pass, rope, heads, a->cos_sin[spec->rope], a->call.head_dim);
+}
+
+/* Takes this rank's k and v from their projection to where attend reads them. */
+static void finish_keys(trp_self_attention *a, trp_view kv, const trp_layer *layer,
+                        const trp_layer_spec *spec)
 {
     trp_pass *p = a->pass;
     const trp_model *m = p->model;
-    int64_t rows = p->zigzag.rows, q_cols = a->call.q.cols, kv_cols = a->call.k.cols;
-    for (int64_t row = 0; q_cols && row < rows; row += p->chunk)
-        TRP_RUN(p, linear, trp_pass_chunk(p, a->qkv, row),
-                trp_pass_normed(p, trp_pass_chunk(p, p->x, row), norm), &layer->qkv_proj, false);
-    normalize_heads(a, a->call.q, &layer->q_norm, m->heads.first, 0);
-    normalize_heads(a, trp_view_cols(a->qkv, q_cols, kv_cols), &layer->k_norm, m->kv_heads.first,
-                    a->call.head_offset > 0);
-    if (!q_cols)
+    trp_view k = trp_view_cols(kv, 0, a->call.k.cols);
+    normalize_heads(a, k, &layer->k_norm, m->kv_heads.first, a->call.head_offset > 0);
+    rotate(a, k, spec);
+    if (!kv.cols)
         return;
-    if (a->cos_sin[spec->rope].cols)
-        TRP_RUN(p, rope, trp_view_cols(a->qkv, 0, q_cols + kv_cols), a->cos_sin[spec->rope],
-                a->call.head_dim);
     if (m->parallel.cp.size > 1) {
-        TRP_RUN(p, gather, trp_view_rows(a->gathered_kv, m->parallel.cp.rank * rows, rows),
-                trp_view_cols(a->qkv, q_cols, 2 * kv_cols), NULL);
+        TRP_RUN(p, gather, trp_view_rows(a->gathered_kv, m->parallel.cp.rank * kv.rows, kv.rows),
+                kv, NULL);
         trp_pass_all_gather(p, &m->parallel.cp, a->gathered_kv);
     }
     int64_t window = spec->sliding_window ? spec->sliding_window - 1 : TRP_NO_WINDOW;
@@ -181,14 +99,52 @@ void trp_attention_project(trp_self_attention *a, const trp_layer *layer,
         TRP_RUN(p, prepare_keys, &a->call);
 }
 
+/* After the last layer's keys and values, a row serves only its own scores, and aux_loss. */
+static void drop_unscored_rows(trp_self_attention *a, const trp_layer_spec *spec)
+{
+    trp_pass *p = a->pass;
+    if (spec->sparse && p->batch->router_sums)
+        return;
+    int32_t *kept = trp_arena_alloc(p->arena, (size_t)p->x.rows, sizeof *kept);
+    bool positions_matter = !p->model->spec.masked_lm || spec->sliding_window;
+    int32_t count = trp_query_blocks_narrow(p, &a->blocks, positions_matter, kept);
+    if (count == p->x.rows)
+        return;
+    int32_t *kept_at = trp_arena_alloc(p->arena, (size_t)p->x.rows, sizeof *kept_at);
+    for (int32_t i = 0; i < count; i++)
+        kept_at[kept[i]] = i;
+    const int32_t *rows = trp_pass_upload(p, kept, (size_t)count * sizeof *kept);
+    p->kept_at = kept_at;
+    p->x = trp_pass_compact(p, p->x, rows, count);
+    if (a->cos_sin[spec->rope].cols)
+        a->cos_sin[spec->rope] = trp_pass_compact(p, a->cos_sin[spec->rope], rows, count);
+    a->call.q.rows = count;
+}
+
+void trp_attention_project(trp_self_attention *a, const trp_layer *layer,
+                           const trp_layer_spec *spec, const trp_norm *norm)
+{
+    trp_pass *p = a->pass;
+    bool last = trp_layer_is_last(&p->model->spec, spec);
+    trp_view kv = trp_view_cols(a->qkv, a->call.q.cols, 2 * a->call.k.cols);
+    project(p, last ? kv : a->qkv, &layer->qkv_proj, norm);
+    finish_keys(a, kv, layer, spec);
+    if (last) {
+        drop_unscored_rows(a, spec);
+        project(p, a->call.q, &layer->q_proj, norm);
+    }
+    normalize_heads(a, a->call.q, &layer->q_norm, p->model->heads.first, 0);
+    rotate(a, a->call.q, spec);
+}
+
 trp_view trp_attention_chunk(const trp_self_attention *a, int64_t row)
 {
     const trp_pass *p = a->pass;
-    const int64_t *first_block = &a->chunk_blocks[row / p->chunk];
+    const int64_t *first_block = &a->blocks.chunk_starts[row / p->chunk];
     trp_attention call = a->call;
     call.q = trp_pass_chunk(p, call.q, row);
     call.first_query = row;
-    call.blocks = call.blocks ? call.blocks + first_block[0] : NULL; /* NULL if the GPU is full */
+    call.blocks = a->blocks.on_device ? a->blocks.on_device + first_block[0] : NULL;
     call.block_count = first_block[1] - first_block[0];
     trp_view out = trp_view_rows(a->output, 0, call.q.rows);
     if (out.cols)

@@ -1,14 +1,14 @@
 /* Self-attention for this rank's heads and rows, up to but without o_proj. */
 #pragma once
 
-#include "model/pass.h"
+#include "model/query_blocks.h"
 
 /* What attention keeps during a pass. */
 typedef struct {
     trp_pass *pass;
-    trp_attention call;    /* for all rows */
-    int64_t *chunk_blocks; /* [chunks + 1], in host memory: the first query block of each chunk */
-    trp_view qkv;          /* of all rows */
+    trp_attention call; /* for all rows */
+    trp_query_blocks blocks;
+    trp_view qkv;                      /* of all rows */
     trp_view cos_sin[TRP_NO_ROPE + 1]; /* of all rows, by trp_rope_choice; empty for no rotation */
     trp_view gathered_kv;              /* of the rows of all context-parallel ranks */
     trp_view all_heads; /* q or k of all tensor-parallel ranks, for a norm that spans them */
@@ -18,7 +18,8 @@ typedef struct {
 /* Tells the device, once for all layers, which keys each query sees. */
 trp_self_attention trp_attention_begin(trp_pass *pass);
 
-/* Computes q, k and v of all rows from norm(x), and gathers k and v. The norm may be absent. */
+/* Computes q, k and v of all rows from norm(x), and gathers k and v. The norm may be absent.
+ * In the model's last layer, pass->x loses the rows that no score needs before q is computed. */
 void trp_attention_project(trp_self_attention *attention, const trp_layer *layer,
                            const trp_layer_spec *spec, const trp_norm *norm);
 

@@ -57,7 +57,10 @@ static head begin_head(trp_pass *p, const own_scores *own, const trp_score *all,
     h.tile = trp_pass_floats(p, chunk, tile_cols);
     h.x = trp_pass_floats(p, chunk, p->x.cols);
     h.dense = trp_pass_floats(p, p->model->head_dense.count ? chunk : 0, p->x.cols);
-    h.rows = trp_pass_upload(p, own->rows, own->count * sizeof *own->rows);
+    int32_t *rows = trp_arena_alloc(p->arena, own->count, sizeof *rows);
+    for (size_t i = 0; i < own->count; i++)
+        rows[i] = p->kept_at ? p->kept_at[own->rows[i]] : own->rows[i];
+    h.rows = trp_pass_upload(p, rows, own->count * sizeof *rows);
     h.scores = upload_scores(p, own, all);
     return h;
 }

@@ -59,12 +59,13 @@ void trp_layer_forward(trp_pass *p, trp_layer_buffers *buffers, int64_t index)
     bool pre_norm = placement == TRP_PRE_NORM || placement == TRP_SANDWICH_NORM;
     const trp_norm *before_attention = pre_norm ? &layer->attention_norm : &no_norm;
     const trp_norm *before_mlp = pre_norm ? &layer->mlp_norm : &no_norm;
-    /* Rank 0 adds its partial sum to x and the others overwrite x with theirs, so that the
-     * all-reduce also adds the residual. */
-    trp_view out = normalizes_output(placement) ? buffers->branch : p->x;
-    bool residual = !normalizes_output(placement) && m->parallel.tp.rank == 0;
 
     trp_attention_project(&buffers->attention, layer, spec, before_attention);
+    /* Rank 0 adds its partial sum to x and the others overwrite x with theirs, so that the
+     * all-reduce also adds the residual. */
+    trp_view out =
+        normalizes_output(placement) ? trp_view_rows(buffers->branch, 0, p->x.rows) : p->x;
+    bool residual = !normalizes_output(placement) && m->parallel.tp.rank == 0;
     for (int64_t row = 0; row < out.rows; row += p->chunk) {
         trp_view mlp = {0}; /* reads x before o_proj changes it; an empty view adds nothing */
         if (spec->parallel_residual)

@@ -104,13 +104,15 @@ static trp_layer place_layer(const trp_model *m, const trp_layer_weights *w,
                         column_parallel(w->k_proj, m->kv_heads, head_dim),
                         column_parallel(w->v_proj, m->kv_heads, head_dim)};
     trp_linear o = row_parallel(w->o_proj, m->heads, head_dim);
+    int q_apart = trp_layer_is_last(&m->spec, spec);
     trp_layer layer = {.attention_norm = place_norm(m, w->attention_norm),
                        .q_norm = place_norm(m, w->q_norm),
                        .k_norm = place_norm(m, w->k_norm),
                        .attention_output_norm = place_norm(m, w->attention_output_norm),
                        .mlp_norm = place_norm(m, w->mlp_norm),
                        .mlp_output_norm = place_norm(m, w->mlp_output_norm),
-                       .qkv_proj = place_linear(m, qkv, 3, TRP_IDENTITY),
+                       .qkv_proj = place_linear(m, qkv + q_apart, 3 - q_apart, TRP_IDENTITY),
+                       .q_proj = place_linear(m, qkv, q_apart, TRP_IDENTITY),
                        .o_proj = place_linear(m, &o, 1, TRP_IDENTITY),
                        .router = place_linear(m, &w->router, 1, TRP_IDENTITY),
                        .mlp = place_mlp(m, &w->mlp, m->intermediate, spec->activation)};

@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     trp_norm attention_norm, q_norm, k_norm, attention_output_norm, mlp_norm, mlp_output_norm;
     trp_fused_linear qkv_proj, o_proj, router;
+    trp_fused_linear q_proj; /* only of the model's last layer, whose qkv_proj then lacks q */
     trp_mlp mlp;
     trp_mlp *experts; /* of a sparse layer: this rank's [experts.count] */
 } trp_layer;
@@ -94,6 +95,11 @@ TRP_CHECKED int trp_model_forward(const trp_model *model, const trp_model *refer
  * of micro-batches must call this, before any other collective, until it returns 0: all of the
  * ranks have run out. Returns 1 after a pass. */
 TRP_CHECKED int trp_model_serve_experts(const trp_model *model, trp_arena *arena, trp_error *err);
+
+static inline bool trp_layer_is_last(const trp_model_spec *spec, const trp_layer_spec *layer)
+{
+    return layer == &spec->layers[spec->num_layers - 1];
+}
 
 /* This rank's share of n items, in units of multiple. Rank 0 never gets an empty share. */
 static inline trp_shard trp_shard_of(int64_t n, int64_t multiple, const trp_group *group)

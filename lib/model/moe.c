@@ -191,6 +191,7 @@ static void run_round(trp_moe *moe, const trp_layer *layer, int64_t round)
 void trp_moe_forward(trp_moe *moe, const trp_layer *layer)
 {
     trp_pass *p = moe->pass;
+    moe->rows = trp_shard_of(p->x.rows, 1, &p->model->parallel.tp); /* rows may have been dropped */
     for (int64_t round = 0; p->rc == 0 && round < moe->rounds; round++)
         run_round(moe, layer, round);
     int64_t end = moe->rows.first + moe->rows.count;

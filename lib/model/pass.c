@@ -61,6 +61,18 @@ trp_view trp_pass_chunk(const trp_pass *p, trp_view matrix, int64_t row)
     return trp_view_rows(matrix, row, TRP_MIN(p->chunk, matrix.rows - row));
 }
 
+trp_view trp_pass_compact(const trp_pass *p, trp_view matrix, const int32_t *rows, int64_t count)
+{
+    trp_view kept = trp_view_rows(matrix, 0, count);
+    trp_view spare = trp_pass_floats(p, TRP_MIN(p->chunk, count), matrix.cols);
+    for (int64_t row = 0; rows && row < count; row += p->chunk) { /* NULL if the GPU is full */
+        trp_view to = trp_pass_chunk(p, kept, row), through = trp_view_rows(spare, 0, to.rows);
+        TRP_RUN(p, gather, through, matrix, rows + row);
+        TRP_RUN(p, gather, to, through, NULL);
+    }
+    return kept;
+}
+
 trp_view trp_pass_normed(const trp_pass *p, trp_view x, const trp_norm *norm)
 {
     if (!norm->weight.data)

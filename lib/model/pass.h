@@ -1,6 +1,7 @@
 /* The state of one forward pass on one rank, and the steps that the modules of a model share. A
  * row is a token of this context-parallel rank. The hidden states and q, k and v are held for all
- * rows; everything else is computed a chunk of rows at a time. */
+ * rows; everything else is computed a chunk of rows at a time. Once the model's last layer has its
+ * keys and values, the pass drops the rows that no score needs. */
 #pragma once
 
 #include "model/zigzag.h"
@@ -16,6 +17,7 @@ typedef struct {
     /* A step that fails sets rc and err. Later steps then skip their communication. */
     int rc;
     trp_error *err;
+    const int32_t *kept_at; /* NULL, or once rows are dropped, each kept row's place in x */
 
     /* On the device. */
     trp_view x;      /* the hidden states [rows, hidden_size] */
@@ -43,6 +45,10 @@ int trp_pass_download(trp_pass *pass, void *host, const void *from, size_t bytes
 
 /* The chunk of a matrix that begins at this row. */
 trp_view trp_pass_chunk(const trp_pass *pass, trp_view matrix, int64_t row);
+/* Moves count rows of a dense F32 matrix to its top, and returns them. rows is on the device, and
+ * rises. */
+trp_view trp_pass_compact(const trp_pass *pass, trp_view matrix, const int32_t *rows,
+                          int64_t count);
 /* norm(x) of a chunk, in pass->normed; x itself if the norm is absent. */
 trp_view trp_pass_normed(const trp_pass *pass, trp_view x, const trp_norm *norm);
 

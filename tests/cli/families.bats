@@ -92,6 +92,19 @@ edited() {
     ends 1 'number of experts differs' val-eval --merge part1 fewer
 }
 
+@test "the last layer drops the rows that are not scored, and no family's loss changes" {
+    for family in "$MODELS"/*; do
+        echo "$family"
+        few_scored_on "${family##*/}" '' cpu
+    done
+}
+
+@test "ranks drop the rows that are not scored, also if that leaves a rank none" {
+    needs_mpi
+    few_scored_on olmoe '4 --tp-size 2 --ep-size 2,4 --cp-size 2 --pp-size 2' cpu
+    few_scored_on modernbert '3 --cp-size 3' cpu
+}
+
 @test "fused experts give the loss of separate ones" {
     recorded mixtral
     edited mixtral .

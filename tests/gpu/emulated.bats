@@ -66,12 +66,13 @@ END
     texts 3 >docs
     "${model[@]}" --device cpu >by-cpu
     # A layer's products: q, k and v together, the output, gate and up together, and down.
+    # The last layer has one more, as its q is apart.
     for ((layer = 0; layer < layers; layer++)); do
         EMULATED_WRONG_PRODUCT=$((4 * layer + 4)) ends 0 "runs on the CPU.*layer $layer differs" "${model[@]}" -o got
         cmp by-cpu got
     done
-    EMULATED_WRONG_PRODUCT=$((4 * layers + 1)) ends 0 'runs on the CPU.*loss differs' "${model[@]}"
-    EMULATED_WRONG_PRODUCT=$((4 * layers + 5)) ends 0 'runs on the CPU.*on 512 tokens, layer 0' "${model[@]}"
+    EMULATED_WRONG_PRODUCT=$((4 * layers + 2)) ends 0 'runs on the CPU.*loss differs' "${model[@]}"
+    EMULATED_WRONG_PRODUCT=$((4 * layers + 6)) ends 0 'runs on the CPU.*on 512 tokens, layer 0' "${model[@]}"
 }
 
 @test "emulated: float32 on a GPU says once what bfloat16 would gain" {
@@ -132,6 +133,12 @@ END
     val-eval --device cuda --precision bf16 --model "$MODELS/mistral" --per-token docs | jq -c '{loss}' >got
     alone docs --model "$MODELS/mistral" --precision bf16 | jq -c '{loss}' >want
     TOLERANCE=5e-2 alike want got
+}
+
+@test "emulated: the last layer drops the rows that are not scored" {
+    few_scored_on gemma2 '' cuda
+    few_scored_on esm '' cuda
+    EMULATED_GPUS=2 few_scored_on olmoe '2 --cp-size 2' cuda
 }
 
 @test "emulated: experts on several GPUs give the reports of one process" {
