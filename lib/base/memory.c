@@ -1,9 +1,11 @@
 #include "base/memory.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/notice.h"
 #include "base/util.h"
@@ -16,7 +18,7 @@
 #define ASAN_UNPOISON_MEMORY_REGION(at, size) ((void)(at), (void)(size))
 #endif
 
-enum { HUGE_PAGE = 2 << 20, MOST_SPARE = 32 << 20 };
+enum { HUGE_PAGE = 2 << 20, HUGE_BUFFER = 32 << 20, MOST_SPARE = 32 << 20 };
 
 struct trp_block {
     struct trp_block *older;
@@ -49,12 +51,21 @@ void *trp_alloc(size_t count, size_t size)
     return memory;
 }
 
+/* Covers the whole of malloc's mapping, which realloc could not move if it were split. */
+static void advise_huge_pages(char *data)
+{
+    size_t before = (uintptr_t)data % (size_t)getpagesize();
+    madvise((void *)((uintptr_t)data - before), before + malloc_usable_size(data), MADV_HUGEPAGE);
+}
+
 void trp_buf_grow(trp_buf *buf, size_t more)
 {
     size_t capacity = TRP_MAX(buf->size + product(more, 1), buf->capacity * 3 / 2 + 256);
     char *data = realloc(buf->data, capacity);
     if (!data)
         out_of_memory(capacity);
+    if (capacity >= HUGE_BUFFER)
+        advise_huge_pages(data);
     buf->data = data;
     buf->capacity = capacity;
 }

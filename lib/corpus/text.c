@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/bytes16.h"
 #include "corpus/arrow.h"
 #include "corpus/folder.h"
 #include "format/json_array.h"
@@ -276,14 +277,43 @@ int trp_text_values(const trp_text_file *file, const trp_text_entry *entry, trp_
     return trp_json_finish(&json) ? 0 : refuse_json(file, &json, start, err);
 }
 
-static void add_nonspace(trp_buf *text, const char *p, const char *end)
+/* Copies the bytes before the first space or control character, and returns their count. to has
+ * room for all up to end. */
+static size_t copy_visible(char *to, const char *p, const char *end)
 {
-    char *to = trp_buf_room(text, (size_t)(end - p)), *start = to;
-    for (; p < end; p++) {
-        *to = *p;
-        to += is_nonspace(*p);
+    size_t n = 0, size = (size_t)(end - p);
+    for (; size - n >= sizeof(trp_bytes16); n += sizeof(trp_bytes16)) {
+        trp_bytes16 v = trp_bytes16_load(p + n);
+        memcpy(to + n, &v, sizeof v);
+        uint64_t hits = trp_bytes16_hits(v <= ' ');
+        if (hits)
+            return n + trp_bytes16_first(hits);
     }
-    text->size += (size_t)(to - start);
+    for (; n < size && (uint8_t)p[n] > ' '; n++)
+        to[n] = p[n];
+    return n;
+}
+
+/* The residues or bases of FASTA or FASTQ: all but white space and the lines that are comments. */
+static void extract_sequence(const char *p, const char *end, trp_buf *text)
+{
+    char *to = trp_buf_room(text, (size_t)(end - p));
+    for (bool line_start = true; p < end;) {
+        if (line_start && trp_opens_fasta_comment(*p)) {
+            const char *newline = memchr(p, '\n', (size_t)(end - p));
+            p = newline ? newline : end;
+        } else if ((uint8_t)*p <= ' ') {
+            line_start = *p == '\n' || (line_start && (*p == ' ' || *p == '\t' || *p == '\r'));
+            *to = *p;
+            to += is_nonspace(*p++);
+        } else {
+            size_t n = copy_visible(to, p, end);
+            to += n;
+            p += n;
+            line_start = false;
+        }
+    }
+    text->size = (size_t)(to - text->data);
 }
 
 int64_t trp_text_extract(const trp_text_file *file, const trp_text_entry *entry, trp_buf *text,
@@ -294,14 +324,15 @@ int64_t trp_text_extract(const trp_text_file *file, const trp_text_entry *entry,
     trp_buf_room(text, 0);
     if (trp_text_is_json(file))
         return extract_json(file, (trp_json){p, end, NULL}, text, scratch, err);
+    if (file->format == TRP_FASTA || file->format == TRP_FASTQ) {
+        extract_sequence(p, end, text);
+        return 0;
+    }
     while (p < end) {
         const char *newline = memchr(p, '\n', (size_t)(end - p)), *stop = newline ? newline : end;
         bool whole_file = file->format == TRP_PLAIN;
         stop -= stop > p && stop[-1] == '\r' && (newline || !whole_file);
-        if (whole_file || file->format == TRP_LINES)
-            trp_buf_add(text, p, (size_t)(stop - p));
-        else if (!trp_opens_fasta_comment(trp_json_peek(&(trp_json){p, stop, NULL})))
-            add_nonspace(text, p, stop);
+        trp_buf_add(text, p, (size_t)(stop - p));
         if (whole_file && newline)
             trp_buf_puts(text, "\n");
         p = newline ? newline + 1 : end;

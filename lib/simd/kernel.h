@@ -47,6 +47,11 @@ typedef struct {
      * places in ends are left. room is at most 1024. The plain form finds none. */
     size_t (*word_ends)(const char *text, size_t size, int digits, uint16_t *ends, size_t room);
 
+    /* Stores table[byte] for the first bytes of the text, and returns their count. It stops at a
+     * byte over 127 or an entry of 0xff, and may stop up to 64 bytes sooner. out has room for size
+     * values, and may be overwritten past the count. */
+    size_t (*lookup_bytes)(const uint8_t table[128], const char *text, size_t size, int32_t *out);
+
     /* Lists in chosen each i < n with trp_token_draw(key, first + i) < threshold <= 2^31. chosen
      * has room for n; returns the count. */
     size_t (*choose)(uint64_t key, uint32_t first, size_t n, uint32_t threshold, uint32_t *chosen);

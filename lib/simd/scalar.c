@@ -31,6 +31,14 @@ static size_t word_ends(const char *text, size_t size, int digits, uint16_t *end
     return 0;
 }
 
+static size_t lookup_bytes(const uint8_t table[128], const char *text, size_t size, int32_t *out)
+{
+    size_t n = 0;
+    for (uint8_t byte; n < size && (byte = (uint8_t)text[n]) < 128 && table[byte] != 0xff; n++)
+        out[n] = table[byte];
+    return n;
+}
+
 static size_t choose(uint64_t key, uint32_t first, size_t n, uint32_t threshold, uint32_t *chosen)
 {
     size_t count = 0;
@@ -134,5 +142,6 @@ static float softmax_step(float *x, size_t n, float *max)
     return (float)sum;
 }
 
-const trp_kernels trp_kernels_scalar = {"scalar", scan_ints, word_ends, choose,   moments,
-                                        softmax,  to_f32,    to_bf16,   activate, softmax_step};
+const trp_kernels trp_kernels_scalar = {"scalar", scan_ints, word_ends,   lookup_bytes,
+                                        choose,   moments,   softmax,     to_f32,
+                                        to_bf16,  activate,  softmax_step};

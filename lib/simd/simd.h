@@ -56,6 +56,7 @@ typedef double vf64 __attribute__((vector_size(WIDTH)));
 /*
  * trailing_zeros(bits): 64 for 0.
  * byte_bits(mask), lane_bits(mask): bit i tells whether byte i, or 32-bit lane i, is all ones.
+ * lookup_16(table, v): table[byte] for each byte of v, all below 16.
  * max_f32(a, b): the larger; b if either is NaN.
  * floats_f16(p), floats_bf16(p): FLOATS values.
  * doubles_f32(p), doubles_f16(p), doubles_bf16(p): DOUBLES values.
@@ -73,6 +74,7 @@ typedef double vf64 __attribute__((vector_size(WIDTH)));
 
 #define byte_bits(mask) ((uint64_t)_mm512_movepi8_mask((__m512i)(mask)))
 #define lane_bits(mask) ((uint64_t)_mm512_movepi32_mask((__m512i)(mask)))
+#define lookup_16(table, v) ((vu8)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(LOAD(__m128i, table)), (__m512i)(v)))
 #define max_f32(a, b)   ((vf32)_mm512_max_ps((__m512)(a), (__m512)(b)))
 #define floats_f16(p)   ((vf32)_mm512_cvtph_ps(LOAD(__m256i, p)))
 #define floats_bf16(p)  ((vf32)((vu32)_mm512_cvtepu16_epi32(LOAD(__m256i, p)) << 16))
@@ -92,6 +94,7 @@ INLINE vu64 eight_digits(vu8 digits)
 
 #define byte_bits(mask) ((uint64_t)(uint32_t)_mm256_movemask_epi8((__m256i)(mask)))
 #define lane_bits(mask) ((uint64_t)_mm256_movemask_ps((__m256)(mask)))
+#define lookup_16(table, v) ((vu8)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(LOAD(__m128i, table)), (__m256i)(v)))
 #define max_f32(a, b)   ((vf32)_mm256_max_ps(a, b))
 #define floats_f16(p)   ((vf32)_mm256_cvtph_ps(LOAD(__m128i, p)))
 #define floats_bf16(p)  ((vf32)((vu32)_mm256_cvtepu16_epi32(LOAD(__m128i, p)) << 16))
@@ -110,6 +113,7 @@ INLINE vu64 eight_digits(vu8 digits)
 #elif defined TRP_ISA_neon
 
 #define lane_bits(mask) ((uint64_t)vaddvq_u32((vu32)(mask) & (vu32){1, 2, 4, 8}))
+#define lookup_16(table, v) ((vu8)vqtbl1q_u8(vld1q_u8(table), v))
 #define floats_f16(p)   ((vf32)vcvt_f32_f16(vreinterpret_f16_u16(LOAD(uint16x4_t, p))))
 #define floats_bf16(p)  ((vf32)vshll_n_u16(LOAD(uint16x4_t, p), 16))
 #define doubles_f32(p)  ((vf64)vcvt_f64_f32(LOAD(float32x2_t, p)))

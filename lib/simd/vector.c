@@ -26,5 +26,5 @@ static size_t choose(uint64_t key, uint32_t first, size_t n, uint32_t threshold,
     return count;
 }
 
-const trp_kernels ISA_TABLE = {ISA_NAME, scan_ints, word_ends, choose,   moments,
-                               softmax,  to_f32,    to_bf16,   activate, softmax_step};
+const trp_kernels ISA_TABLE = {ISA_NAME, scan_ints, word_ends, lookup_bytes, choose,      moments,
+                               softmax,  to_f32,    to_bf16,   activate,     softmax_step};

@@ -1,6 +1,7 @@
 /* The part of vector.c that reads text. */
 #pragma once
 
+#include "base/util.h"
 #include "simd/kernel.h"
 #include "simd/simd.h"
 #include "simd/words.h"
@@ -112,4 +113,25 @@ static size_t word_ends(const char *text, size_t size, int digits, uint16_t *end
 {
     return digits ? word_ends_as(text, size, digits, ends, room)
                   : word_ends_as(text, size, 0, ends, room);
+}
+
+static size_t lookup_bytes(const uint8_t table[128], const char *text, size_t size, int32_t *out)
+{
+    size_t done = 0;
+    while (done < size && size >= WIDTH) {
+        size_t at = TRP_MIN(done, size - WIDTH); /* the last vector overlaps the one before it */
+        vu8 bytes = LOAD(vu8, text + at), found = ~(vu8){0};
+        for (uint8_t row = 0; row < 8; row++)
+            found &= lookup_16(table + 16 * row, bytes & 15) |
+                     (vu8)((bytes & 0xf0) != (uint8_t)(16 * row));
+        uint8_t values[WIDTH];
+        STORE(values, found);
+        for (size_t i = 0; i < WIDTH; i++)
+            out[at + i] = values[i];
+        uint64_t missing = byte_bits(found == 0xff);
+        if (missing)
+            return at + trailing_zeros(missing);
+        done = at + WIDTH;
+    }
+    return done;
 }

@@ -243,8 +243,8 @@ void trp_pipeline_add_tokens(trp_pipeline *p, const trp_json_value *first,
     trp_matcher matcher = {0};
     for (size_t i = 0; i < TRP_LENGTH(list.entries, entry) && !matcher.error; i++)
         install(&list, &TRP_ITEMS(list.entries, entry)[i], &scratch, &matcher);
-    trp_added_vocabulary_sort(&p->raw_tokens);
-    trp_added_vocabulary_sort(&p->normalized_tokens);
+    trp_added_vocabulary_index(&p->raw_tokens, &p->arena);
+    trp_added_vocabulary_index(&p->normalized_tokens, &p->arena);
     trp_normalizer_scratch_free(&scratch);
     trp_matcher_free(&matcher);
     trp_buf_free(&list.entries);

@@ -24,10 +24,20 @@ static int by_text(const void *first, const void *second)
     return order ? order : TRP_ORDER(b->id, a->id);
 }
 
-void trp_added_vocabulary_sort(trp_added_vocabulary *added)
+void trp_added_vocabulary_index(trp_added_vocabulary *added, trp_arena *arena)
 {
     if (added->count)
         qsort(added->tokens, added->count, sizeof *added->tokens, by_text);
+    for (size_t i = 0; i < added->count; i++) {
+        const trp_added_token *token = &added->tokens[i];
+        uint8_t byte = (uint8_t)*token->text.at;
+        if (token->text.size > 1 || byte >= 0x80 || token->special || token->single_word ||
+            token->rstrip || (i + 1 < added->count && (uint8_t)*token[1].text.at == byte))
+            continue;
+        if (!added->single_chars)
+            added->single_chars = trp_char_table_new(arena);
+        trp_char_table_set(added->single_chars, byte, token->id);
+    }
 }
 
 /* The first token from low on whose byte at depth is at least the given byte. */
@@ -101,4 +111,15 @@ int32_t trp_added_split_next(trp_added_split *w, trp_span *before)
     }
     *before = trp_span_between(returned, end);
     return TRP_UNSET;
+}
+
+bool trp_added_split_take_chars(trp_added_split *w, trp_buf *ids)
+{
+    if (w->returned != w->searched)
+        return false;
+    const char *from = w->text.at + w->returned;
+    const char *to =
+        trp_char_table_encode(w->added->single_chars, from, trp_span_end(w->text), ids);
+    w->returned = w->searched = (size_t)(to - w->text.at);
+    return to > from;
 }

@@ -1,7 +1,7 @@
 /* Added tokens, which are found in a text before it is split: the leftmost, then the longest. */
 #pragma once
 
-#include "base/span.h"
+#include "tokenizer/char_table.h"
 
 typedef struct {
     trp_span text; /* borrowed, and not empty */
@@ -16,11 +16,13 @@ typedef struct {
     trp_added_token *tokens; /* in an arena */
     size_t count;
     bool starts[256][256]; /* the two bytes that a token may begin with */
+    /* The tokens of one byte that match wherever they stand and begin no other token; or NULL. */
+    trp_char_table *single_chars;
 } trp_added_vocabulary;
 
 void trp_added_vocabulary_add(trp_added_vocabulary *added, trp_added_token token, trp_arena *arena);
 /* Call after the last token is added. */
-void trp_added_vocabulary_sort(trp_added_vocabulary *added);
+void trp_added_vocabulary_index(trp_added_vocabulary *added, trp_arena *arena);
 
 /* An iterator that splits a text at its added tokens. */
 typedef struct {
@@ -39,3 +41,7 @@ static inline trp_added_split trp_added_split_new(const trp_added_vocabulary *ad
 /* Returns the next added token's id, and sets before to the text ahead of the token, which may be
  * empty. At the end, returns TRP_UNSET and the rest of the text. */
 int32_t trp_added_split_next(trp_added_split *walk, trp_span *before);
+
+/* For a vocabulary with single_chars: appends the int32_t ids of a run of those, if it comes next,
+ * as trp_added_split_next would give them one by one. Returns whether there was such a run. */
+bool trp_added_split_take_chars(trp_added_split *walk, trp_buf *ids);

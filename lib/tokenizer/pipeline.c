@@ -15,6 +15,7 @@ typedef struct trp_pipeline_scratch {
     _Alignas(64) const trp_pipeline *pipeline;
     trp_buf *ids, byte_level_word;
     bool split_special;
+    bool in_cache; /* entered at a text's first word, since all threads contend for the lock */
     trp_matcher matcher;
     trp_normalizer_scratch normalizer;
     trp_pre_tokenizer_scratch pre_tokenizer;
@@ -46,6 +47,9 @@ static bool encode_new_word(void *context, trp_span word, trp_buf *ids)
 static void encode_words(void *context, const trp_span *words, size_t count, const char *limit)
 {
     scratch *s = context;
+    if (!s->in_cache)
+        trp_word_cache_enter(s->pipeline->cache);
+    s->in_cache = true;
     trp_word_cache_encode(&(trp_word_cache_client){.cache = s->pipeline->cache,
                                                    .encode = encode_new_word,
                                                    .context = s},
@@ -58,6 +62,8 @@ static void split_at_added_tokens(scratch *s, const trp_added_vocabulary *added,
 {
     trp_added_split split = trp_added_split_new(added, text, s->split_special);
     for (trp_span before;; at_start = false) {
+        if (added->single_chars && trp_added_split_take_chars(&split, s->ids))
+            at_start = false;
         int32_t id = trp_added_split_next(&split, &before);
         if (before.size)
             next_stage(s, before, at_start);
@@ -67,27 +73,16 @@ static void split_at_added_tokens(scratch *s, const trp_added_vocabulary *added,
     }
 }
 
-/* Appends the ids of the bytes from p on, and returns the first byte that the table lacks. */
-static const char *encode_ascii(const int32_t *table, const char *p, const char *end, trp_buf *ids)
-{
-    size_t size = (size_t)(end - p), n = 0;
-    int32_t *out = (void *)trp_buf_room(ids, size * sizeof *out);
-    for (int32_t id; n < size && (id = table[(uint8_t)p[n]]) != TRP_UNSET; n++)
-        out[n] = id;
-    ids->size += n * sizeof *out;
-    return p + n;
-}
-
 static void pre_tokenize(scratch *s, trp_span text, bool at_start)
 {
-    const int32_t *table = s->pipeline->ascii_ids;
+    const trp_char_table *table = s->pipeline->single_chars;
     if (!table) {
         trp_pre_tokenize(&s->pipeline->pre_tokenizer, text, at_start, &s->pre_tokenizer);
         return;
     }
     for (const char *p = text.at, *end = trp_span_end(text); p < end;) {
-        const char *others = p = encode_ascii(table, p, end, s->ids);
-        while (p < end && table[(uint8_t)*p] == TRP_UNSET)
+        const char *others = p = trp_char_table_encode(table, p, end, s->ids);
+        while (p < end && table->ids[(uint8_t)*p] == TRP_UNSET)
             p++;
         trp_pre_tokenize(&s->pipeline->pre_tokenizer, trp_span_between(others, p), false,
                          &s->pre_tokenizer);
@@ -118,12 +113,13 @@ static void begin_encoding(scratch *s, bool split_special, trp_buf *ids)
     s->ids = ids;
     s->split_special = split_special;
     s->model.dropped = 0;
-    trp_word_cache_enter(s->pipeline->cache);
 }
 
 static int64_t end_encoding(scratch *s, trp_error *err)
 {
-    trp_word_cache_leave(s->pipeline->cache);
+    if (s->in_cache)
+        trp_word_cache_leave(s->pipeline->cache);
+    s->in_cache = false;
     return take_error(s, err) < 0 ? -1 : (int64_t)s->model.dropped;
 }
 

@@ -20,9 +20,9 @@ typedef struct trp_pipeline {
     trp_pre_tokenizer pre_tokenizer;
     trp_tokenizer_model model;
 
-    /* A tokenizer of single characters has this table, by byte, and only runs of bytes with
-     * TRP_UNSET go through the pre-tokenizer and the model. Otherwise NULL. */
-    const int32_t *ascii_ids;
+    /* A model of single characters has this table, and only runs of other characters go through the
+     * pre-tokenizer and the model. Otherwise NULL. */
+    const trp_char_table *single_chars;
     trp_vocabulary added;    /* all added tokens; an id here hides the model's */
     bool lists_added_tokens; /* tokenizer.json or vocab.txt has added tokens */
     trp_decoder decoder;

@@ -9,11 +9,17 @@ static void add_ids(trp_buf *ids, trp_ints more)
                 more.count);
 }
 
+/* In blocks, so that the compiler's vectors can count in 32 bits. */
 static int64_t count_id(const trp_buf *ids, size_t first, int32_t id)
 {
     int64_t count = 0;
-    for (size_t i = first; id != TRP_UNSET && i < TRP_LENGTH(*ids, int32_t); i++)
-        count += TRP_ITEMS(*ids, int32_t)[i] == id;
+    for (size_t i = first, n = TRP_LENGTH(*ids, int32_t); id != TRP_UNSET && i < n;) {
+        int32_t in_block = 0;
+#pragma GCC unroll 4
+        for (size_t stop = TRP_MIN(n, i + INT32_MAX); i < stop; i++)
+            in_block += TRP_ITEMS(*ids, int32_t)[i] == id;
+        count += in_block;
+    }
     return count;
 }
 

@@ -44,10 +44,11 @@ static void index_single_chars(trp_pipeline *p)
     bool unsplit = !p->pre_tokenizer.count && !p->pre_tokenizer.needs_byte_level;
     if (!(isolated || unsplit) || !trp_tokenizer_model_is_char_level(&p->model, isolated))
         return;
-    int32_t *ids = trp_arena_alloc(&p->arena, 256, sizeof *ids);
-    for (size_t byte = 0; byte < 256; byte++)
-        ids[byte] = byte < 0x80 && byte != '\n' ? p->model.char_ids[byte] : TRP_UNSET;
-    p->ascii_ids = ids;
+    trp_char_table *table = trp_char_table_new(&p->arena);
+    for (uint8_t byte = 0; byte < 0x80; byte++)
+        if (byte != '\n')
+            trp_char_table_set(table, byte, p->model.char_ids[byte]);
+    p->single_chars = table;
 }
 
 static void read_components(trp_pipeline *p, const trp_json_value *root,

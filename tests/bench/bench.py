@@ -71,6 +71,12 @@ ROWS = [
     Row("score", metrics.score, "GB/s"),
     Row("tokenize", tokenizing.tokenize, "MB/s"),
     Row("tokenize/once", tokenizing.once, "MB/s"),
+    *(
+        Row(
+            f"tokenize/{fasta.__name__}", functools.partial(tokenizing.nucleotides, fasta), "Mtok/s"
+        )
+        for fasta in [tokenizing.reads, tokenizing.chromosome]
+    ),
     Row("chat", chat.encode, "chats/s"),
 ]
 

@@ -2,18 +2,32 @@
 
 import gzip
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import gigatoken
 import numpy as np
 import tiktoken
-from harness import CPUS, Job, Rival, agree, call, records, sample, scan_limit, stopwatch, tool
+from harness import (
+    CPUS,
+    Job,
+    Rival,
+    agree,
+    call,
+    processes,
+    records,
+    sample,
+    scan_limit,
+    stopwatch,
+    tool,
+)
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from workloads import kept, tenfold
 
 REPEATS = 20
+GENOME_REPEATS = 100
 PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
@@ -26,6 +40,31 @@ def pages(path: Path) -> None:
 @kept("tokenize.jsonl")
 def repeated_pages(path: Path) -> None:
     path.write_bytes(pages().read_bytes() * REPEATS)
+
+
+def metagenomes() -> list[str]:
+    lines = gzip.decompress(sample("metagenomes.fasta.gz").read_bytes()).decode().splitlines()
+    return [line for line in lines if not line.startswith(">")]
+
+
+def write_fasta(path: Path, sequences: list[str]) -> None:
+    with path.open("w") as file:
+        for number, bases in enumerate(sequences):
+            file.write(f">{number}\n")
+            file.writelines(bases[at : at + 60] + "\n" for at in range(0, len(bases), 60))
+
+
+@kept("reads.fasta")
+def reads(path: Path) -> None:
+    """The metagenome sample 100 times, in records of 300 bases."""
+    bases = "".join(metagenomes()) * GENOME_REPEATS
+    write_fasta(path, [bases[at : at + 300] for at in range(0, len(bases), 300)])
+
+
+@kept("chromosome.fasta")
+def chromosome(path: Path) -> None:
+    """The same 82 million bases as one record."""
+    write_fasta(path, ["".join(metagenomes()) * GENOME_REPEATS])
 
 
 def as_tiktoken(library: Any) -> Any:
@@ -72,7 +111,7 @@ def job(lines: Path, repeats: int) -> Job:
                 60 if repeats > 1 else 0,
             ),
             call("tiktoken", size, with_tiktoken),
-            Rival("gigatoken on the file", total, with_new_gigatoken, 1),
+            Rival("gigatoken on the file", total, with_new_gigatoken, 1.5 if repeats > 1 else 1),
             call("the same, with all words cached", total, lambda: used.encode_files(source)),
             call("the same, and the texts in memory", total, lambda: used.encode_batch(all_texts)),
         ],
@@ -88,3 +127,17 @@ def tokenize() -> Job:
 
 def once() -> Job:
     return job(pages(), 1)
+
+
+def nucleotides(fasta: Callable[[], Path]) -> Job:
+    """BioNeMo's tokenizer of single characters, beside our built-in one of bytes."""
+    folder = sample("bionemo-tokenizers") / "nucleotide"
+    library = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    ids = np.array(library.encode("".join(metagenomes()), add_special_tokens=False).ids, np.int32)
+    command = tool("tok-encode", "--tokenizer", folder, fasta())
+    frames = records([*command, "--no-special"])
+    ours = np.concatenate([frame["input_ids"].numpy() for frame in frames])
+    agree(np.array_equal(ours, np.tile(ids, GENOME_REPEATS)), "the ids differ")
+    as_bytes = tool("tok-encode", "--tokenizer", "bytes", fasta())
+    peer = processes("our bytes tokenizer", len(ours), as_bytes, target=0.7)
+    return Job(len(ours), [command], [peer], limit=scan_limit(fasta(), command))

@@ -20,6 +20,12 @@ reads() {
     reads '\xef\xbb\xbf; comment\r\n>a\r\nAC \r\nG\r\n' '"ACG"'
 }
 
+@test "FASTA loses its white space and comments at any place in a line, and nothing else" {
+    jq -rn 'range(40) as $n | ("A" * $n // "") as $a | ">r\n\($a)C \($a);\t\u0001G\r\n \t; \($a)\n\n\($a)T"' >in.fa
+    jq -cn 'range(40) as $n | ("A" * $n // "") as $a | "\($a)C\($a);\u0001G\($a)T" | explode' >want
+    gives .input_ids "$(paste -sd ' ' want)" tok-encode --tokenizer bytes --format fasta --json in.fa
+}
+
 @test "FASTQ, whose qualities may look like headers" {
     reads '@a\nACG\n+\n@II\n@b\nT\nT\n+b\n+\n>\n' '"ACG" "TT"'
     reads '@a\r\nAC\r\n+\r\nII\r\n\r\n@b\r\n\r\n+\r\n\r\n@c\r\nG\r\n+\r\nI' '"AC" "" "G"'

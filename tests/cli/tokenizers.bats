@@ -93,6 +93,21 @@ roles() {
     done
 }
 
+@test "long runs of single characters, among wide ids, unknown ones and added tokens" {
+    local text want
+    text=$(jq -rn '[range(3000) | if . % 411 == 0 then "<s>" elif . % 293 == 0 then "x"
+                    elif . % 197 == 0 then "N" elif . % 151 == 0 then "GT" else "ACG"[. * . % 7 % 3:][:1] end] | add')
+    tokenizer '.pre_tokenizer = {type: "Split", pattern: {String: ""}} | .added_tokens = [.added_tokens[0]] |
+               .model = {type: "WordLevel", unk_token: "?", vocab: {"?": 0, A: 1, C: 254, G: 3, T: 255, N: 70000, "<s>": 7}}'
+    want=$(jq -cR '[scan("<s>|.") | {x: 0, A: 1, C: 254, G: 3, T: 255, N: 70000, "<s>": 7}[.]]' <<<"$text")
+    encodes "$text" "$want"
+    # In ESM's vocab.txt, G is also the start of a longer token.
+    rm tokenizer.json
+    printf '%s\n' '<cls>' '<pad>' '<eos>' '<unk>' A C G N GT '<s>' '<mask>' >vocab.txt
+    want=$(jq -cR '[scan("<s>|GT|.") | {x: 3, A: 4, C: 5, G: 6, N: 7, GT: 8, "<s>": 9}[.]]' <<<"$text")
+    encodes "$text" "$want" --no-special
+}
+
 @test "Unigram takes the tokens whose scores have the highest sum, not the longest" {
     tokenizer '.model = {type: "Unigram", unk_id: 0,
         vocab: [["?", 0], ["a", -3], ["b", -3], ["c", -9], ["ab", -1], ["bc", -2]]}'

@@ -16,6 +16,8 @@
 #define _mm512_movepi32_mask(a)    SIGNS(__m256, _mm256_movemask_ps, a, 8)
 #define _mm512_max_ps(a, b)        BOTH(__m512, __m256, _mm256_max_ps, a, b)
 #define _mm512_maddubs_epi16(a, b) BOTH(__m512i, __m256i, _mm256_maddubs_epi16, a, b)
+#define _mm512_shuffle_epi8(a, b)  BOTH(__m512i, __m256i, _mm256_shuffle_epi8, a, b)
+#define _mm512_broadcast_i32x4(a)  TWICE(_mm256_broadcastsi128_si256(a))
 #define _mm512_madd_epi16(a, b)    BOTH(__m512i, __m256i, _mm256_madd_epi16, a, b)
 #define _mm512_mul_epu32(a, b)     BOTH(__m512i, __m256i, _mm256_mul_epu32, a, b)
 #define _mm512_cvtph_ps(a)         WIDEN(__m512, __m256, __m128i, _mm256_cvtph_ps, a)

@@ -124,6 +124,27 @@ static bool ends_words(const trp_kernels *level)
     return true;
 }
 
+static bool looks_up_bytes(const trp_kernels *level)
+{
+    for (int round = 0; round < 3000; round++) {
+        uint8_t table[128];
+        for (size_t i = 0; i < sizeof table; i++)
+            table[i] = (uint8_t)below(round % 2 ? 255 : 256);
+        size_t size = below(400), known = 0;
+        uint8_t *text = (uint8_t *)before_guard(0, size);
+        for (size_t i = 0; i < size; i++)
+            text[i] = (uint8_t)below(below(200) ? 128 : 256);
+        while (known < size && text[known] < 128 && table[text[known]] != 0xff)
+            known++;
+        int32_t *got = before_guard(1, size * sizeof *got);
+        size_t count = level->lookup_bytes(table, (char *)text, size, got);
+        CHECK(count <= known && count + 64 >= known);
+        for (size_t i = 0; i < count; i++)
+            CHECK(got[i] == table[text[i]]);
+    }
+    return true;
+}
+
 static bool chooses(const trp_kernels *level)
 {
     for (int round = 0; round < 600; round++) {
@@ -324,10 +345,11 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         bool (*run)(const trp_kernels *);
-    } checks[] = {{"scan_ints", scans_ints},  {"word_ends", ends_words},
-                  {"choose", chooses},        {"moments", sums_moments},
-                  {"softmax", takes_softmax}, {"to_f32 and to_bf16", converts},
-                  {"activate", activates},    {"softmax_step", softmax_steps}};
+    } checks[] = {{"scan_ints", scans_ints},        {"word_ends", ends_words},
+                  {"lookup_bytes", looks_up_bytes}, {"choose", chooses},
+                  {"moments", sums_moments},        {"softmax", takes_softmax},
+                  {"to_f32 and to_bf16", converts}, {"activate", activates},
+                  {"softmax_step", softmax_steps}};
     int failed = 0, number = 0;
     plain = trp_kernel_level(0);
     for (int a = 1; a < argc; a++) {
