@@ -5,7 +5,7 @@
 void trp_shuffle(void *items, size_t count, size_t size, uint64_t seed)
 {
     for (size_t i = count; i-- > 1;) {
-        size_t j = (size_t)((__uint128_t)trp_splitmix(seed, i) * (i + 1) >> 64);
+        size_t j = trp_splitmix_below(seed, i, i + 1);
         char *a = (char *)items + i * size, *b = (char *)items + j * size;
         size_t k = 0;
         for (uint64_t word; k + sizeof word <= size; k += sizeof word) {

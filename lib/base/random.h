@@ -6,6 +6,18 @@
 
 enum { TRP_DEFAULT_SEED = 42 };
 
+/* Each use of a seed has a stream of its own, so one seed may serve a whole pipeline. */
+typedef enum {
+    TRP_SEED_MASKS,
+    TRP_SEED_BEST_FIT,
+    TRP_SEED_MIX,
+    TRP_SEED_BALANCE,
+    TRP_SEED_BLEND,
+    TRP_SEED_REVERSE_COMPLEMENT,
+    TRP_SEED_CROP,
+    TRP_SEED_CLUSTERS,
+} trp_seed_stream;
+
 /* Output n, from 0, of SplitMix64 seeded with seed. */
 static inline uint64_t trp_splitmix(uint64_t seed, uint64_t n)
 {
@@ -15,8 +27,14 @@ static inline uint64_t trp_splitmix(uint64_t seed, uint64_t n)
     return z ^ (z >> 31);
 }
 
+/* That output as a uniform number from 0 to bound - 1: floor(output * bound / 2^64). */
+static inline uint64_t trp_splitmix_below(uint64_t seed, uint64_t n, uint64_t bound)
+{
+    return (uint64_t)((__uint128_t)trp_splitmix(seed, n) * bound >> 64);
+}
+
 /* Fisher and Yates: for i from count - 1 down to 1, item i changes places with item
- * floor(trp_splitmix(seed, i) * (i + 1) / 2^64). */
+ * trp_splitmix_below(seed, i, i + 1). */
 void trp_shuffle(void *items, size_t count, size_t size, uint64_t seed);
 
 /* MT19937, seeded as torch.Generator.manual_seed does. */

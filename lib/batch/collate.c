@@ -71,11 +71,13 @@ static void read_targets(const trp_piece *piece, int32_t *targets)
     trp_piece_read(piece, columns[TRP_LABELS].data ? TRP_LABELS : TRP_INPUT_IDS, targets, TRP_I32);
     for (int field = TRP_LOSS_MASK; field <= TRP_ASSISTANT_MASKS; field++) {
         const uint8_t *mask = columns[field].data;
+        if (!mask)
+            continue;
         int32_t last = piece->length - 1;
-        for (int32_t t = 0; mask && t < last; t++)
-            targets[t] = mask[piece->at + t] ? targets[t] : TRP_NO_LOSS;
-        if (mask && !mask[piece->last])
-            targets[last] = TRP_NO_LOSS;
+        for (int64_t t = 1, at = piece->at; t < last; t++)
+            targets[t] = mask[at + t] ? targets[t] : TRP_NO_LOSS;
+        targets[0] = mask[trp_piece_token(piece, 0)] ? targets[0] : TRP_NO_LOSS;
+        targets[last] = mask[trp_piece_token(piece, last)] ? targets[last] : TRP_NO_LOSS;
     }
 }
 

@@ -8,6 +8,7 @@ void trp_epochs_restart(trp_epochs *e, const trp_meta *meta)
 {
     trp_mix_meta mix = trp_mix_meta_read(meta);
     e->mix.epoch = mix.epoch;
+    e->mix.overlap = mix.overlap;
     if (mix.repeats == e->mix.repeats && mix.epoch_documents == e->mix.epoch_documents &&
         mix.epoch_tokens == e->mix.epoch_tokens)
         return;

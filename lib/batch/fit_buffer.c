@@ -137,7 +137,8 @@ static void pack_buffer(trp_fit_buffer *buffer, trp_queue *queue, leftover_polic
     for (size_t b = 0; b < fit.bins; b++)
         order[b] = b;
     trp_shuffle(order + fit.leading, kept - TRP_MIN(kept, fit.leading), sizeof *order,
-                trp_splitmix(trp_splitmix((uint64_t)o->seed, 1), (uint64_t)buffer->number++));
+                trp_splitmix(trp_splitmix((uint64_t)o->seed, TRP_SEED_BEST_FIT),
+                             (uint64_t)buffer->number++));
     for (size_t b = 0, at = 0; b < fit.bins; at += members[order[b++]])
         next[order[b]] = at;
     for (size_t i = 0; i < list.count; i++)

@@ -14,8 +14,10 @@ static void close_batch(trp_in_order *grouper, trp_queue *queue)
 }
 
 /* Returns the position in the document up to which the piece may join the open batch: the end of
- * the piece, or the first token that a copy has put in the batch. Marks earlier tokens held. */
-static int64_t claim_tokens(trp_in_order *grouper, const trp_piece *piece)
+ * the piece, or the first token that a copy has put in the batch. Marks earlier tokens held. Two
+ * crops of a document lie anywhere in it, so one crop holds the whole document. */
+static int64_t claim_tokens(trp_in_order *grouper, const trp_pack_options *o,
+                            const trp_piece *piece)
 {
     int64_t end = piece->position + piece->length;
     if (!piece->fingerprint)
@@ -24,7 +26,8 @@ static int64_t claim_tokens(trp_in_order *grouper, const trp_piece *piece)
     if (*held_from && !piece->original)
         end = (int64_t)*held_from - 1;
     if (piece->position < end)
-        *held_from = (uint64_t)piece->position + 1;
+        *held_from =
+            o->overlong == TRP_CROP && piece->truncated ? 1 : (uint64_t)piece->position + 1;
     return end;
 }
 
@@ -33,7 +36,7 @@ static bool place_group(trp_in_order *grouper, trp_queue *queue, trp_piece *piec
 {
     const trp_pack_options *o = queue->options;
     bool fits = trp_occupancy_fits(grouper->open, o, queue->budget, pieces, pieces->group_pieces);
-    if (fits && claim_tokens(grouper, pieces) <= pieces->position)
+    if (fits && claim_tokens(grouper, o, pieces) <= pieces->position)
         return false;
     for (size_t i = 0; fits && i < pieces->group_pieces; pieces[i++].length = 0) {
         trp_queue_push(queue, &pieces[i]);
@@ -54,7 +57,7 @@ static inline bool place(trp_in_order *grouper, trp_queue *queue, trp_piece *pie
     int64_t room = trp_occupancy_room(&grouper->open, o, queue->budget);
     if (piece->length > room && o->strategy != TRP_FILL && o->layout != TRP_FIXED)
         room = 0;
-    for (int64_t end = claim_tokens(grouper, piece); room && piece->length;) {
+    for (int64_t end = claim_tokens(grouper, o, piece); room && piece->length;) {
         int64_t length = TRP_MIN(room, end - piece->position);
         if (length <= 0)
             return false;

@@ -28,14 +28,15 @@ static bool can_mask(const trp_mask_row *row, int64_t t)
     const uint8_t *special = piece->from->columns[TRP_SPECIAL_TOKENS_MASK].data;
     return row->targets[t] != TRP_NO_LOSS &&
            !trp_vocab_is_special(&piece->from->vocab, row->ids[t]) &&
-           !(special && special[t + 1 == piece->length ? piece->last : piece->at + t]);
+           !(special && special[trp_piece_token(piece, t)]);
 }
 
 void trp_mask_counter(const trp_pack_options *o, const trp_mask_row *row)
 {
     const trp_piece *piece = row->piece;
     const trp_vocab *vocab = &piece->from->vocab;
-    uint64_t key = trp_splitmix(trp_splitmix((uint64_t)o->seed, 0), (uint64_t)piece->doc_index);
+    uint64_t key =
+        trp_splitmix(trp_splitmix((uint64_t)o->seed, TRP_SEED_MASKS), (uint64_t)piece->doc_index);
     /* Draws have 31 bits, so that a probability of 1 has a threshold too. */
     double chance = o->mlm_probability * 0x1p31;
     uint32_t chosen_below = (uint32_t)chance;

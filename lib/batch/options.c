@@ -55,7 +55,7 @@ uint64_t trp_pack_hash(const trp_pack_options *o)
                               o->pad_to_multiple_of,
                               o->pad_sequences_to,
                               buffered ? o->buffer_tokens : 0,
-                              buffered || mlm ? o->seed : 0,
+                              buffered || mlm || o->overlong == TRP_CROP ? o->seed : 0,
                               steps ? trp_pack_step_size(o) : 0,
                               steps ? o->balance_length : 0,
                               mlm ? o->rng + 2 * o->rng_pad : 0,

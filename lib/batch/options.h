@@ -6,7 +6,7 @@
 
 typedef enum { TRP_THD, TRP_PADDED, TRP_FIXED } trp_layout_kind;
 typedef enum { TRP_GREEDY, TRP_FILL, TRP_BEST_FIT } trp_strategy;
-typedef enum { TRP_SPLIT, TRP_TRUNCATE, TRP_DROP, TRP_REFUSE } trp_overlong;
+typedef enum { TRP_SPLIT, TRP_TRUNCATE, TRP_DROP, TRP_REFUSE, TRP_CROP } trp_overlong;
 typedef enum { TRP_UNBALANCED, TRP_BALANCE_RANKS, TRP_BALANCE_STEPS } trp_balance;
 typedef enum { TRP_COUNTER, TRP_TORCH } trp_rng;
 

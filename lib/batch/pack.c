@@ -116,7 +116,8 @@ static void track_copies(trp_packer *packer, const trp_record *docs, size_t d, t
      * knows the batch, which it cannot do from a part of the document. */
     bool needed = best_fit ? length > (o->max_length == TRP_UNSET ? budget : o->max_length)
                            : originals <= budget;
-    if (length && (tracked || needed))
+    bool gap = packer->epochs.mix.overlap != TRP_UNSET && trp_is_gap_window(docs, d);
+    if (length && !gap && (tracked || needed))
         piece->fingerprint = trp_document_fingerprint(docs, d);
     if (trp_epochs_next(&packer->epochs, tracked ? piece->fingerprint : 0)) {
         if (best_fit)

@@ -45,6 +45,8 @@ void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dt
     if (piece->truncated)
         trp_convert((char *)to + (n - 1) * trp_dtype_size(dtype), dtype,
                     from + (size_t)piece->last * size, column->dtype, 1);
+    if (piece->keeps_opening)
+        trp_convert(to, dtype, from + (size_t)trp_piece_token(piece, 0) * size, column->dtype, 1);
 }
 
 trp_piece trp_piece_split(trp_piece *rest, int32_t length)
@@ -54,6 +56,7 @@ trp_piece trp_piece_split(trp_piece *rest, int32_t length)
     first.continues = true;
     first.last = first.at + length - 1;
     first.overlap = TRP_MIN(rest->overlap, length);
+    rest->keeps_opening = false;
     rest->at += length;
     rest->position += length;
     rest->length -= length;

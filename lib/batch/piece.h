@@ -37,14 +37,23 @@ typedef struct {
         int64_t location;   /* of an unread document, from whose first token at and last count */
     };
     int32_t length;
-    int32_t overlap; /* how many of its first tokens the piece before holds too (--stride) */
-    bool truncated;  /* the last token may then be the document's closing one, further on */
-    bool continues;  /* a later piece has more of the document */
-    bool original;   /* known to be no copy of an earlier piece, whatever its fingerprint */
-    bool labelled;   /* the document has labels or a loss mask */
+    int32_t overlap;    /* how many of its first tokens the piece before holds too (--stride) */
+    bool truncated;     /* or cropped; the last token may then be the document's closing one */
+    bool keeps_opening; /* of a crop: the document's opening token stands in for the one at `at` */
+    bool continues;     /* a later piece has more of the document */
+    bool original;      /* known to be no copy of an earlier piece, whatever its fingerprint */
+    bool labelled;      /* the document has labels or a loss mask */
     bool in_group;
     uint16_t group_pieces; /* in the first piece of a group, which the others follow; else 0 */
 } trp_piece;
+
+/* The index of the piece's token t in its columns. */
+static inline int64_t trp_piece_token(const trp_piece *piece, int64_t t)
+{
+    if (!t && piece->keeps_opening)
+        return piece->at - piece->position;
+    return t + 1 == piece->length ? piece->last : piece->at + t;
+}
 
 /* The pieces that must share a batch, from this one on, which is not a group's later piece. */
 static inline size_t trp_piece_span(const trp_piece *piece)
@@ -60,7 +69,8 @@ trp_columns *trp_columns_of(const trp_record *docs, trp_strings keep, trp_arena 
 TRP_CHECKED int trp_columns_check_kept(const trp_columns *from, const char *fields,
                                        trp_strings keep, trp_arena *arena, trp_error *err);
 
-/* Whether a truncated document keeps this token, its last, in place of the one at the cut. */
+/* Whether a document that is cut keeps this token, its first or last, in place of the one at the
+ * cut. */
 bool trp_columns_is_special(const trp_columns *from, int64_t token);
 
 /* Copies one field of the piece to `to`, as dtype; zeros if the piece lacks the field. */

@@ -171,6 +171,7 @@ static void copy_tokens(trp_piece *pieces, size_t count, trp_columns *copy, size
     }
     for (int64_t i = 0, at = 0; i < (int64_t)count; at += pieces[i++].length) {
         pieces[i].at = at;
+        pieces[i].keeps_opening = false;
         pieces[i].last = at + pieces[i].length - 1;
     }
 }

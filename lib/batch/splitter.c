@@ -102,6 +102,43 @@ static int overlong_policy(const trp_pack_options *o, const trp_piece *piece)
     return piece->labelled || piece->in_group ? TRP_REFUSE : TRP_SPLIT;
 }
 
+static int64_t crop_start(const trp_pack_options *o, const trp_piece *piece, int64_t excess)
+{
+    return (int64_t)trp_splitmix_below(trp_splitmix((uint64_t)o->seed, TRP_SEED_CROP),
+                                       (uint64_t)piece->doc_index, (uint64_t)excess + 1);
+}
+
+/* Of a whole document of this length, keeps limit tokens from start on. Its opening and closing
+ * tokens take the ends of that window, if they are special. For an unread piece, whoever reads it
+ * looks at those tokens. */
+static void cut_to_window(trp_piece *piece, int64_t length, int64_t start, int64_t limit)
+{
+    const trp_columns *from = piece->from;
+    int64_t closing = piece->at + length - 1;
+    bool closes = limit > 1 && (from->unread_from || trp_columns_is_special(from, closing));
+    piece->keeps_opening =
+        start && limit > 1 && (from->unread_from || trp_columns_is_special(from, piece->at));
+    piece->at += start;
+    piece->position = start;
+    piece->length = (int32_t)limit;
+    piece->last = closes ? closing : piece->at + limit - 1;
+    piece->truncated = true;
+    if (start)
+        piece->bytes = TRP_MIN(piece->bytes, 0);
+}
+
+/* BioNeMo and transformers call the overlap of two windows their stride. */
+static void warn_if_multiplied(const trp_pack_options *o, const trp_token_counts *counts)
+{
+    if (counts->tokens_repeated / 9 > counts->tokens_in)
+        trp_notice_once("--stride %" PRId64 " starts a piece every %" PRId64 " tokens, which "
+                        "multiplies the tokens by %.0f; for an overlap of %" PRId64 ", as in "
+                        "BioNeMo's stride, say --stride %" PRId64 " or doc-mix --overlap",
+                        o->stride, o->stride,
+                        1 + (double)counts->tokens_repeated / (double)counts->tokens_in, o->stride,
+                        o->max_length - o->stride);
+}
+
 /* Like trp_splitter_add, for the pieces alone of a document that is not empty. */
 static int add_pieces(trp_splitter *s, trp_piece *piece, int64_t length, trp_error *err)
 {
@@ -132,15 +169,11 @@ static int add_pieces(trp_splitter *s, trp_piece *piece, int64_t length, trp_err
         counts->tokens_dropped += length;
         return 0;
     }
-    if (policy == TRP_TRUNCATE) {
+    if (policy == TRP_TRUNCATE || policy == TRP_CROP) {
         s->truncated++;
         counts->tokens_dropped += length - limit;
-        piece->length = (int32_t)limit;
-        piece->truncated = true;
-        /* For an unread piece, whoever reads it looks at that token. */
-        bool closes = limit > 1 && (piece->from->unread_from ||
-                                    trp_columns_is_special(piece->from, piece->at + length - 1));
-        piece->last = piece->at + (closes ? length : limit) - 1;
+        cut_to_window(piece, length, policy == TRP_CROP ? crop_start(o, piece, length - limit) : 0,
+                      limit);
         return add_piece(s, piece, err);
     }
     if (o->layout == TRP_FIXED) /* the ends of the rows do the splitting */
@@ -156,11 +189,14 @@ static int add_pieces(trp_splitter *s, trp_piece *piece, int64_t length, trp_err
         if (add_piece(s, piece, err) < 0)
             return -1;
         if (!piece->continues)
-            return 0;
+            break;
         piece->at += stride;
         piece->overlap = (int32_t)(limit - stride);
         piece->bytes = TRP_MIN(piece->bytes, 0);
     }
+    if (piece->overlap)
+        warn_if_multiplied(o, counts);
+    return 0;
 }
 
 int trp_splitter_add(trp_splitter *s, trp_piece *piece, int64_t length, trp_error *err)
@@ -195,8 +231,11 @@ void trp_splitter_report(const trp_splitter *s)
     if (s->truncated || s->dropped)
         trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " %s, losing %" PRId64
                    " of %" PRId64 " tokens",
-                   limit, s->truncated + s->dropped, s->dropped ? "dropped" : "truncated", cut,
-                   queue->counts.tokens_in);
+                   limit, s->truncated + s->dropped,
+                   s->dropped                             ? "dropped"
+                   : queue->options->overlong == TRP_CROP ? "cropped"
+                                                          : "truncated",
+                   cut, queue->counts.tokens_in);
     if (s->dropped_groups)
         trp_notice("groups dropped whole, as too long or for an empty document: %" PRId64
                    ", with %" PRId64 " tokens",

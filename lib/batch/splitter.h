@@ -1,5 +1,5 @@
-/* The middle of the packer: splits, truncates or drops documents, and hands their pieces to the
- * strategy, those of a group all at once. It keeps the queue's cursor at the current piece. */
+/* The middle of the packer: splits, truncates, crops or drops documents, and hands their pieces to
+ * the strategy, those of a group all at once. It keeps the queue's cursor at the current piece. */
 #pragma once
 
 #include "batch/fit_buffer.h"

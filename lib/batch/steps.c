@@ -6,7 +6,6 @@
 #include "batch/balance.h"
 
 enum { MIN_BUFFER_STEPS = 4 };
-enum { SEED_STREAM = 3 }; /* 0 to 2 are those of the masks, best fit and doc-mix */
 
 uint64_t trp_hash_after(uint64_t hash, const trp_queued_batch *batch)
 {
@@ -151,7 +150,7 @@ static int make_steps(trp_steps *steps, const trp_waiting *waiting, const trp_qu
         double *costs = trp_arena_alloc(scratch, count, sizeof *costs);
         for (size_t i = 0; i < count; i++)
             costs[i] = first[i].cost;
-        uint64_t seed = trp_splitmix((uint64_t)o->seed, SEED_STREAM);
+        uint64_t seed = trp_splitmix((uint64_t)o->seed, TRP_SEED_BALANCE);
         trp_balance_steps(costs, count / size, size, trp_splitmix(seed, (uint64_t)steps->step),
                           order, scratch);
     }

@@ -60,14 +60,11 @@ static int add_member(trp_doc_index *doc_index, trp_doc_entry member, trp_group_
 {
     trp_doc_entry opened = {.start = (int64_t)TRP_LENGTH(doc_index->members, trp_doc_entry),
                             .is_group = true};
-    if (role == TRP_OPENS_GROUP) {
+    if (role == TRP_OPENS_GROUP)
         trp_buf_add(&doc_index->entries, &opened, sizeof opened);
-        doc_index->groups++;
-    }
     trp_doc_entry *group = TRP_ITEMS(doc_index->entries, trp_doc_entry) +
                            TRP_LENGTH(doc_index->entries, trp_doc_entry) - 1;
     trp_buf_add(&doc_index->members, &member, sizeof member);
-    doc_index->documents++;
     group->document++;
     return __builtin_add_overflow(group->length, member.length, &group->length)
                ? trp_fail(err, "a group has more than 2^32 tokens")
@@ -84,30 +81,69 @@ size_t trp_doc_index_expand(const trp_doc_index *doc_index, const trp_doc_entry 
     return count;
 }
 
-int trp_doc_index_add(trp_doc_index *doc_index, uint32_t number, size_t document, int64_t start,
-                      int64_t length, trp_group_role role, trp_error *err)
+/* A piece is a run of the document's tokens. Gathering puts the opening and closing tokens at its
+ * ends, so the next run starts earlier by as many. */
+static int add_pieces(trp_doc_index *doc_index, uint32_t number, trp_doc_span span, trp_error *err)
 {
-    int64_t piece = doc_index->split ? TRP_MIN(length, doc_index->split) : length, done = 0;
-    if (piece > UINT32_MAX)
-        return trp_fail(err, "a document of %" PRId64 " tokens is too long; --split cuts it",
-                        length);
-    if (document > UINT32_MAX)
-        return trp_fail(err, "more than 2^32 documents in one frame");
-    if (role != TRP_NO_GROUP && piece < length)
-        return trp_fail(err, "--split would cut a document of a group, which is never parted");
-    do {
-        trp_doc_entry entry = {.start = start + done,
-                               .length = (uint32_t)TRP_MIN(piece, length - done),
-                               .segment = number,
-                               .document = (uint32_t)document,
-                               .later_piece = done > 0};
-        if (role != TRP_NO_GROUP)
-            return add_member(doc_index, entry, role, err);
-        *(trp_doc_entry *)trp_buf_push(&doc_index->entries, sizeof entry) = entry;
-    } while ((done += piece) < length);
-    doc_index->documents++;
-    doc_index->split_documents += piece < length;
+    const trp_split_options *split = &doc_index->split;
+    int64_t special = span.opens + span.closes, stride = split->length - split->overlap - special;
+    if (stride < 1)
+        return trp_misuse(err,
+                          "--split %" PRId64 " leaves no room beside an overlap of %" PRId64
+                          " and the %" PRId64 " special tokens of --wrap",
+                          split->length, split->overlap, special);
+    if (doc_index->split_documents > UINT32_MAX)
+        return trp_fail(err, "more than 2^32 documents to split");
+    trp_doc_entry piece = {
+        .segment = number, .document = (uint32_t)doc_index->split_documents++, .is_piece = true};
+    trp_buf_add(&doc_index->split_spans, &span, sizeof span);
+    doc_index->unwrapped_documents += split->wrap && !special;
+    for (int64_t offset = 0, end = 0; end < span.length; offset += stride) {
+        end = TRP_MIN(offset + split->length, span.length);
+        piece.start = span.start + offset;
+        piece.length = (uint32_t)(end - offset);
+        trp_buf_add(&doc_index->entries, &piece, sizeof piece);
+    }
     return 0;
+}
+
+int trp_doc_index_add(trp_doc_index *doc_index, uint32_t number, trp_doc_span span,
+                      trp_group_role role, trp_error *err)
+{
+    bool cut = doc_index->split.length && span.length > doc_index->split.length;
+    if (!cut && span.length > UINT32_MAX)
+        return trp_fail(err, "a document of %" PRId64 " tokens is too long; --split cuts it",
+                        span.length);
+    if (span.document > UINT32_MAX)
+        return trp_fail(err, "more than 2^32 documents in one frame");
+    if (role != TRP_NO_GROUP && cut)
+        return trp_fail(err, "--split would cut a document of a group, which is never parted");
+    doc_index->documents++;
+    doc_index->tokens += span.length;
+    if (cut)
+        return add_pieces(doc_index, number, span, err);
+    trp_doc_entry entry = {.start = span.start,
+                           .length = (uint32_t)span.length,
+                           .segment = number,
+                           .document = (uint32_t)span.document};
+    if (role != TRP_NO_GROUP)
+        return add_member(doc_index, entry, role, err);
+    *(trp_doc_entry *)trp_buf_push(&doc_index->entries, sizeof entry) = entry;
+    return 0;
+}
+
+/* The whole document of an entry that is no group. */
+static trp_doc_span span_of(const trp_doc_index *doc_index, const trp_doc_entry *entry)
+{
+    if (entry->is_piece)
+        return TRP_ITEMS(doc_index->split_spans, trp_doc_span)[entry->document];
+    return (trp_doc_span){
+        .start = entry->start, .length = entry->length, .document = entry->document};
+}
+
+bool trp_doc_index_is_later_piece(const trp_doc_index *doc_index, const trp_doc_entry *entry)
+{
+    return entry->is_piece && entry->start > span_of(doc_index, entry).start;
 }
 
 static const segment *segment_of(const trp_doc_index *doc_index, const trp_doc_entry *entry)
@@ -122,6 +158,27 @@ static int64_t item(const char *list, size_t i)
     return value;
 }
 
+static const trp_doc_entry *first_document(const trp_doc_index *doc_index,
+                                           const trp_doc_entry *entry)
+{
+    return entry->is_group ? TRP_ITEMS(doc_index->members, trp_doc_entry) + entry->start : entry;
+}
+
+const char *trp_doc_index_fields(const trp_doc_index *doc_index, const trp_doc_entry *entry)
+{
+    entry = first_document(doc_index, entry);
+    const char *block = segment_of(doc_index, entry)->fields;
+    return block ? block + item(block, span_of(doc_index, entry).document) : "{}";
+}
+
+int64_t trp_doc_index_doc_id(const trp_doc_index *doc_index, const trp_doc_entry *entry)
+{
+    entry = first_document(doc_index, entry);
+    const segment *s = segment_of(doc_index, entry);
+    size_t document = span_of(doc_index, entry).document;
+    return s->doc_id ? item(s->doc_id, document) : s->first_id + (int64_t)document;
+}
+
 static trp_doc_table gather_index(const trp_doc_index *doc_index, const trp_doc_entry *entries,
                                   size_t count, trp_arena *arena)
 {
@@ -134,13 +191,14 @@ static trp_doc_table gather_index(const trp_doc_index *doc_index, const trp_doc_
     offsets[0] = 0;
     for (size_t d = 0; d < count; d++) {
         const trp_doc_entry *e = &entries[d];
-        const segment *s = segment_of(doc_index, e);
         offsets[d + 1] = offsets[d] + e->length;
-        doc_id[d] = s->doc_id ? item(s->doc_id, e->document) : s->first_id + e->document;
+        doc_id[d] = trp_doc_index_doc_id(doc_index, e);
         if (bytes)
-            bytes[d] = e->later_piece ? 0 : item(s->bytes, e->document);
+            bytes[d] = trp_doc_index_is_later_piece(doc_index, e)
+                           ? 0
+                           : item(segment_of(doc_index, e)->bytes, span_of(doc_index, e).document);
         if (fields)
-            fields[d] = s->fields ? s->fields + item(s->fields, e->document) : "{}";
+            fields[d] = trp_doc_index_fields(doc_index, e);
     }
     return (trp_doc_table){
         .count = count, .offsets = offsets, .bytes = bytes, .doc_id = doc_id, .fields = fields};
@@ -154,6 +212,21 @@ static column column_of(const trp_doc_index *doc_index, const trp_doc_entry *ent
     if (c.data)
         c.data += (size_t)entry->start * trp_dtype_size(c.dtype);
     return c;
+}
+
+/* Writes the opening and closing tokens of the piece's document over the ends of one field of the
+ * piece. */
+static void wrap(const trp_doc_index *doc_index, const trp_doc_entry *piece, column from, char *to,
+                 trp_dtype dtype)
+{
+    trp_doc_span span = span_of(doc_index, piece);
+    size_t size = trp_dtype_size(from.dtype);
+    const char *first = from.data - (size_t)(piece->start - span.start) * size;
+    if (span.opens)
+        trp_convert(to, dtype, first, from.dtype, 1);
+    if (span.closes)
+        trp_convert(to + (piece->length - 1) * trp_dtype_size(dtype), dtype,
+                    first + (size_t)(span.length - 1) * size, from.dtype, 1);
 }
 
 trp_record trp_doc_index_gather(const trp_doc_index *doc_index, const trp_doc_entry *entries,
@@ -177,6 +250,8 @@ trp_record trp_doc_index_gather(const trp_doc_index *doc_index, const trp_doc_en
                 trp_convert(to, field->dtype, from.data, from.dtype, entries[d].length);
             else
                 trp_schema_fill(field, to, ids + offsets[d], entries[d].length);
+            if (from.data && entries[d].is_piece)
+                wrap(doc_index, &entries[d], from, to, field->dtype);
         }
     }
     return docs;
@@ -188,5 +263,6 @@ void trp_doc_index_free(trp_doc_index *doc_index)
     trp_buf_free(&doc_index->entries);
     trp_buf_free(&doc_index->members);
     trp_buf_free(&doc_index->segments);
+    trp_buf_free(&doc_index->split_spans);
     trp_arena_free(&doc_index->arena);
 }

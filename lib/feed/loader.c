@@ -7,6 +7,7 @@
 #include "corpus/reader.h"
 #include "io/spool.h"
 #include "record/identity.h"
+#include "record/vocab.h"
 
 /* A segment takes as much memory as several documents. So once a few thousand frames have been
  * small, as when each document has a meta of its own, the next are joined in the spool. */
@@ -23,6 +24,9 @@ typedef struct {
 struct trp_loader {
     trp_doc_index *doc_index;
     trp_read_options options;
+    trp_ints special_ids;
+    trp_vocab vocab; /* for wrap */
+    trp_arena vocab_arena;
     trp_buf maps, ids, fields;
     int64_t small_frames;
     trp_collision_check collisions;
@@ -31,25 +35,52 @@ struct trp_loader {
     bin bins[BINS];
 };
 
-trp_loader *trp_loader_new(trp_doc_index *doc_index, trp_read_options options)
+trp_loader *trp_loader_new(trp_doc_index *doc_index, trp_read_options options, trp_ints special_ids)
 {
     trp_loader *loader = trp_alloc(1, sizeof *loader);
     loader->doc_index = doc_index;
+    loader->special_ids = special_ids;
     loader->options = options;
     loader->options.in_place = true;
     return loader;
 }
 
-/* Lists the documents of a segment from first on. */
-static int add_entries(trp_loader *loader, uint32_t segment, const trp_doc_table *docs,
-                       size_t first, trp_error *err)
+static bool is_special(const trp_loader *loader, const trp_record *docs, int64_t token)
 {
-    const int64_t *at = docs->offsets;
-    for (size_t d = first; d < docs->count; d++)
-        if (trp_doc_index_add(loader->doc_index, segment, d, at[d], at[d + 1] - at[d],
-                              trp_group_tracker_next(&loader->groups, docs, d), err) < 0)
+    const trp_tensor *ids = docs->tensors;
+    const trp_tensor *marks = trp_record_find(docs, trp_field_names[TRP_SPECIAL_TOKENS_MASK]);
+    return (marks && trp_int_at(marks->data, marks->dtype, (size_t)token)) ||
+           trp_vocab_is_special(&loader->vocab, trp_int_at(ids->data, ids->dtype, (size_t)token));
+}
+
+/* Lists the documents of a segment from first on. */
+static int add_entries(trp_loader *loader, uint32_t segment, const trp_record *docs, size_t first,
+                       trp_error *err)
+{
+    const trp_split_options *split = &loader->doc_index->split;
+    const int64_t *at = docs->docs.offsets;
+    for (size_t d = first; d < docs->docs.count; d++) {
+        trp_doc_span span = {.start = at[d], .length = at[d + 1] - at[d], .document = d};
+        if (split->wrap && span.length > split->length) {
+            span.opens = is_special(loader, docs, at[d]);
+            span.closes = is_special(loader, docs, at[d + 1] - 1);
+        }
+        if (trp_doc_index_add(loader->doc_index, segment, span,
+                              trp_group_tracker_next(&loader->groups, &docs->docs, d), err) < 0)
             return -1;
+    }
     return 0;
+}
+
+/* Finds the special tokens of these documents. Without any in their meta, they are those of earlier
+ * documents. */
+static int follow_vocab(trp_loader *loader, trp_error *err)
+{
+    trp_arena_reset(&loader->vocab_arena);
+    loader->vocab = (trp_vocab)TRP_NO_VOCAB;
+    loader->vocab.special_ids = loader->special_ids;
+    return trp_vocab_complete(&loader->vocab, &loader->doc_index->schema.vocab,
+                              &loader->vocab_arena, err);
 }
 
 static int spool_list(trp_spool *spool, const int64_t **list, size_t count, trp_error *err)
@@ -110,7 +141,7 @@ static int add_to_spool(trp_loader *loader, trp_record docs, trp_error *err)
     if (!held->count)
         b->segment = trp_doc_index_new_segment(loader->doc_index);
     trp_collector_add(&b->collector, &docs, 0, count);
-    if (add_entries(loader, b->segment, held, held->count - count, err) < 0)
+    if (add_entries(loader, b->segment, &b->collector.all, held->count - count, err) < 0)
         return -1;
     return trp_frame_full(held->offsets[held->count], held->count) ? flush_bin(loader, b, err) : 0;
 }
@@ -120,7 +151,8 @@ static int add_record(trp_loader *loader, trp_reader *reader, const trp_record *
 {
     trp_doc_index *doc_index = loader->doc_index;
     size_t count = docs->docs.count;
-    if (trp_schema_add(&doc_index->schema, docs, err) < 0)
+    if (trp_schema_add(&doc_index->schema, docs, err) < 0 ||
+        (doc_index->split.wrap && follow_vocab(loader, err) < 0))
         return trp_reader_add_location(reader, 0, err);
     loader->collisions.accepts_packed_rows = true;
     trp_collision_check_add(&loader->collisions, docs);
@@ -136,7 +168,7 @@ static int add_record(trp_loader *loader, trp_reader *reader, const trp_record *
     trp_doc_index_set_segment(doc_index, segment, docs, doc_index->documents);
     if (spool_doc_fields(loader, segment, &docs->docs, err) < 0)
         return -1;
-    return add_entries(loader, segment, &docs->docs, 0, err);
+    return add_entries(loader, segment, docs, 0, err);
 }
 
 int trp_loader_add(trp_loader *loader, const char *path, trp_error *err)
@@ -176,5 +208,6 @@ void trp_loader_free(trp_loader *loader)
     trp_mappings_free(&loader->maps);
     trp_buf_free(&loader->ids);
     trp_buf_free(&loader->fields);
+    trp_arena_free(&loader->vocab_arena);
     free(loader);
 }

@@ -7,8 +7,10 @@
 
 typedef struct trp_loader trp_loader;
 
-/* doc_index and what options points to are borrowed. */
-trp_loader *trp_loader_new(trp_doc_index *doc_index, trp_read_options options);
+/* doc_index and what options points to are borrowed. Unless special_ids.at is NULL, those ids
+ * replace the special ids of the documents' meta when pieces are wrapped. */
+trp_loader *trp_loader_new(trp_doc_index *doc_index, trp_read_options options,
+                           trp_ints special_ids);
 
 /* Appends the file's documents to the document index's entries, in order. */
 TRP_CHECKED int trp_loader_add(trp_loader *loader, const char *path, trp_error *err);

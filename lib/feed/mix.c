@@ -4,15 +4,20 @@
 
 #include "base/random.h"
 
-/* pack-collate takes 0 and 1, so one seed may serve a whole pipeline. */
-enum { SEED_STREAM = 2 };
-
-static void shuffle(const trp_mixer *mixer, size_t number)
+static uint64_t epoch_seed(const trp_mixer *mixer, size_t number, trp_seed_stream stream)
 {
-    const trp_mix_source *source = &mixer->sources[number];
-    uint64_t seed = trp_splitmix(trp_splitmix((uint64_t)mixer->seed, SEED_STREAM), number);
+    uint64_t seed = trp_splitmix(trp_splitmix((uint64_t)mixer->seed, stream), number);
+    return trp_splitmix(seed, (uint64_t)mixer->sources[number].epochs_done);
+}
+
+static void begin_epoch(const trp_mixer *mixer, size_t number)
+{
+    trp_mix_source *source = &mixer->sources[number];
+    if (source->clusters.count)
+        source->entries = trp_clusters_draw(
+            &source->clusters, epoch_seed(mixer, number, TRP_SEED_CLUSTERS), &source->count);
     trp_shuffle(source->entries, source->count, sizeof *source->entries,
-                trp_splitmix(seed, (uint64_t)source->epochs_done));
+                epoch_seed(mixer, number, TRP_SEED_MIX));
 }
 
 /* Twice the place of the middle of the next document among the source's tokens. Going by the middle
@@ -60,13 +65,12 @@ void trp_mixer_start(trp_mixer *mixer)
         sum += mixer->sources[i].weight;
     for (size_t i = 0; i < mixer->count; i++) {
         trp_mix_source *source = &mixer->sources[i];
+        begin_epoch(mixer, i);
         for (size_t d = 0; d < source->count; d++)
             source->tokens += source->entries[d].length;
         source->share = (uint64_t)floor(source->weight / sum * TRP_SHARE_SCALE + 0.5);
-        if (source->share && source->count) {
-            shuffle(mixer, i);
+        if (source->share && source->count)
             mixer->heap[mixer->heap_size++] = i;
-        }
     }
     for (size_t i = mixer->heap_size / 2; i-- > 0;)
         sift_down(mixer, i);
@@ -93,7 +97,7 @@ bool trp_mixer_next(trp_mixer *mixer, trp_doc_entry *entry)
         if (++source->epochs_done == mixer->epochs)
             mixer->heap_size = 0;
         else
-            shuffle(mixer, mixer->heap[0]);
+            begin_epoch(mixer, mixer->heap[0]);
     }
     sift_down(mixer, 0);
     return true;

@@ -2,17 +2,18 @@
  * step here; doc-mix(1) writes them down. */
 #pragma once
 
-#include "feed/doc_index.h"
+#include "feed/clusters.h"
 
 /* Documents that are shuffled together: those of one file in a blend, else all. */
 typedef struct {
     trp_doc_entry *entries; /* borrowed, and shuffled in place */
     size_t count;
     double weight;
+    trp_clusters clusters; /* if there are any, each epoch draws its entries from them */
 
     /* Set by the mixer. */
-    int64_t tokens, tokens_drawn;
-    int64_t epochs_done;
+    int64_t tokens; /* of the first epoch */
+    int64_t tokens_drawn, epochs_done;
     size_t next;
     uint64_t share;       /* of the output's tokens, times TRP_SHARE_SCALE */
     double behind, ahead; /* the most tokens by which the source has missed its share */

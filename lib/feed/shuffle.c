@@ -6,7 +6,7 @@
 /* A window has up to 2 * block stripes of block documents. Blocks are halved until the windows of
  * all sources have MAX_DOCUMENTS. */
 enum { MAX_BLOCK = 256, MIN_BLOCK = 32, MAX_DOCUMENTS = 1 << 21 };
-enum { SEED_STREAM = 4, STRIPES_PER_TASK = 16 };
+enum { STRIPES_PER_TASK = 16 };
 /* Interpolation finds a window in a few tries, unless lengths vary much along the stripes. */
 enum { MAX_INTERPOLATIONS = 6 };
 
@@ -18,7 +18,7 @@ trp_source_shuffle trp_source_shuffle_make(const trp_corpus *corpus, int64_t see
         block /= 2;
     trp_source_shuffle shuffle = {.corpus = corpus,
                                   .caches = caches,
-                                  .seed = trp_splitmix((uint64_t)seed, SEED_STREAM),
+                                  .seed = trp_splitmix((uint64_t)seed, TRP_SEED_BLEND),
                                   .windows = trp_divide_up(corpus->items, 2 * block * block)};
     shuffle.stripes = shuffle.windows > 1 ? 2 * block : 1;
     for (const char *c = corpus->name; *c; c++)

@@ -151,17 +151,21 @@ static trp_columns *read_columns(const piece_reader *r, const trp_piece *piece, 
     return columns;
 }
 
-/* Puts the closing token of a truncated document in the piece's last place, if it is special. */
-static int keep_closing_token(const piece_reader *r, const trp_piece *piece, trp_record *document)
+/* Puts the opening or closing token of a document that was cut in the piece's place t, if that
+ * token is special. */
+static int keep_special_token(const piece_reader *r, const trp_piece *piece, int64_t t,
+                              trp_record *document)
 {
-    trp_record closing;
-    const trp_columns *columns = read_columns(r, piece, piece->last, 1, &closing);
+    int64_t token = trp_piece_token(piece, t);
+    if (token == piece->at + t)
+        return 0;
+    trp_record kept;
+    const trp_columns *columns = read_columns(r, piece, token, 1, &kept);
     if (!columns)
         return -1;
     for (size_t f = 0; trp_columns_is_special(columns, 0) && f < document->count; f++) {
         size_t size = trp_dtype_size(document->tensors[f].dtype);
-        memcpy((char *)document->tensors[f].data + (size_t)(piece->length - 1) * size,
-               closing.tensors[f].data, size);
+        memcpy((char *)document->tensors[f].data + (size_t)t * size, kept.tensors[f].data, size);
     }
     return 0;
 }
@@ -173,9 +177,10 @@ static int read_piece(const piece_reader *r, trp_piece *piece)
     if (!corpus)
         return 0;
     const trp_columns *columns = read_columns(r, piece, piece->at, piece->length, &document);
-    if (!columns || (piece->last != piece->at + piece->length - 1 &&
-                     keep_closing_token(r, piece, &document) < 0))
+    if (!columns || keep_special_token(r, piece, 0, &document) < 0 ||
+        keep_special_token(r, piece, piece->length - 1, &document) < 0)
         return -1;
+    piece->keeps_opening = false;
     piece->from = columns;
     piece->at = 0;
     piece->last = piece->length - 1;

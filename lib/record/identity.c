@@ -11,8 +11,8 @@ enum { HASHED_IDS = 32 };       /* at each end of a document */
 enum { MAX_CHECKED = 1 << 18 }; /* of more documents, a sample is checked for collisions */
 
 const char *const trp_repeats_names[] = {"epochs", "blend", NULL};
-const char *const trp_mix_keys[] = {"repeats",      "pieces",    "epoch_documents",
-                                    "epoch_tokens", "mix_epoch", NULL};
+const char *const trp_mix_keys[] = {
+    "repeats", "pieces", "epoch_documents", "epoch_tokens", "mix_epoch", "overlap", NULL};
 
 /* The NH hash of n ids, padded with zeros. Its products are independent, so it vectorises. */
 static uint64_t hash_ids(const trp_tensor *ids, int64_t at, size_t n)
@@ -41,6 +41,14 @@ uint64_t trp_fingerprint(int64_t doc_id, const trp_tensor *ids, int64_t start, i
     return hash + !hash;
 }
 
+bool trp_is_gap_window(const trp_record *docs, size_t d)
+{
+    const int64_t *at = docs->docs.offsets + d;
+    size_t size = trp_dtype_size(docs->tensors->dtype), length = (size_t)(at[1] - at[0]);
+    const char *ids = (const char *)docs->tensors->data + (size_t)at[0] * size;
+    return length > HASHED_IDS && !memcmp(ids + size, ids + 2 * size, (length - 3) * size);
+}
+
 static int64_t int_or_unset(const trp_meta *meta, const char *key, int64_t min)
 {
     int64_t value = TRP_UNSET;
@@ -54,6 +62,7 @@ trp_mix_meta trp_mix_meta_read(const trp_meta *meta)
                         .epoch_documents = int_or_unset(meta, "epoch_documents", 1),
                         .epoch_tokens = int_or_unset(meta, "epoch_tokens", 0),
                         .epoch = int_or_unset(meta, "mix_epoch", 0),
+                        .overlap = int_or_unset(meta, "overlap", 0),
                         .pieces = trp_meta_is_true(meta, "pieces")};
     trp_error ignored;
     if (trp_meta_choice(meta, "repeats", trp_repeats_names, &mix.repeats, &ignored) < 0)

@@ -19,6 +19,10 @@ static inline uint64_t trp_document_fingerprint(const trp_record *docs, size_t d
                            offsets[1] - offsets[0]);
 }
 
+/* Whether document d is one id over and over, its two ends aside. A gap in a genome gives thousands
+ * of such windows, all of N, which have one fingerprint but are not copies. */
+bool trp_is_gap_window(const trp_record *docs, size_t d);
+
 /* What doc-mix says of its output in meta; doc-mix(1) describes the keys. */
 typedef enum { TRP_REPEATS_EPOCHS, TRP_REPEATS_BLEND } trp_repeats;
 extern const char *const trp_repeats_names[], *const trp_mix_keys[];
@@ -27,7 +31,8 @@ typedef struct {
     int repeats;                           /* a trp_repeats, or TRP_UNSET */
     int64_t epoch_documents, epoch_tokens; /* or TRP_UNSET */
     int64_t epoch;                         /* of these documents, from 0; or TRP_UNSET */
-    bool pieces;                           /* the pieces of a split document share its doc_id */
+    int64_t overlap; /* of pieces cut with --overlap or --wrap; else TRP_UNSET */
+    bool pieces;     /* the pieces of a split document share its doc_id */
 } trp_mix_meta;
 
 /* Users' own keys of these names, with other kinds of value, count as absent. */

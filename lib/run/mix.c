@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     trp_strings files;
     bool blend;
+    const char *one_per; /* or NULL */
     trp_doc_index doc_index;
     trp_mixer mixer;
     trp_meta meta;
@@ -59,8 +60,11 @@ trp_read_options trp_mix_read_options(const trp_io *io, const trp_mix_job *job, 
 {
     trp_read_options options = {.kind = TRP_DOCUMENTS, .field = job->field, .raw = &io->raw};
     for (size_t i = 0; i < job->keep.count; i++)
-        if (!trp_is_reserved_name(job->keep.at[i])) /* doc_id and the like are always kept */
+        if (!trp_is_reserved_name(job->keep.at[i]) && /* doc_id and the like are always kept */
+            !trp_same(job->keep.at[i], job->one_per))
             trp_strings_add(&options.keep, job->keep.at[i], arena);
+    if (job->one_per)
+        trp_strings_add(&options.keep, job->one_per, arena);
     return options;
 }
 
@@ -81,9 +85,15 @@ static int load_sources(mixing *m, trp_loader *loader, trp_error *err)
             TRP_LENGTH(m->doc_index.entries, trp_doc_entry) - listed;
         listed = TRP_LENGTH(m->doc_index.entries, trp_doc_entry);
     }
-    for (size_t i = 0, at = 0; i < mixer->count; at += mixer->sources[i++].count)
-        if (mixer->sources[i].count)
-            mixer->sources[i].entries = TRP_ITEMS(m->doc_index.entries, trp_doc_entry) + at;
+    for (size_t i = 0, at = 0; i < mixer->count; at += mixer->sources[i++].count) {
+        trp_mix_source *source = &mixer->sources[i];
+        if (!source->count)
+            continue;
+        source->entries = TRP_ITEMS(m->doc_index.entries, trp_doc_entry) + at;
+        if (m->one_per && trp_clusters_find(&source->clusters, &m->doc_index, source->entries,
+                                            source->count, m->one_per, err) < 0)
+            return trp_fail_at(err, "%s", name_of(m, i));
+    }
     trp_mixer_start(mixer);
     double tokens = 1;
     for (size_t i = 0; i < mixer->count && mixer->tokens != TRP_UNSET; i++) {
@@ -99,9 +109,12 @@ static int load_sources(mixing *m, trp_loader *loader, trp_error *err)
 static void describe_mix(mixing *m)
 {
     const trp_doc_index *doc_index = &m->doc_index;
-    int64_t documents = (int64_t)(TRP_LENGTH(doc_index->entries, trp_doc_entry) +
-                                  TRP_LENGTH(doc_index->members, trp_doc_entry)) -
-                        doc_index->groups;
+    int64_t documents = 0, tokens = 0; /* of the first epoch */
+    for (const trp_mix_source *s = m->mixer.sources; s < m->mixer.sources + m->mixer.count; s++) {
+        tokens += s->tokens;
+        for (size_t d = 0; d < s->count; d++)
+            documents += s->entries[d].is_group ? s->entries[d].document : 1;
+    }
     bool may_have_copies = doc_index->has_copies || doc_index->has_pieces;
     if (m->blend || m->mixer.epochs != 1 || may_have_copies)
         trp_meta_set_text(&m->meta, "repeats",
@@ -109,17 +122,34 @@ static void describe_mix(mixing *m)
                           &m->arena);
     if (doc_index->split_documents || doc_index->has_pieces)
         trp_meta_set(&m->meta, "pieces", "true", &m->arena);
+    if (doc_index->split_documents && (doc_index->split.overlap || doc_index->split.wrap))
+        trp_meta_set_int(&m->meta, "overlap", doc_index->split.overlap, &m->arena);
     /* pack-collate finds an epoch's end by the first copy. Copies within an epoch mislead it, as do
-     * equal pieces of one document, and it tracks only so many documents. */
-    if (may_have_copies || doc_index->split_documents || documents > TRP_MAX_TRACKED ||
-        trp_mix_meta_read(&m->meta).epoch_documents != TRP_UNSET) {
-        int64_t tokens = 0;
-        for (size_t i = 0; i < m->mixer.count; i++)
-            tokens += m->mixer.sources[i].tokens;
+     * equal pieces of one document and epochs that differ, and it tracks only so many documents. */
+    if (may_have_copies || m->one_per || doc_index->split_documents ||
+        documents > TRP_MAX_TRACKED || trp_mix_meta_read(&m->meta).epoch_documents != TRP_UNSET) {
         trp_meta_set_int(&m->meta, "epoch_documents", documents, &m->arena);
         trp_meta_set_int(&m->meta, "epoch_tokens", tokens, &m->arena);
         m->numbers_epochs = trp_mix_meta_read(&m->meta).repeats == TRP_REPEATS_EPOCHS;
     }
+}
+
+static void warn_of_pieces(const trp_doc_index *doc_index)
+{
+    const trp_split_options *split = &doc_index->split;
+    const trp_doc_entry *entries = TRP_ITEMS(doc_index->entries, trp_doc_entry);
+    int64_t tokens = 0;
+    for (size_t d = 0; split->overlap && d < TRP_LENGTH(doc_index->entries, trp_doc_entry); d++)
+        tokens += entries[d].length;
+    if (tokens / 10 > doc_index->tokens)
+        trp_notice("--overlap %" PRId64 " multiplies the tokens by %.0f; it counts the tokens that "
+                   "two pieces share, not those between their starts",
+                   split->overlap, (double)tokens / (double)doc_index->tokens);
+    if (doc_index->unwrapped_documents)
+        trp_notice("split documents that neither open nor close with a special token, so that "
+                   "--wrap adds none: %" PRId64
+                   "; tok-encode --bos and --eos add such tokens, and --special-ids names them",
+                   doc_index->unwrapped_documents);
 }
 
 /* Returns the number of frames. */
@@ -180,7 +210,7 @@ static void report(const mixing *m)
     double drift = 0;
     if (m->doc_index.split_documents)
         trp_notice("documents longer than %" PRId64 " tokens: %" PRId64 " split",
-                   m->doc_index.split, m->doc_index.split_documents);
+                   m->doc_index.split.length, m->doc_index.split_documents);
     for (size_t i = 0; i < mixer->count; i++) {
         const trp_mix_source *source = &mixer->sources[i];
         double drawn = (double)source->tokens_drawn;
@@ -188,9 +218,16 @@ static void report(const mixing *m)
         if (m->blend)
             snprintf(share, sizeof share, ", %.1f%% of the blend",
                      100 * drawn / (double)TRP_MAX(mixer->tokens_drawn, 1));
-        trp_notice("%s: %.2f epochs, %" PRId64 " tokens drawn from %" PRId64 "%s", name_of(m, i),
-                   drawn / (double)TRP_MAX(source->tokens, 1), source->tokens_drawn, source->tokens,
-                   share);
+        if (source->clusters.count)
+            trp_notice(
+                "%s: %.2f epochs, %" PRId64 " tokens drawn from %zu clusters of %zu documents%s",
+                name_of(m, i),
+                (double)source->epochs_done + (double)source->next / (double)source->count,
+                source->tokens_drawn, source->clusters.count, source->clusters.member_count, share);
+        else
+            trp_notice("%s: %.2f epochs, %" PRId64 " tokens drawn from %" PRId64 "%s",
+                       name_of(m, i), drawn / (double)TRP_MAX(source->tokens, 1),
+                       source->tokens_drawn, source->tokens, share);
         drift = TRP_MAX(drift, trp_mixer_drift(mixer, source));
     }
     if (drift > TOLERANCE)
@@ -204,12 +241,16 @@ static void report(const mixing *m)
 
 static int mix(mixing *m, const trp_io *io, const trp_mix_job *job, trp_error *err)
 {
-    trp_loader *loader = trp_loader_new(&m->doc_index, trp_mix_read_options(io, job, &m->arena));
+    trp_loader *loader =
+        trp_loader_new(&m->doc_index, trp_mix_read_options(io, job, &m->arena), job->special_ids);
     trp_outputs outputs;
     int rc = trp_outputs_open(&outputs, io, 0, 0, err);
     if (rc == 0 && (rc = load_sources(m, loader, err)) == 0) {
         m->meta = trp_schema_finish(&m->doc_index.schema, job->dataset);
+        if (job->special_ids.at)
+            trp_meta_set_ids(&m->meta, "special_ids", job->special_ids, &m->arena);
         describe_mix(m);
+        warn_of_pieces(&m->doc_index);
         if (!m->doc_index.has_copies)
             trp_warn_if_named_twice(io->files);
         if ((rc = write_all(m, outputs.writers[0], err)) == 0)
@@ -219,11 +260,27 @@ static int mix(mixing *m, const trp_io *io, const trp_mix_job *job, trp_error *e
     return trp_outputs_close(&outputs, rc, NULL, err);
 }
 
-int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err)
+static int validate(const trp_mix_job *job, trp_error *err)
 {
     if (job->plan)
         return trp_misuse(err, "--plan needs --blend");
-    mixing m = {.files = io->files, .blend = job->weights != NULL, .doc_index.split = job->split};
+    if ((job->overlap || job->wrap) && !job->split)
+        return trp_misuse(err, "--overlap and --wrap need --split");
+    if (job->overlap && job->overlap >= job->split)
+        return trp_misuse(err, "--overlap must be below --split");
+    return trp_check_doc_field_names(
+        (trp_strings){(const char **)&job->one_per, job->one_per != NULL}, "--one-per", err);
+}
+
+int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err)
+{
+    if (validate(job, err) < 0)
+        return -1;
+    mixing m = {
+        .files = io->files,
+        .blend = job->weights != NULL,
+        .one_per = job->one_per,
+        .doc_index.split = {.length = job->split, .overlap = job->overlap, .wrap = job->wrap}};
     bool unlimited = job->epochs == TRP_UNSET && job->tokens == TRP_UNSET;
     m.mixer = trp_mixer_make(m.blend ? io->files.count : 1,
                              job->seed == TRP_UNSET ? TRP_DEFAULT_SEED : job->seed,
@@ -231,6 +288,8 @@ int trp_run_mix(const trp_io *io, const trp_mix_job *job, trp_error *err)
     int rc = job->weights && read_weights(m.mixer.sources, job, m.mixer.count, err) < 0
                  ? -1
                  : mix(&m, io, job, err);
+    for (size_t i = 0; i < m.mixer.count; i++)
+        trp_clusters_free(&m.mixer.sources[i].clusters);
     trp_doc_index_free(&m.doc_index);
     trp_buf_free(&m.round);
     trp_buf_free(&m.frames);

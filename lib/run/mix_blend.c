@@ -118,8 +118,13 @@ int trp_run_mix_blend(const trp_io *io, const trp_mix_job *job, trp_error *err)
     if (job->seed != TRP_UNSET || job->epochs != TRP_UNSET || job->tokens != TRP_UNSET ||
         job->weights)
         return trp_misuse(err, "with --blend, the seed, epochs, tokens and weights go in its file");
-    if (job->split)
-        return trp_misuse(err, "--blend takes no --split; pack-collate cuts long documents");
+    if (job->split || job->overlap || job->wrap || job->special_ids.at)
+        return trp_misuse(
+            err, "--blend takes no --split, --overlap, --wrap or --special-ids; pack-collate cuts "
+                 "long documents, or the blend may name files of pieces that doc-mix has written");
+    if (job->one_per)
+        return trp_misuse(err,
+                          "--blend takes no --one-per; give doc-mix the files, with --weights");
     if (job->plan && io->held_out)
         return trp_misuse(err, "--plan is that of the feed, and takes no --held-out");
     trp_arena arena = {0};

@@ -39,11 +39,12 @@ TRP_CHECKED int trp_run_encode(const trp_io *io, const trp_encode_job *job, trp_
 TRP_CHECKED int trp_run_decode(const trp_io *io, const trp_encode_job *job, trp_error *err);
 
 typedef struct {
-    int64_t seed, epochs, tokens;          /* or TRP_UNSET */
-    int64_t split;                         /* or 0 */
-    const char *weights, *dataset, *field; /* or NULL */
+    int64_t seed, epochs, tokens;                    /* or TRP_UNSET */
+    int64_t split, overlap;                          /* or 0 */
+    const char *weights, *one_per, *dataset, *field; /* or NULL */
+    trp_ints special_ids;                            /* at is NULL unless given */
     trp_strings keep;
-    bool plan;
+    bool wrap, plan;
 } trp_mix_job;
 
 trp_read_options trp_mix_read_options(const trp_io *io, const trp_mix_job *job, trp_arena *arena);

@@ -207,7 +207,8 @@ def random_options(rng: random.Random) -> Record:
     if layout == "fixed":
         options |= rng.choice([{}, {"shift_labels": True, "label_next_row": True}])
     else:
-        options |= rng.choice([{}, {"stride": 30}, {"overlong": "truncate"}, {"overlong": "drop"}])
+        overlong = [{"overlong": policy} for policy in ("truncate", "crop", "drop")]
+        options |= rng.choice([{}, {"stride": 30}, *overlong])
     if "shift_labels" not in options and rng.random() < 0.3:
         options |= {"objective": "mlm", "mask_id": 0, "vocab_size": 60000, "special_ids": 0}
         options |= {"rng": rng.choice(["counter", "torch"])}

@@ -47,9 +47,11 @@ def other_writer(docs: list[Record], rng: Random) -> bytes:
 def save(files: list[list[Record]], rng: Random) -> str:
     for k, docs in enumerate(files):
         data, encoding = to_lines(docs), rng.choice(["lines", "stream", "stream", "other_writer"])
+        if "cluster" in docs[0] and encoding == "other_writer":
+            encoding = "stream"
         if encoding != "lines":
             data = (
-                run("tensor-cat --keep extra", data)
+                run("tensor-cat --keep extra,cluster", data)
                 if encoding == "stream"
                 else other_writer(docs, rng)
             )
@@ -79,6 +81,24 @@ def random_cases(kind: str) -> None:
         if kind == "blend":
             weights = ["1", *rng.choices(["0", "1", "1", "0.1", "0.7", "3e1"], k=len(files) - 1)]
             options["weights"] = ",".join(rng.sample(weights, len(weights)))
+        compare(files, options, rng)
+
+
+def windows_and_clusters() -> None:
+    for case in range(60):
+        rng = Random(f"windows {case}")
+        files = [random_file(rng, True) for _ in range(rng.randint(1, 3))]
+        options = some(rng, 0.6, seed=rng.getrandbits(63), epochs=rng.randint(1, 4))
+        if rng.random() < 0.7:
+            options["split"] = rng.randint(3, 20)
+            options |= some(rng, 0.7, overlap=rng.randint(0, options["split"] - 3), wrap=True)
+            options |= some(rng, 0.7, special_ids=",".join(map(str, range(0, 200, 2))))
+        if rng.random() < 0.6:
+            options["one_per"] = "cluster"
+            for doc in (doc for file in files for doc in file):
+                doc["cluster"] = rng.choice([1, 2, 2.5, "a", "é", "UniRef50_A0A086W9Y8"])
+        if rng.random() < 0.3:
+            options |= {"weights": ",".join("312"[: len(files)]), "tokens": rng.randint(1, 3000)}
         compare(files, options, rng)
 
 

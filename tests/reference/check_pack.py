@@ -19,7 +19,7 @@ def random_options(rng: Random, layout: str, strategy: str) -> Record:
     tokens, rows = {"max_tokens": rng.randint(24, 64)}, {"batch_size": rng.randint(1, 5)}
     o |= rng.choice([tokens, rows, tokens | rows])
     o |= some(rng, 0.4, pad_to_multiple_of=rng.choice([2, 4]), pad_sequences_to=rng.randint(2, 4))
-    o["overlong"] = rng.choice(["split", "split", "truncate", "drop"])
+    o["overlong"] = rng.choice(["split", "split", "truncate", "crop", "drop"])
     if layout == "fixed":
         o["max_length"] = Packer(o).multiple * rng.randint(1, 2)
     elif rng.random() < 0.7:
@@ -49,7 +49,7 @@ def random_documents(rng: Random) -> list[Record]:
     docs = []
     for _ in range(rng.randint(1, 25)):
         ids = [rng.randrange(50) for _ in range(rng.randint(0, rng.choice([4, 12, 12, 70])))]
-        ids += [2] * (rng.random() < 0.4)
+        ids = [0] * (rng.random() < 0.4) + ids + [2] * (rng.random() < 0.4)
         doc: Record = {"input_ids": ids, "extra": [rng.randint(1, 9) for _ in ids]}
         for field in (field for field in fields if rng.random() < 0.8):
             values = {"labels": [-100, 7, 8, 9], "special_tokens_mask": [0, 0, 0, 1]}

@@ -56,7 +56,15 @@ class Packer:
         self.stats = {f"tokens_{name}": 0 for name in counts}
         self.stats |= {"padding": 0, "loss_tokens": 0, "batches": 0}
 
-    def mask(self, place: int, position: int, id: int, label: int) -> tuple[int, int]:
+    def mask(self, place: int, token: Token, special: bool) -> Token:
+        if self.causal:
+            return token
+        if special or token.label == NO_LOSS:
+            return token._replace(label=NO_LOSS)
+        id, label = self.draw(place, token.pos, token.id, token.label)
+        return token._replace(id=id, label=label)
+
+    def draw(self, place: int, position: int, id: int, label: int) -> tuple[int, int]:
         key = splitmix(splitmix(self.seed, 0), place)
         draw = lowbias32((lowbias32(position ^ key % 2**32) + (key >> 32)) % 2**32) >> 1
         chance = self.o.get("mlm_probability", 0.15) * 2**31
@@ -71,20 +79,16 @@ class Packer:
 
     def pieces(self, place: int, doc: Record) -> list[Piece]:
         tokens: Piece = []
-        special = False
+        is_special: list[bool] = []
         for t, id in enumerate(doc["input_ids"]):
             at = {name: values[t] for name, values in doc.items() if isinstance(values, list)}
             if not at.get("attention_mask", 1):
                 continue
             label = at.get("labels", id) if all(at.get(m, 1) for m in LOSS_MASKS) else NO_LOSS
             special = id in self.specials or at.get("special_tokens_mask", 0)
-            if not self.causal and (special or label == NO_LOSS):
-                label = NO_LOSS
-            elif not self.causal:
-                id, label = self.mask(place, len(tokens), id, label)
-            tokens.append(
-                Token(id, label, at.get("extra", 0), doc.get("doc_id", place), len(tokens))
-            )
+            is_special.append(bool(special))
+            token = Token(id, label, at.get("extra", 0), doc.get("doc_id", place), len(tokens))
+            tokens.append(self.mask(place, token, is_special[-1]))
         self.stats["tokens_in"] += len(tokens)
         limit = self.limit
         if len(tokens) <= limit:
@@ -92,9 +96,16 @@ class Packer:
         if self.o.get("overlong") == "drop":
             self.stats["tokens_dropped"] += len(tokens)
             return []
-        if self.o.get("overlong") == "truncate":
+        if self.o.get("overlong") in ("truncate", "crop"):
             self.stats["tokens_dropped"] += len(tokens) - limit
-            return [tokens[: limit - 1] + tokens[-1:] if special and limit > 1 else tokens[:limit]]
+            opening = tokens[:1] if is_special[0] and limit > 1 else []
+            closing = tokens[-1:] if is_special[-1] and limit > 1 else []
+            body = tokens[len(opening) : len(tokens) - len(closing)]
+            room, start = limit - len(opening) - len(closing), 0
+            if self.o["overlong"] == "crop":
+                start = splitmix(splitmix(self.seed, 6), place) * (len(body) - room + 1) >> 64
+            opening = [token._replace(pos=start) for token in opening]
+            return [opening + body[start : start + room] + closing]
         if self.layout == "fixed":  # only the ends of rows cut
             return [tokens]
         pieces, start, seen = [], 0, 0
