@@ -125,20 +125,28 @@ static void check_ids(const builder *b, const trp_tensor *ids)
         trp_notice_once("some input_ids are not below meta.vocab_size, %" PRId64, size);
 }
 
+/* --label-next-row: the token that is the target of the batch's last cell, if there is one. */
+static bool find_next_token(const builder *b, trp_piece *token)
+{
+    const trp_piece *next = b->plan->next;
+    if (!next || b->layout.filler ||
+        !trp_vocab_equal(&next->from->vocab, &b->plan->pieces->from->vocab))
+        return false;
+    *token = next->length > 1 ? trp_piece_split((trp_piece[]){*next}, 1) : *next;
+    return true;
+}
+
 /* For each row, the target of the next row's first token. */
 static int32_t *next_row_targets(const builder *b, const int32_t *targets)
 {
-    const trp_piece *next = b->plan->next;
     size_t rows = b->layout.count;
     int32_t *firsts = trp_arena_alloc(b->arena, rows, sizeof *firsts);
     for (size_t r = 1; r < rows; r++)
         firsts[r - 1] = targets[(int64_t)r * b->options->max_length];
     firsts[rows - 1] = TRP_NO_LOSS;
-    if (next && !b->layout.filler &&
-        trp_vocab_equal(&next->from->vocab, &b->plan->pieces->from->vocab)) {
-        trp_piece first = next->length > 1 ? trp_piece_split((trp_piece[]){*next}, 1) : *next;
-        read_targets(&first, &firsts[rows - 1]);
-    }
+    trp_piece next;
+    if (find_next_token(b, &next))
+        read_targets(&next, &firsts[rows - 1]);
     return firsts;
 }
 
@@ -170,6 +178,48 @@ static int64_t put_ids_and_labels(builder *b, trp_torch_rng *rng)
     put_as_ints(b, ids);
     put_as_ints(b, labels);
     return trp_count_other_than(&labels, TRP_NO_LOSS);
+}
+
+static bool has_weights(const trp_piece *piece)
+{
+    return piece->from->columns[TRP_LOSS_WEIGHTS].data;
+}
+
+static void read_weights(const trp_piece *piece, float *weights)
+{
+    if (has_weights(piece))
+        trp_piece_read(piece, TRP_LOSS_WEIGHTS, weights, TRP_F32);
+    else
+        trp_fill(weights, TRP_F32, 1, 0, (size_t)piece->length);
+}
+
+/* Each weight lies in the cell of its label, shifted or not. */
+static void put_loss_weights(builder *b)
+{
+    const trp_batch_plan *plan = b->plan;
+    trp_piece next;
+    bool has_next = b->options->label_next_row && find_next_token(b, &next);
+    bool any = plan->weighted || (has_next && has_weights(&next));
+    for (size_t i = 0; i < plan->count; i++)
+        any |= has_weights(&plan->pieces[i]);
+    if (!any)
+        return;
+    trp_tensor weights =
+        trp_layout_tensor(&b->layout, trp_field_names[TRP_LOSS_WEIGHTS], TRP_F32, b->arena);
+    float *weight = (float *)weights.data;
+    for (size_t i = 0; i < plan->count; i++)
+        read_weights(&plan->pieces[i], weight + b->offset[i]);
+    trp_layout_fill(&b->layout, &weights);
+    if (b->options->label_next_row) { /* the rows are then shifted as one sequence */
+        size_t last = trp_tensor_count(&weights) - 1;
+        memmove(weight, weight + 1, last * sizeof *weight);
+        weight[last] = 0;
+        if (has_next)
+            read_weights(&next, weight + last);
+    } else if (b->options->shift_labels) {
+        weights = trp_weights_shift(&weights, &b->layout, b->arena);
+    }
+    trp_record_append(&b->batch, weights, b->arena);
 }
 
 /* JSON lines may give one field as integers in one document and as floats in the next. */
@@ -267,7 +317,7 @@ static void put_doc_fields(builder *b)
 static bool is_fully_scored(const trp_piece *piece, bool opens)
 {
     int32_t first = trp_columns_id(piece->from, piece->at);
-    return !piece->truncated && !piece->labelled &&
+    return !piece->truncated && !trp_columns_labelled(piece->from) &&
            (!opens || piece->overlap || trp_vocab_is_special(&piece->from->vocab, first));
 }
 
@@ -327,6 +377,7 @@ trp_record trp_collate(const trp_pack_options *o, const trp_batch_plan *plan, tr
     builder b = {.options = o, .plan = plan, .ints = o->int32 ? TRP_I32 : TRP_I64, .arena = arena};
     lay_out(&b);
     int64_t loss_tokens = put_ids_and_labels(&b, rng);
+    put_loss_weights(&b);
     put_field(&b, trp_field_names[TRP_TOKEN_TYPE_IDS], TRP_TOKEN_TYPE_IDS);
     for (size_t k = 0; k < o->keep.count; k++)
         put_field(&b, o->keep.at[k], TRP_KNOWN_FIELDS + k);

@@ -65,7 +65,7 @@ static inline bool place(trp_in_order *grouper, trp_queue *queue, trp_piece *pie
             trp_piece head = trp_piece_split(piece, (int32_t)length);
             trp_queue_push(queue, &head);
             grouper->cuts++;
-            grouper->labelled_cuts += piece->labelled;
+            grouper->labelled_cuts += piece->has_prompt;
         } else {
             trp_queue_push(queue, piece);
             piece->length = 0;

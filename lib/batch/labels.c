@@ -30,20 +30,45 @@ int trp_labels_need_shift(const trp_record *batch, int objective, bool *needed, 
     return 0;
 }
 
-trp_tensor trp_labels_shift(const trp_tensor *labels, const trp_layout *layout, trp_arena *arena)
+static trp_tensor shift(const trp_tensor *tensor, int64_t fill, const trp_layout *layout,
+                        trp_arena *arena)
 {
-    trp_tensor shifted = *labels;
-    shifted.name = "shift_labels";
-    size_t size = trp_dtype_size(labels->dtype), at = 0;
+    trp_tensor shifted = *tensor;
+    size_t size = trp_dtype_size(tensor->dtype), at = 0;
     char *to = trp_tensor_alloc(&shifted, arena);
     for (const trp_sequence *s = layout->sequences; s < layout->sequences + layout->count; s++) {
         size_t moved = s->length ? (size_t)s->length - 1 : 0;
         if (moved)
-            memcpy(to + at * size, (const char *)labels->data + (at + 1) * size, moved * size);
-        trp_fill(to + (at + moved) * size, labels->dtype, TRP_NO_LOSS, 0, (size_t)s->span - moved);
+            memcpy(to + at * size, (const char *)tensor->data + (at + 1) * size, moved * size);
+        trp_fill(to + (at + moved) * size, tensor->dtype, fill, 0, (size_t)s->span - moved);
         at += (size_t)s->span;
     }
     return shifted;
+}
+
+trp_tensor trp_labels_shift(const trp_tensor *labels, const trp_layout *layout, trp_arena *arena)
+{
+    trp_tensor shifted = shift(labels, TRP_NO_LOSS, layout, arena);
+    shifted.name = "shift_labels";
+    return shifted;
+}
+
+trp_tensor trp_weights_shift(const trp_tensor *weights, const trp_layout *layout, trp_arena *arena)
+{
+    return shift(weights, 0, layout, arena);
+}
+
+trp_tensor *trp_batch_weights(const trp_record *batch)
+{
+    trp_tensor *weights = trp_record_find(batch, "loss_weights");
+    const trp_tensor *labels = trp_batch_labels(batch);
+    if (!weights || !labels)
+        return NULL;
+    if (weights->dtype != TRP_OPAQUE && trp_tensor_same_shape(weights, labels))
+        return weights;
+    trp_notice_once("loss_weights does not have a number for each label, so it is neither shifted "
+                    "nor applied");
+    return NULL;
 }
 
 const trp_tensor *trp_batch_labels(const trp_record *batch)

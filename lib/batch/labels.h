@@ -1,4 +1,4 @@
-/* The labels of a batch. */
+/* The labels of a batch, and their loss_weights. */
 #pragma once
 
 #include "batch/layout.h"
@@ -13,6 +13,12 @@ TRP_CHECKED int trp_labels_need_shift(const trp_record *batch, int objective, bo
 
 /* shift_labels for these labels: each moves one position back within its sequence. */
 trp_tensor trp_labels_shift(const trp_tensor *labels, const trp_layout *layout, trp_arena *arena);
+
+/* The same move for loss_weights, which keep their name; the last of each sequence becomes 0. */
+trp_tensor trp_weights_shift(const trp_tensor *weights, const trp_layout *layout, trp_arena *arena);
+
+/* The batch's loss_weights, if they are numbers in the shape of trp_batch_labels; else NULL. */
+trp_tensor *trp_batch_weights(const trp_record *batch);
 
 /* The shift_labels of a batch, else its labels, else NULL. */
 const trp_tensor *trp_batch_labels(const trp_record *batch);

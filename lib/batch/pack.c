@@ -169,7 +169,7 @@ static int add_record(trp_packer *packer, const trp_record *record, bool borrowe
     warn_if_nothing_is_special(o, from);
     if (o->doc_ids)
         trp_collision_check_add(&packer->collisions, record);
-    bool labelled = trp_documents_labelled(record);
+    bool has_prompt = trp_documents_have_prompts(record);
     for (size_t d = 0; d < docs->count; d++) {
         int64_t length = docs->offsets[d + 1] - docs->offsets[d];
         trp_group_role role = trp_group_tracker_next(&packer->groups, docs, d);
@@ -182,7 +182,7 @@ static int add_record(trp_packer *packer, const trp_record *record, bool borrowe
                            .bytes = docs->bytes ? docs->bytes[d] : TRP_UNSET,
                            .fields =
                                (o->keep.count || role) && docs->fields ? docs->fields[d] : NULL,
-                           .labelled = labelled,
+                           .has_prompt = has_prompt,
                            .in_group = role != TRP_NO_GROUP};
         *bad_index = d;
         if (o->keep.count && length && check_kept(packer, &piece, err) < 0)
@@ -251,7 +251,7 @@ int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *documen
                            document->doc_id == TRP_UNSET ? packer->documents : document->doc_id,
                        .fingerprint = o->allow_copies ? 0 : document->fingerprint,
                        .location = document->location,
-                       .labelled = document->labelled,
+                       .has_prompt = document->has_prompt,
                        .in_group = document->role != TRP_NO_GROUP};
     int rc = add_document(packer, &piece, document->length, document->first_ids, 0, err);
     return rc < 0 || packer->documents % EMIT_EVERY ? rc : trp_queue_emit(queue, err);

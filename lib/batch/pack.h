@@ -33,7 +33,7 @@ typedef struct {
     int64_t location, length;
     int64_t doc_id;       /* TRP_UNSET for its place in the input */
     uint64_t fingerprint; /* the same for its copies; 0 if it has none */
-    bool labelled;
+    bool has_prompt;
     trp_group_role role;         /* a group takes one place in the input, as it does in a blend */
     int64_t phase;               /* of a blend */
     bool opens_period;           /* the first of a phase or an epoch, before which buffers end */

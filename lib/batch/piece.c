@@ -25,6 +25,14 @@ int trp_columns_check_kept(const trp_columns *from, const char *fields, trp_stri
     return 0;
 }
 
+bool trp_columns_labelled(const trp_columns *from)
+{
+    for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS; field++)
+        if (from->columns[field].data)
+            return true;
+    return false;
+}
+
 bool trp_columns_is_special(const trp_columns *from, int64_t token)
 {
     const uint8_t *marks = from->columns[TRP_SPECIAL_TOKENS_MASK].data;

@@ -42,7 +42,7 @@ typedef struct {
     bool keeps_opening; /* of a crop: the document's opening token stands in for the one at `at` */
     bool continues;     /* a later piece has more of the document */
     bool original;      /* known to be no copy of an earlier piece, whatever its fingerprint */
-    bool labelled;      /* the document has labels or a loss mask */
+    bool has_prompt;    /* by trp_documents_have_prompts */
     bool in_group;
     uint16_t group_pieces; /* in the first piece of a group, which the others follow; else 0 */
 } trp_piece;
@@ -69,6 +69,9 @@ trp_columns *trp_columns_of(const trp_record *docs, trp_strings keep, trp_arena 
 TRP_CHECKED int trp_columns_check_kept(const trp_columns *from, const char *fields,
                                        trp_strings keep, trp_arena *arena, trp_error *err);
 
+/* Whether the documents have labels or a loss mask. */
+bool trp_columns_labelled(const trp_columns *from);
+
 /* Whether a document that is cut keeps this token, its first or last, in place of the one at the
  * cut. */
 bool trp_columns_is_special(const trp_columns *from, int64_t token);
@@ -86,6 +89,7 @@ typedef struct {
     int64_t step;
     trp_position step_end;
     bool repeated;             /* to complete the last step */
+    bool weighted;             /* has loss_weights even if no piece does */
     int64_t draws, step_draws; /* --rng torch: numbers drawn before this batch, and its step */
 } trp_batch_plan;
 

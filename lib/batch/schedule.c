@@ -92,11 +92,12 @@ static trp_layout cut_layout(const trp_layout *old, int64_t length, const uint8_
     return layout;
 }
 
-static void set_no_loss(trp_tensor *labels, int64_t offset)
+/* tensor may be NULL. */
+static void set_cell(trp_tensor *tensor, int64_t offset, int64_t value)
 {
-    if (labels)
-        trp_fill((char *)labels->data + (size_t)offset * trp_dtype_size(labels->dtype),
-                 labels->dtype, TRP_NO_LOSS, 0, 1);
+    if (tensor)
+        trp_fill((char *)tensor->data + (size_t)offset * trp_dtype_size(tensor->dtype),
+                 tensor->dtype, value, 0, 1);
 }
 
 /* Counts from 0, up to a place where the old positions restart by themselves. */
@@ -128,17 +129,22 @@ static void fix_cut_boundaries(const trp_layout *layout, const trp_layout *old, 
     trp_tensor *positions = writable_tensor(batch, uncut, "position_ids", arena);
     trp_tensor *labels = causal ? writable_tensor(batch, uncut, "labels", arena) : NULL;
     trp_tensor *shifted = writable_tensor(batch, uncut, "shift_labels", arena);
+    trp_tensor *weights = shifted && trp_batch_weights(batch)
+                              ? writable_tensor(batch, uncut, "loss_weights", arena)
+                              : NULL;
     int64_t offset = 0;
     for (const trp_sequence *s = layout->sequences; s < layout->sequences + layout->count;
          offset += s++->span) {
         if (!s->copied)
             continue;
         const trp_sequence *parent = &old->sequences[s->parent];
-        set_no_loss(labels, offset);
+        set_cell(labels, offset, TRP_NO_LOSS);
         if (positions && s->from > parent->from)
             restart_positions(positions, offset, s->span, arena);
-        if (s->from + s->length < parent->from + parent->length)
-            set_no_loss(shifted, offset + s->length - 1);
+        if (s->from + s->length < parent->from + parent->length) {
+            set_cell(shifted, offset + s->length - 1, TRP_NO_LOSS);
+            set_cell(weights, offset + s->length - 1, 0);
+        }
     }
 }
 

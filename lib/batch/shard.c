@@ -92,7 +92,9 @@ int trp_shard_prepare(trp_unsharded *unsharded, const trp_record *batch,
     warn_of_pitfalls(out, &unsharded->layout, shift, arena);
     trp_meta_set_int(&out->meta, "cp_batch", fingerprint(trp_batch_tokens(out)), arena);
     if (shift) {
-        trp_tensor *labels = trp_record_find(out, "labels");
+        trp_tensor *labels = trp_record_find(out, "labels"), *weights = trp_batch_weights(out);
+        if (weights)
+            *weights = trp_weights_shift(weights, &unsharded->layout, arena);
         *labels = trp_labels_shift(labels, &unsharded->layout, arena);
     } else if (trp_record_find(out, "shift_labels")) {
         trp_record_remove(out, "labels");

@@ -99,7 +99,7 @@ static int overlong_policy(const trp_pack_options *o, const trp_piece *piece)
 {
     if (o->overlong != TRP_UNSET)
         return o->overlong;
-    return piece->labelled || piece->in_group ? TRP_REFUSE : TRP_SPLIT;
+    return piece->has_prompt || piece->in_group ? TRP_REFUSE : TRP_SPLIT;
 }
 
 static int64_t crop_start(const trp_pack_options *o, const trp_piece *piece, int64_t excess)

@@ -8,7 +8,7 @@ int trp_doc_ref_set(trp_doc_ref *ref, const trp_indexed_file *file, int64_t docu
     *ref = (trp_doc_ref){.doc_id = document,
                          .location = location,
                          .length = (uint32_t)length,
-                         .labelled = file->labelled};
+                         .has_prompt = file->has_prompts};
     if (length > UINT32_MAX)
         return trp_fail(err,
                         "%s: document %" PRId64 " has %" PRId64 " tokens, over the limit of "

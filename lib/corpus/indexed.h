@@ -12,7 +12,7 @@ typedef struct {
     int64_t doc_id;   /* its place in the file, until a caller numbers it otherwise */
     int64_t location; /* where the file's format finds it */
     uint32_t length;
-    bool labelled;    /* it has labels or a loss mask */
+    bool has_prompt;  /* by trp_documents_have_prompts */
     uint16_t members; /* of a group; else 0 */
 } trp_doc_ref;
 
@@ -51,10 +51,11 @@ struct trp_indexed_file {
     const trp_indexed_format *format; /* NULL until the file is open */
     int64_t documents, tokens;
     const trp_record *prototype; /* has the meta and the per-token fields of the first documents */
-    bool labelled;               /* those have labels or a loss mask */
+    bool has_prompts;            /* by trp_documents_have_prompts, of those */
     bool has_groups;
-    bool uniform;         /* all documents have that meta, and none has a doc_id */
-    uint64_t fingerprint; /* of the counts, labelled, and the first and last ids, in any format */
+    bool uniform; /* all documents have that meta, and none has a doc_id */
+    uint64_t
+        fingerprint; /* of the counts, has_prompts, and the first and last ids, in any format */
 
     trp_file data, index, mask;    /* for the prototype's input_ids, and its second tensor */
     int64_t ids_start, mask_start; /* in bytes */

@@ -68,7 +68,7 @@ static void set_prototype(opener *o, trp_indexed_file *file, trp_record prototyp
         o->last_prototype = trp_arena_copy(o->arena, &prototype, sizeof prototype);
     }
     file->prototype = o->last_prototype;
-    file->labelled = trp_documents_labelled(file->prototype);
+    file->has_prompts = trp_documents_have_prompts(file->prototype);
     trp_arena_reset(&o->scratch);
 }
 
@@ -233,7 +233,7 @@ static int open_slowly(trp_indexed_set *set, opener *o, trp_indexed_file *file, 
 static int set_fingerprint(opener *o, trp_indexed_file *file, trp_error *err)
 {
     uint64_t hash =
-        trp_splitmix((uint64_t)file->documents, (uint64_t)file->tokens) + 2u * file->labelled;
+        trp_splitmix((uint64_t)file->documents, (uint64_t)file->tokens) + 2u * file->has_prompts;
     for (int last = 0; last < 2 && file->documents; last++) {
         trp_doc_ref ref;
         trp_record sample;

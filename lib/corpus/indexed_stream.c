@@ -116,7 +116,7 @@ static int list_frame(const trp_indexed_file *file, trp_indexed_cache *cache, tr
         offsets[0] > offsets[count])
         return damaged(file, err);
     *tokens_before = row.token + offsets[0];
-    bool labelled = trp_documents_labelled(&cache->frame.header.record);
+    bool has_prompt = trp_documents_have_prompts(&cache->frame.header.record);
     for (int64_t d = 0; d < count; d++) {
         if (offsets[d + 1] < offsets[d])
             return damaged(file, err);
@@ -124,7 +124,7 @@ static int list_frame(const trp_indexed_file *file, trp_indexed_cache *cache, tr
         if (trp_doc_ref_set(&refs[d], file, document, location_of(&row, document),
                             offsets[d + 1] - offsets[d], err) < 0)
             return -1;
-        refs[d].labelled = labelled;
+        refs[d].has_prompt = has_prompt;
     }
     return 0;
 }

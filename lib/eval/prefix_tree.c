@@ -152,7 +152,10 @@ bool trp_prefix_tree_next(trp_prefix_tree *tree, int64_t max_tokens, trp_micro_b
                 continue;
             tree->places[batch->scored] = place++;
             scored_tokens[batch->scored] = path[t];
-            batch->scores[batch->scored++] = trp_score_start(token->cell, token->target);
+            trp_score *score = &batch->scores[batch->scored++];
+            *score = trp_score_start(token->cell, token->target);
+            score->weighted = token->weighted;
+            score->weight = token->weight;
         }
     }
     return true;

@@ -72,7 +72,9 @@ int trp_sequences_add_window(trp_sequences *queue, const trp_document *doc, trp_
         tokens[t] = (token){.id = trp_document_token(doc, at),
                             .position = t,
                             .cell = (int32_t)first_cell + t,
-                            .target = target};
+                            .target = target,
+                            .weighted = doc->weights != NULL,
+                            .weight = doc->weights ? doc->weights[at + 1 - doc->added_bos] : 0};
     }
     end_sequence(queue, length);
     return 0;
@@ -96,7 +98,8 @@ static int end_batch_sequence(batch_reader *in, int64_t length)
     return 0;
 }
 
-static int add_token(batch_reader *in, int64_t cell, int64_t position, int64_t target)
+/* score is NULL for a token that has none. */
+static int add_token(batch_reader *in, int64_t cell, int64_t position, const trp_score *score)
 {
     const trp_model_spec *spec = in->spec;
     int64_t id = in->ids[cell], type = in->types ? in->types[cell] : 0;
@@ -108,9 +111,11 @@ static int add_token(batch_reader *in, int64_t cell, int64_t position, int64_t t
                   .position = position < 0 || position > INT32_MAX ? -1 : (int32_t)position,
                   .type = (int32_t)type,
                   .cell = (int32_t)cell,
-                  .target = (int32_t)target};
+                  .target = score ? (int32_t)score->target : TRP_NO_LOSS,
+                  .weighted = score && score->weighted,
+                  .weight = score ? score->weight : 0};
     trp_buf_add(&in->queue->tokens, &next, sizeof next);
-    in->score_count += target != TRP_NO_LOSS;
+    in->score_count += score != NULL;
     return 0;
 }
 
@@ -120,7 +125,7 @@ static int add_sequence(batch_reader *in, const trp_sequence *s)
     int64_t length = 0, unpadded = 0, end = s->from + s->span;
     for (int64_t cell = s->from; cell < end; cell++) {
         bool scored = in->score < in->scores_end && in->score->cell == cell;
-        int64_t target = scored ? in->score++->target : TRP_NO_LOSS;
+        const trp_score *score = scored ? in->score++ : NULL;
         if (!in->real[cell]) {
             bool before_first = !spec->masked_lm && !length && cell + 1 < end && in->real[cell + 1];
             if (scored && !before_first)
@@ -138,7 +143,7 @@ static int add_sequence(batch_reader *in, const trp_sequence *s)
         int64_t position = in->positions ? in->positions[cell] : length;
         if (spec->positions_after_pad)
             position = spec->pad_token_id + (in->ids[cell] == spec->pad_token_id ? 0 : ++unpadded);
-        if (add_token(in, cell, position, target) < 0)
+        if (add_token(in, cell, position, score) < 0)
             return -1;
         length++;
     }

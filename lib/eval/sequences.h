@@ -9,6 +9,8 @@
 typedef struct {
     int32_t id, position, type;
     int32_t cell, target; /* of the token's score; target is TRP_NO_LOSS if there is none */
+    bool weighted;        /* as in trp_score */
+    float weight;
 } trp_queued_token;
 
 /* A zeroed struct is an empty queue. */

@@ -50,6 +50,8 @@ trp_document trp_document_view(const trp_record *docs, size_t index, int64_t bos
     trp_document doc = {.bos_id = (int32_t)bos_id, .labelled = labels != NULL};
     doc.ids = (const int32_t *)docs->tensors[0].data + start;
     doc.labels = labels ? (const int32_t *)labels->data + start : doc.ids;
+    const trp_tensor *weights = trp_record_find(docs, trp_field_names[TRP_LOSS_WEIGHTS]);
+    doc.weights = weights ? (const float *)weights->data + start : NULL;
     doc.added_bos = bos_id != TRP_UNSET && doc.ids[0] != bos_id;
     doc.length = length + doc.added_bos;
     for (size_t i = 0; i < TRP_COUNT(doc.loss_masks); i++) {

@@ -43,6 +43,7 @@ typedef struct {
     int32_t bos_id;
     const int32_t *ids, *labels;
     const uint8_t *loss_masks[TRP_ASSISTANT_MASKS - TRP_LOSS_MASK + 1]; /* each may be NULL */
+    const float *weights;                                               /* or NULL */
     bool labelled; /* the record has labels or a loss mask */
 } trp_document;
 

@@ -118,9 +118,11 @@ int trp_blend_reader_gather(const trp_blend_reader *reader, const trp_blend_docu
     /* The feed has the fields of all sources, so that its records agree. */
     trp_schema schema = {.count = reader->by_source ? 0 : blend->schema.count};
     memcpy(schema.fields, blend->schema.fields, sizeof schema.fields);
+    bool splittable = trp_schema_is_splittable(&blend->schema);
     int rc = 0;
     for (size_t d = 0; rc == 0 && d < count; d++) {
         const trp_doc_ref *ref = &list[d].ref;
+        splittable &= !ref->has_prompt; /* the schema knows only the first frame of a file */
         trp_doc_part whole = {.location = ref->location, .count = ref->length, .with_fields = true};
         rc = trp_corpus_read(&blend->sources[list[d].source], &blend->files.caches[thread_id],
                              doc_ids[d] = ref->doc_id, whole, &singles[d], arena, err);
@@ -131,6 +133,7 @@ int trp_blend_reader_gather(const trp_blend_reader *reader, const trp_blend_docu
         *docs = join(singles, count, &schema, arena);
         docs->docs.doc_id = doc_ids;
         docs->meta = trp_meta_copy(&blend->meta, arena);
+        trp_meta_set(&docs->meta, "splittable", splittable ? "true" : NULL, arena);
         if (reader->by_source)
             trp_meta_set(&docs->meta, "dataset", blend->sources[list->source].name_json, arena);
         if (!reader->held_out)

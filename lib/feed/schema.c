@@ -16,7 +16,8 @@ static filling filling_of(const char *name)
     static const filling known[TRP_KNOWN_FIELDS] = {[TRP_LABELS] = IDS,
                                                     [TRP_LOSS_MASK] = ONES,
                                                     [TRP_COMPLETION_MASK] = ONES,
-                                                    [TRP_ASSISTANT_MASKS] = ONES};
+                                                    [TRP_ASSISTANT_MASKS] = ONES,
+                                                    [TRP_LOSS_WEIGHTS] = ONES};
     int field = trp_choice(trp_field_names, name);
     return field < 0 ? ZEROS : known[field];
 }
@@ -26,8 +27,10 @@ void trp_schema_fill(const trp_schema_field *field, void *to, const int32_t *ids
     filling how = filling_of(field->name);
     if (how == IDS)
         memcpy(to, ids, n * sizeof *ids);
-    else /* only masks get ones, and they are BOOL */
-        memset(to, how == ONES, n * trp_dtype_size(field->dtype));
+    else if (how == ONES)
+        trp_fill(to, field->dtype, 1, 0, n);
+    else
+        memset(to, 0, n * trp_dtype_size(field->dtype));
 }
 
 size_t trp_schema_find(const trp_schema *schema, const char *name)
@@ -99,7 +102,7 @@ static void note_lost(trp_schema *schema, const char *key)
         if (trp_same(schema->lost.at[i], key))
             return;
     if (schema->lost.count <= MAX_NAMED && trp_choice(vocab_keys, key) < 0 &&
-        trp_choice(trp_mix_keys, key) < 0)
+        trp_choice(trp_mix_keys, key) < 0 && !trp_same(key, "splittable"))
         trp_strings_add(&schema->lost, trp_arena_text(&schema->arena, key), &schema->arena);
 }
 
@@ -132,6 +135,8 @@ int trp_schema_add(trp_schema *schema, const trp_record *docs, trp_error *err)
     bool first = !schema->count;
     if (first)
         schema->shared = trp_meta_copy(&docs->meta, &schema->arena);
+    schema->some_splittable |= trp_meta_is_true(&docs->meta, "splittable");
+    schema->some_prompts |= trp_documents_have_prompts(docs);
     if (first || !trp_meta_equal(&schema->shared, &docs->meta)) {
         if (add_vocab(schema, &docs->meta, err) < 0)
             return -1;
@@ -146,9 +151,12 @@ void trp_schema_report_fields(const trp_schema *schema)
 {
     for (const trp_schema_field *f = schema->fields; f < schema->fields + schema->count; f++) {
         filling how = filling_of(f->name);
+        bool labels = how != ZEROS && !trp_same(f->name, trp_field_names[TRP_LOSS_WEIGHTS]);
         if (f->partial)
             trp_notice("documents without %s get %s for it%s", f->name, filling_names[how],
-                       how == ZEROS ? "" : ", so pack-collate needs --overlong to split them");
+                       labels && !trp_schema_is_splittable(schema)
+                           ? ", so pack-collate needs --overlong to split them"
+                           : "");
     }
 }
 
@@ -175,6 +183,8 @@ trp_meta trp_schema_finish(trp_schema *schema, const char *dataset)
     for (const char *const *key = vocab_keys; *key; key++)
         if (!trp_meta_get(&meta, *key))
             trp_meta_set(&meta, *key, trp_meta_get(&schema->vocab, *key), &schema->arena);
+    if (trp_schema_is_splittable(schema))
+        trp_meta_set(&meta, "splittable", "true", &schema->arena);
     if (dataset)
         trp_meta_set_text(&meta, "dataset", dataset, &schema->arena);
     return meta;

@@ -15,6 +15,7 @@ typedef struct {
     trp_schema_field fields[TRP_MAX_FIELDS]; /* those of any document; input_ids is the first */
     size_t count;
     bool some_bytes, some_without_bytes;
+    bool some_splittable, some_prompts;
     trp_meta vocab; /* what any document's meta says of the vocabulary */
 
     /* Private. */
@@ -28,6 +29,13 @@ TRP_CHECKED int trp_schema_add(trp_schema *schema, const trp_record *docs, trp_e
 
 /* The same for their fields alone. */
 TRP_CHECKED int trp_schema_add_fields(trp_schema *schema, const trp_record *docs, trp_error *err);
+
+/* Whether the mix keeps meta.splittable: documents without labels or masks have no prompt either.
+ */
+static inline bool trp_schema_is_splittable(const trp_schema *schema)
+{
+    return schema->some_splittable && !schema->some_prompts;
+}
 
 /* Gives notice of the fields that some documents lack. */
 void trp_schema_report_fields(const trp_schema *schema);

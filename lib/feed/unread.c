@@ -15,7 +15,7 @@ static int add(trp_packer *packer, trp_unread_document *document, const trp_doc_
     int rc = 0;
     document->location = ref->location;
     document->length = ref->length;
-    document->labelled = ref->labelled;
+    document->has_prompt = ref->has_prompt;
     if (document->role != TRP_CONTINUES_GROUP && trp_packer_samples_next(packer)) {
         trp_doc_part part = {.location = ref->location,
                              .count = TRP_MIN(ref->length, TRP_SAMPLED_IDS)};

@@ -114,7 +114,7 @@ static const int64_t *read_count(trp_json *json, const char *key, int64_t *value
 }
 
 typedef struct {
-    uint32_t present; /* a bit for each slot */
+    uint64_t present; /* a bit for each slot */
     int misshapen;    /* a slot that is not a flat list of numbers, or -1 */
     bool has_text, has_logits, has_sources;
     bool signed_ids;         /* the ids came under InternLM's key */
@@ -173,7 +173,7 @@ static int put_doc_fields(trp_line_parser *parser, const trp_meta *fields, trp_r
     return 0;
 }
 
-static int assemble(trp_line_parser *parser, uint32_t present, const trp_read_options *options,
+static int assemble(trp_line_parser *parser, uint64_t present, const trp_read_options *options,
                     trp_record *record, trp_arena *arena, trp_error *err)
 {
     int64_t length = parser->offsets[1] = parser->arrays[0].tensor.shape[0];
@@ -253,7 +253,7 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
             (found.signed_ids || !(found.present & 1)))
             slot = TRP_INPUT_IDS;
         if (slot == TRP_INPUT_IDS && found.signed_ids != tokens) {
-            found.present &= ~1u;
+            found.present &= ~(uint64_t)1;
             found.signed_ids = tokens;
         }
         if (slot >= 0 && trp_array_depth(*json) != 1) {
@@ -262,7 +262,7 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
         } else if (slot >= 0) {
             good = found.present >> slot & 1 ? trp_json_fault(json, "a key appears twice")
                                              : trp_array_read(&parser->arrays[slot], json);
-            found.present |= 1u << slot;
+            found.present |= (uint64_t)1 << slot;
             if (slot != TRP_INPUT_IDS && trp_same(key, "position_ids"))
                 found.marks.position_ids = &parser->arrays[slot].tensor;
         } else if (trp_same(key, "seq_lengths") && trp_array_depth(*json) == 1) {

@@ -34,15 +34,15 @@ static void drop_every_other_row(trp_stream_index *index)
 }
 
 /* With the lengths and a row for every frame, a reader lists documents without a look at their
- * frames. It then takes all for labelled, or none, as the first are. */
+ * frames. It then takes all to have prompts, or none, as the first do. */
 static void add_lengths(trp_stream_index *index, const trp_record *record)
 {
     const trp_doc_table *docs = &record->docs;
     if (index->frames == 1)
-        index->first_labelled = trp_documents_labelled(record);
+        index->first_has_prompts = trp_documents_have_prompts(record);
     index->without_lengths |= index->thinning || docs->offsets[docs->count] > UINT32_MAX ||
                               index->next.document + (int64_t)docs->count > MAX_LENGTHS ||
-                              index->first_labelled != trp_documents_labelled(record);
+                              index->first_has_prompts != trp_documents_have_prompts(record);
     if (index->without_lengths) {
         trp_buf_free(&index->lengths);
         return;

@@ -30,7 +30,7 @@ typedef struct {
     trp_group_tracker groups;
     int64_t frames, thinning; /* one frame in 2^thinning has a row */
     bool without_lengths;
-    bool first_labelled;
+    bool first_has_prompts;
     trp_meta first_meta;
     trp_arena arena, scratch;
 } trp_stream_index;

@@ -1,6 +1,7 @@
 #include "metric/score.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/notice.h"
 #include "base/pool.h"
@@ -8,8 +9,9 @@
 
 enum { TASK_CELLS = 1 << 18 };
 
-static int shift_labels(trp_tensor *labels, const trp_record *batch, trp_arena *arena,
-                        trp_error *err)
+/* weights is shifted too, if it has data. */
+static int shift_labels(trp_tensor *labels, trp_tensor *weights, const trp_record *batch,
+                        trp_arena *arena, trp_error *err)
 {
     int64_t width = labels->ndim ? labels->shape[labels->ndim - 1] : 1, cp_size = 1;
     int64_t rows = width ? (int64_t)trp_tensor_count(labels) / width : 1;
@@ -23,6 +25,8 @@ static int shift_labels(trp_tensor *labels, const trp_record *batch, trp_arena *
     if (trp_layout_read(&layout, batch, rows, width, arena, err) < 0)
         return -1;
     *labels = trp_labels_shift(labels, &layout, arena);
+    if (weights->data)
+        *weights = trp_weights_shift(weights, &layout, arena);
     return 0;
 }
 
@@ -35,6 +39,17 @@ static void warn_of_loss_mask(const trp_record *batch, const trp_tensor *labels,
     for (size_t t = 0, n = trp_tensor_count(labels); t < n; t++)
         if (!kept[t] && targets[t] != TRP_NO_LOSS)
             trp_notice_once("a batch's loss_mask is not applied: every label but -100 is scored");
+}
+
+static int weigh(trp_scores *scores, const trp_tensor *weights, trp_error *err)
+{
+    for (trp_score *s = scores->at; s < scores->at + scores->count; s++) {
+        s->weighted = true;
+        s->weight = (float)trp_real_at(weights->data, weights->dtype, (size_t)s->cell);
+        if (!isfinite(s->weight))
+            return trp_fail(err, "loss_weights is not finite for position %" PRId64, s->cell);
+    }
+    return 0;
 }
 
 int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective, trp_arena *arena,
@@ -50,8 +65,10 @@ int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective,
     labels.data = trp_tensor_as(given, TRP_I64, arena);
     labels.dtype = TRP_I64;
     warn_of_loss_mask(batch, &labels, arena);
+    const trp_tensor *given_weights = trp_batch_weights(batch);
+    trp_tensor weights = given_weights ? *given_weights : (trp_tensor){0};
     if (trp_labels_need_shift(batch, objective, &needs_shift, err) < 0 ||
-        (needs_shift && shift_labels(&labels, batch, arena, err) < 0))
+        (needs_shift && shift_labels(&labels, &weights, batch, arena, err) < 0))
         return -1;
     size_t scored = (size_t)trp_count_other_than(&labels, TRP_NO_LOSS);
     *scores = (trp_scores){.at = trp_arena_alloc(arena, scored, sizeof(trp_score))};
@@ -59,7 +76,7 @@ int trp_scores_begin(trp_scores *scores, const trp_record *batch, int objective,
     for (int64_t cell = 0; scores->count < scored; cell++)
         if (targets[cell] != TRP_NO_LOSS)
             scores->at[scores->count++] = trp_score_start(cell, targets[cell]);
-    return 0;
+    return given_weights ? weigh(scores, &weights, err) : 0;
 }
 
 typedef struct {

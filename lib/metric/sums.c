@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/notice.h"
 #include "batch/token_counts.h"
 
 void trp_text_size_add(trp_text_size *text, trp_text_size more)
@@ -18,13 +19,18 @@ trp_loss_sums trp_loss_sums_of(const trp_score *scores, size_t count, trp_text_s
     trp_spread losses = {0}, diffs = {0};
     double finite = 0;
     for (const trp_score *score = scores; score < scores + count; score++) {
-        double loss = trp_score_loss(score);
+        double loss = trp_score_loss(score), weight = score->weighted ? score->weight : 1;
+        sums.weighted.any |= score->weighted;
         if (!isfinite(loss + score->loss_diff + score->kl)) {
             sums.nonfinite++;
             continue;
         }
         sums.correct += score->softmax.argmax == score->target;
         sums.loss_sum += loss;
+        sums.weighted.weight_sum += weight;
+        sums.weighted.loss_sum += weight * loss;
+        if (weight < 0)
+            trp_notice_once("some loss_weights are negative, so weighted_loss is not a mean");
         if (score->compared) {
             sums.reference.kl_sum += score->kl;
             sums.reference.loss_diff_sum += score->loss_diff;
@@ -85,6 +91,9 @@ void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more)
     sums->correct += more->correct;
     sums->nonfinite += more->nonfinite;
     sums->loss_sum += more->loss_sum;
+    sums->weighted.any |= more->weighted.any;
+    sums->weighted.weight_sum += more->weighted.weight_sum;
+    sums->weighted.loss_sum += more->weighted.loss_sum;
     sums->batches += more->batches;
     sums->scored_batches += more->scored_batches;
     sums->batch_mean_sum += more->batch_mean_sum;
@@ -104,6 +113,7 @@ trp_loss_metrics trp_loss_metrics_of(const trp_loss_sums *sums)
     double valid = sums->tokens && !sums->nonfinite ? 1 : NAN;
     const trp_choice_sums *choices = &sums->choices;
     const trp_reference_sums *reference = &sums->reference;
+    const trp_weighted_sums *weighted = &sums->weighted;
     double n = valid * (double)sums->tokens, groups = valid * (double)choices->groups;
     double acc = (double)choices->correct / groups;
     double norm = choices->correct_norm == TRP_UNSET ? NAN : (double)choices->correct_norm / groups;
@@ -115,6 +125,9 @@ trp_loss_metrics trp_loss_metrics_of(const trp_loss_sums *sums)
         .loss_stderr = standard_error(sums->loss_scatter, n),
         .bits_per_byte = sums->text.bytes > 0 && !sums->text.loose_ends
                              ? sums->loss_sum / M_LN2 / (valid * (double)sums->text.bytes)
+                             : NAN,
+        .weighted_loss = weighted->any && weighted->weight_sum > 0
+                             ? weighted->loss_sum / (valid * weighted->weight_sum)
                              : NAN,
         .choice_acc = acc,
         .choice_acc_stderr = standard_error(groups * acc * (1 - acc), groups),

@@ -25,6 +25,12 @@ typedef struct {
     int64_t top1_agreed;
 } trp_reference_sums;
 
+/* Over the tokens whose loss is finite. A token without loss_weights weighs 1. */
+typedef struct {
+    bool any; /* some token has loss_weights */
+    double weight_sum, loss_sum;
+} trp_weighted_sums;
+
 /* A zeroed struct is the sums of nothing. */
 typedef struct {
     int64_t tokens, correct, nonfinite; /* only tokens counts the nonfinite losses too */
@@ -34,6 +40,7 @@ typedef struct {
     trp_text_size text;
     trp_choice_sums choices;
     trp_reference_sums reference;
+    trp_weighted_sums weighted;
 } trp_loss_sums;
 
 /* The sums of one batch. */
@@ -42,7 +49,7 @@ void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more);
 
 /* Each is NaN where it is undefined. */
 typedef struct {
-    double loss, perplexity, acc, batch_mean_loss, loss_stderr, bits_per_byte;
+    double loss, perplexity, acc, batch_mean_loss, loss_stderr, bits_per_byte, weighted_loss;
     double choice_acc, choice_acc_stderr, choice_acc_norm, choice_acc_norm_stderr;
     double reference_loss, loss_diff, loss_diff_stderr, kl, top1_agreement;
 } trp_loss_metrics;

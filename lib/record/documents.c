@@ -1,14 +1,14 @@
 #include "record/documents.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
 #include "record/doc_fields.h"
 
 const char *const trp_field_names[] = {
-    "input_ids",       "labels",          "loss_mask",
-    "completion_mask", "assistant_masks", "special_tokens_mask",
-    "attention_mask",  "token_type_ids",  NULL,
+    "input_ids",           "labels",         "loss_mask",      "completion_mask", "assistant_masks",
+    "special_tokens_mask", "attention_mask", "token_type_ids", "loss_weights",    NULL,
 };
 
 /* The tensors of a documents frame that are not per-token. */
@@ -27,6 +27,11 @@ bool trp_documents_labelled(const trp_record *docs)
     return false;
 }
 
+bool trp_documents_have_prompts(const trp_record *docs)
+{
+    return trp_documents_labelled(docs) && !trp_meta_is_true(&docs->meta, "splittable");
+}
+
 bool trp_is_document_key(const char *name)
 {
     return trp_is_reserved_name(name) || trp_choice(trp_field_names, name) >= 0;
@@ -43,13 +48,14 @@ int trp_check_doc_field_names(trp_strings names, const char *flag, trp_error *er
 
 typedef struct {
     trp_dtype dtype;
-    int32_t max, also; /* values are whole and from 0 to max, or also */
+    int32_t max, also; /* unless F32, values are whole and from 0 to max, or also */
     const char *wanted;
 } rule;
 
 static const rule id_rule = {TRP_I32, INT32_MAX, 0, "a whole number from 0 to 2147483647"};
 static const rule label_rule = {TRP_I32, INT32_MAX, TRP_NO_LOSS, "a token id or -100"};
 static const rule mask_rule = {TRP_BOOL, 1, 0, "0 or 1"};
+static const rule weight_rule = {TRP_F32, 0, 0, "a finite number that float32 can hold"};
 
 /* Nearly all input is of a few types, and good, which one vector pass shows. */
 static bool all_good(const trp_tensor *field, const rule *wanted)
@@ -75,10 +81,32 @@ static bool all_good(const trp_tensor *field, const rule *wanted)
     return (field->dtype == TRP_U8 || field->dtype == TRP_U16) && wanted->max == INT32_MAX;
 }
 
+/* The place of the first value that is not finite as F32, else the count. */
+static size_t first_nonfinite(const trp_tensor *field)
+{
+    size_t n = trp_tensor_count(field), size = trp_dtype_size(field->dtype);
+    float x[1024];
+    for (size_t at = 0; at < n; at += TRP_COUNT(x)) {
+        size_t m = TRP_MIN(TRP_COUNT(x), n - at), finite = 0;
+        trp_convert(x, TRP_F32, (const char *)field->data + at * size, field->dtype, m);
+        int any = 0;
+        for (size_t i = 0; i < m; i++)
+            any |= !(fabsf(x[i]) <= FLT_MAX);
+        if (!any)
+            continue;
+        while (isfinite(x[finite]))
+            finite++;
+        return at + finite;
+    }
+    return n;
+}
+
 /* The place of the first value that breaks the rule, else the count. */
 static size_t first_bad(const trp_tensor *field, const rule *wanted)
 {
     size_t n = trp_tensor_count(field), size = trp_dtype_size(field->dtype);
+    if (wanted->dtype == TRP_F32)
+        return first_nonfinite(field);
     if (field->dtype == TRP_BOOL)
         return wanted->dtype == TRP_BOOL ? n : 0;
     if (all_good(field, wanted))
@@ -124,6 +152,8 @@ static const rule *rule_for(const trp_tensor *field)
     int known = trp_choice(trp_field_names, field->name);
     if (known == TRP_INPUT_IDS || known == TRP_TOKEN_TYPE_IDS)
         return &id_rule;
+    if (known == TRP_LOSS_WEIGHTS)
+        return &weight_rule;
     return known < 0 ? NULL : known == TRP_LABELS ? &label_rule : &mask_rule;
 }
 
@@ -145,7 +175,8 @@ int trp_documents_check(trp_record *docs, size_t *bad_index, trp_error *err)
             return trp_fail(err, "%s[%" PRId64 "] is %.15g, but must be %s", field->name, at,
                             trp_real_at(field->data, field->dtype, (size_t)bad), wanted->wanted);
         }
-        if (field->dtype == TRP_U32) /* good values are the same bytes */
+        if (field->dtype == TRP_U32 &&
+            wanted->dtype != TRP_F32) /* good values are the same bytes */
             field->dtype = TRP_I32;
     }
     return 0;

@@ -13,6 +13,7 @@ typedef enum {
     TRP_SPECIAL_TOKENS_MASK,
     TRP_ATTENTION_MASK,
     TRP_TOKEN_TYPE_IDS,
+    TRP_LOSS_WEIGHTS,
     TRP_KNOWN_FIELDS,
 } trp_field;
 
@@ -30,10 +31,12 @@ TRP_CHECKED int trp_check_doc_field_names(trp_strings names, const char *flag, t
 
 /* Whether the documents have labels or a loss mask. */
 bool trp_documents_labelled(const trp_record *docs);
+/* Whether a cut may part an answer from its prompt: they are labelled, and not meta.splittable. */
+bool trp_documents_have_prompts(const trp_record *docs);
 
 /* Checks every value and brings the record to the form that all later code relies on: input_ids
- * and labels are aligned I32, masks are BOOL, and attention_mask is gone with the padding that it
- * marked. On failure, *bad_index is the document at fault. */
+ * and labels are aligned I32, loss_weights aligned F32, masks are BOOL, and attention_mask is gone
+ * with the padding that it marked. On failure, *bad_index is the document at fault. */
 TRP_CHECKED int trp_documents_convert(trp_record *docs, size_t *bad_index, trp_arena *arena,
                                       trp_error *err);
 

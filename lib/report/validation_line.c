@@ -42,6 +42,9 @@ bool trp_validation_has_key(const char *key)
                                        "bits_per_byte",
                                        "batch_mean_loss",
                                        "macro_loss",
+                                       "weighted_loss",
+                                       "weighted_loss_sum",
+                                       "weight_sum",
                                        "model",
                                        "precision",
                                        "protocol",
@@ -131,6 +134,13 @@ void trp_validation_print_token(trp_buf *out, const char *opening, const trp_sco
     trp_buf_puts(out, "}\n");
 }
 
+static void print_weighted(trp_buf *out, const trp_weighted_sums *sums, const trp_loss_metrics *m)
+{
+    trp_member_real(out, "weighted_loss", m->weighted_loss);
+    trp_member_real(out, "weighted_loss_sum", sums->loss_sum);
+    trp_member_real(out, "weight_sum", sums->weight_sum);
+}
+
 static void print_choices(trp_buf *out, const trp_choice_sums *sums, const trp_loss_metrics *m)
 {
     trp_member_real(out, "choice_acc", m->choice_acc);
@@ -185,6 +195,8 @@ void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena 
     trp_member_real(out, "batch_mean_loss", metrics.batch_mean_loss);
     if (report->has_macro_loss)
         trp_member_real(out, "macro_loss", report->macro_loss);
+    if (report->sums.weighted.any)
+        print_weighted(out, &report->sums.weighted, &metrics);
     if (report->router.experts)
         trp_member_real(out, "aux_loss", trp_aux_loss(report->router));
     if (report->sums.choices.groups)
@@ -255,6 +267,20 @@ static int parse_choices(trp_choice_sums *sums, const trp_meta *members, trp_err
         trp_meta_int(members, "choice_correct", 0, sums->groups, &sums->correct, err) < 0)
         return -1;
     return trp_meta_int(members, "choice_correct_norm", 0, sums->groups, &sums->correct_norm, err);
+}
+
+/* Needs the other sums, as the tokens of a report without weights weigh 1. */
+static int parse_weighted(trp_loss_sums *sums, const trp_meta *members, trp_error *err)
+{
+    trp_weighted_sums *weighted = &sums->weighted;
+    *weighted = (trp_weighted_sums){.weight_sum = (double)(sums->tokens - sums->nonfinite),
+                                    .loss_sum = sums->loss_sum};
+    if (!trp_meta_get(members, "weight_sum") || !trp_meta_get(members, "weighted_loss_sum"))
+        return 0;
+    weighted->any = true;
+    if (trp_meta_real(members, "weight_sum", &weighted->weight_sum, err) < 0)
+        return -1;
+    return trp_meta_real(members, "weighted_loss_sum", &weighted->loss_sum, err);
 }
 
 /* Appends a list of numbers from 0 up, as doubles; null is NaN. */
@@ -331,6 +357,8 @@ int trp_validation_parse(trp_validation *report, const char *line, size_t size, 
     }
     if (report->sums.nonfinite + report->sums.correct > report->sums.tokens)
         return trp_fail(err, "correct and nonfinite are more than tokens");
+    if (parse_weighted(&report->sums, &fields, err) < 0)
+        return -1;
     if (report->doc_id == TRP_UNSET)
         return parse_by(report, &fields, arena, err);
     report->fields = parse_fields(&fields, arena);

@@ -10,9 +10,9 @@ enum { MAX_SUMMARIES = 12, MAX_DRAWN_VALUES = 64 };
 
 /* A panel that has no finite point is not drawn. */
 static const char *panels[] = {"loss",       "perplexity",      "acc", "bits_per_byte",
-                               "choice_acc", "choice_acc_norm", "kl"};
+                               "choice_acc", "choice_acc_norm", "kl",  "weighted_loss"};
 static const char *const tag_endings[] = {
-    "loss", "plex", "acc", NULL, "choice_acc", "choice_acc_norm", "kl"};
+    "loss", "plex", "acc", NULL, "choice_acc", "choice_acc_norm", "kl", "weighted_loss"};
 enum { PANELS = TRP_COUNT(panels), ALWAYS_LOGGED = 3 };
 
 static const char *name_of(const trp_validation *report, trp_arena *arena)
@@ -43,7 +43,8 @@ static int add_report(trp_dashboard *board, const trp_validation *report, bool a
                                    m.bits_per_byte,
                                    m.choice_acc,
                                    m.choice_acc_norm,
-                                   report->reference ? m.kl : NAN};
+                                   report->reference ? m.kl : NAN,
+                                   m.weighted_loss};
     const char *name = name_of(report, &board->arena), *tags[PANELS] = {0};
     for (size_t i = 0; i < PANELS; i++)
         if (tag_endings[i] && (i < ALWAYS_LOGGED || !isnan(values[i])))

@@ -26,6 +26,7 @@ typedef struct {
     uint64_t options_hash;
     const trp_blend_digest *digests; /* by phase; NULL unless the input is the feed of a blend */
     trp_indexed_cache *caches;       /* by thread; NULL if no piece is unread */
+    bool weighted;                   /* a source of the blend has loss_weights, so all batches do */
 
     const trp_batch_plan *plans;
     trp_torch_rng rng;
@@ -41,6 +42,7 @@ static int make_batch(void *context, size_t i, int thread_id, trp_record *batch,
 {
     packing *p = context;
     trp_batch_plan plan = p->plans[i];
+    plan.weighted = p->weighted;
     if (p->caches && trp_plan_read(&plan, p->options, &p->caches[thread_id], arena, err) < 0)
         return -1;
     trp_token_counts counts = {0};
@@ -51,7 +53,7 @@ static int make_batch(void *context, size_t i, int thread_id, trp_record *batch,
     trp_meta_set_text(&batch->meta, "resume", trp_mark_text(&mark, arena), arena);
     p->padding += counts.padding;
     p->loss_tokens += counts.loss_tokens;
-    p->lossless += !counts.loss_tokens && plan.pieces->labelled;
+    p->lossless += !counts.loss_tokens && trp_columns_labelled(plan.pieces->from);
     return 0;
 }
 
@@ -186,6 +188,8 @@ static int pack_feed(packing *p, const trp_blend *blend, const trp_position *fro
                       "that, by a new phase or in the lengths of its documents",
                       from->restart.tokens, blend->path);
     p->caches = blend->files.caches;
+    p->weighted =
+        trp_schema_find(&blend->schema, trp_field_names[TRP_LOSS_WEIGHTS]) < blend->schema.count;
     trp_packer_seek(p->packer, order.documents, order.tokens, (int64_t)order.phase);
     if (rc == 0 && (rc = trp_pack_blend(p->packer, p->options, &order, err)) == 0)
         rc = trp_packer_finish(p->packer, &p->counts, err);

@@ -13,11 +13,13 @@ typedef struct {
     /* Against a reference model, if compared: */
     float loss_diff, kl; /* this loss minus its; KL(reference || model) */
     bool compared, top1_agrees;
+    bool weighted; /* the target has an entry in loss_weights, which is weight */
+    float weight;
 } trp_score;
 
 static inline trp_score trp_score_start(int64_t cell, int64_t target)
 {
-    return (trp_score){cell, target, {-FLT_MAX, 0, 0}, 0, 0, 0, false, false};
+    return (trp_score){cell, target, {-FLT_MAX, 0, 0}, 0, 0, 0, false, false, false, 0};
 }
 
 /* Adds the logits of the ids from first to first + n - 1, with n > 0, in F32, F16 or BF16. For the

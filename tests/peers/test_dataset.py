@@ -216,6 +216,31 @@ def test_the_form_of_megatron(flags):
     torch.testing.assert_close(batch, want)
 
 
+WEIGHTED = (
+    '{"input_ids":[1,2,3,4],"loss_weights":[9,0.5,2,7],"loss_mask":[1,1,1,0]}\n[5,6]\n'
+    '{"input_ids":[7,8],"loss_weights":[9,0.25]}\n'
+)
+WEIGHT_OF = {2: 0.5, 3: 2.0, 6: 1.0, 8: 0.25}
+
+
+@pytest.mark.parametrize("layout", ["thd --pad-sequences-to 3", "padded"])
+@pytest.mark.parametrize("shift", ["", "--shift-labels"])
+def test_each_form_has_the_weights_in_the_cells_of_its_labels(layout, shift):
+    Path("docs").write_text(WEIGHTED)
+    command = f"pack-collate --batch-size 3 --layout {layout} {shift} docs"
+
+    def weight_of(labels, weights, scored):
+        return dict(zip(labels[scored].tolist(), weights[scored].tolist(), strict=True))
+
+    [batch] = Batches(command, forms.megatron)
+    assert weight_of(batch["labels"], batch["loss_mask"], batch["loss_mask"] != 0) == WEIGHT_OF
+    with pytest.warns(UserWarning, match="ignores loss_weights"):
+        [batch] = Batches(command)
+    for prefix in {"", "shift_" if shift else ""}:
+        labels, weights = batch[f"{prefix}labels"], batch[f"{prefix}loss_weights"]
+        assert weight_of(labels, weights, labels != -100) == WEIGHT_OF
+
+
 TP, PP = {"tensor_model_parallel_size": 2}, {"pipeline_model_parallel_size": 2}
 SFT, FULL = {"sft": True}, "--max-tokens 8 --pad-to-multiple-of 8"
 

@@ -17,6 +17,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 from trainpipe.dataset import Batches
+from trainpipe.forms import weighted_loss
 from trainpipe.packing_check import check_packing
 from trainpipe.sft import SFTTrainer
 from trainpipe.trainer import Trainer
@@ -55,6 +56,27 @@ def model_of(kind):
 def val_eval(file, flags="--batch-size 1", model="model"):
     batches = run("pack-collate", *flags.split(), file)
     return pytest.approx(report("val-eval", "--model", model, stdin=batches)["loss"], rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*ignores loss_weights")
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [("llama", ""), ("llama", "--shift-labels"), ("bert", f"--layout padded {MLM}")],
+)
+def test_weighted_loss_is_that_of_val_eval_and_trainer_refuses_to_ignore_it(kind, flags):
+    rows = [{"input_ids": ids, "loss_weights": [t % 5 / 4 for t in ids]} for ids in DOCUMENTS]
+    Path("weighted").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    model = model_of(kind).eval()
+    model.save_pretrained(kind)
+    flags = f"--batch-size 11 {flags} weighted"
+    want = report("val-eval", "--model", kind, stdin=run("pack-collate", *flags.split()))
+    assert want["weighted_loss"] != pytest.approx(want["loss"], rel=1e-3)
+    [batch] = batches = Batches(f"pack-collate {flags}")
+    loss = weighted_loss(model, batch, causal=kind == "llama")
+    assert loss.item() == pytest.approx(want["weighted_loss"], rel=1e-5)
+    arguments = TrainingArguments("out", max_steps=1, **QUIET)
+    with pytest.raises(ValueError, match="ignores loss_weights"):
+        Trainer(model, arguments, train_dataset=batches).train()
 
 
 def evaluator(model=None, **kwargs):

@@ -176,6 +176,7 @@ def test_the_size_of_a_frame_is_limited_only_in_a_pipe(monkeypatch):
         ("write_documents", {"input_ids": [1.5]}, "holds 1.5"),
         ("write_documents", {"input_ids": [1], "labels": [-1]}, "holds -1"),
         ("write_documents", {"input_ids": [1], "loss_mask": [2]}, "not 0 or 1"),
+        ("write_documents", {"input_ids": [1], "loss_weights": [1e39]}, "not a finite number"),
         ("write_documents", {"input_ids": [1], "weights": [1, 2]}, "as long as"),
     ],
 )

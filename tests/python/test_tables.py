@@ -165,3 +165,12 @@ def test_a_later_file_fails_under_its_own_name():
 def test_arrow_cat_reads_a_folder_of_shards():
     write_shards()
     assert run("arrow-cat", "--text", "d") == (0, [{"text": text} for text in "0123"], "")
+
+
+def test_loss_weights_are_read_unasked(tmp_path):
+    path = tmp_path / "weighted.parquet"
+    parquet.write_table(
+        pa.table({"input_ids": [[1, 2], [3]], "loss_weights": [[4, 2], None]}), path
+    )
+    status, [batch], _ = run("pack-collate", "--max-tokens", "4", "--json", path)
+    assert (status, batch["loss_weights"]) == (0, [[4, 2, 1]])

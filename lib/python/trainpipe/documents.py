@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from . import doc_fields
-from .arrays import Array, Tensors
+from .arrays import BF16, Array, Tensors, to_float32
 from .frame import Record, StreamError
 
 MASKS = ("loss_mask", "completion_mask", "assistant_masks", "special_tokens_mask", "attention_mask")
-PER_TOKEN = ("input_ids", "labels", "token_type_ids", *MASKS)
+PER_TOKEN = ("input_ids", "labels", "token_type_ids", "loss_weights", *MASKS)
 PER_DOCUMENT = ("bytes", "doc_id")
 NO_LOSS = -100
 FULL_FRAME = 65_536
@@ -47,6 +47,8 @@ def validate(tensors: Tensors) -> Tensors:
             docs[name] = whole_numbers(name, values, np.arange(len(offsets)))
         elif doc_fields.are_fields(name, values):
             docs[name] = doc_fields.to_dicts(values, len(offsets) - 1)
+        elif name == "loss_weights":
+            docs[name] = loss_weights(values, offsets)
         elif name in PER_TOKEN:
             docs[name] = whole_numbers(name, values, offsets)
         elif name != "offsets" and values.shape == ids.shape:
@@ -81,6 +83,18 @@ def whole_numbers(name: str, values: Array, offsets: Array) -> Array:
         wanted += f", or {NO_LOSS}" if name == "labels" else ""
         raise DocumentError(document_of(offsets, at), f"{name} holds {values[at]}, not {wanted}")
     return cast
+
+
+def loss_weights(values: Array, offsets: Array) -> Array:
+    if values.shape != (offsets[-1],) or not (values.dtype.kind in "iufb" or values.dtype == BF16):
+        raise StreamError(f"loss_weights must be a list of {offsets[-1]} numbers")
+    with np.errstate(over="ignore"):
+        weights = to_float32(values)
+    if not (finite := np.isfinite(weights)).all():
+        at = int(finite.argmin())
+        cause = f"loss_weights holds {values[at]}, not a finite number that float32 can hold"
+        raise DocumentError(document_of(offsets, at), cause)
+    return weights
 
 
 def offsets_of(lengths: Array) -> Array:

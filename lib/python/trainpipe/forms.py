@@ -15,6 +15,17 @@ from .frame import Record
 Batch = dict[str, Any]
 INDICES = ("input_ids", "labels", "shift_labels", "position_ids", "token_type_ids")
 PADDED_BOUNDS = ("cu_seq_lens_q_padded", "cu_seq_lens_k_padded")
+FOR_THE_LOSS = (
+    "labels",
+    "shift_labels",
+    "loss_weights",
+    "shift_loss_weights",
+    "num_items_in_batch",
+)
+IGNORED_WEIGHTS = (
+    "the loss of a model of transformers ignores loss_weights; "
+    "trainpipe.forms.weighted_loss(model, batch, causal=True) applies them"
+)
 
 
 def to_torch(array: Array) -> torch.Tensor:
@@ -81,6 +92,11 @@ def for_transformers(record: Record) -> Batch:
         batch["position_ids"] = positions(batch)
     if "shift_labels" in batch:  # without labels a model computes no loss
         batch["labels"] = shifted(batch["shift_labels"], 1)
+        if "loss_weights" in batch:
+            batch["shift_loss_weights"] = batch["loss_weights"]
+            batch["loss_weights"] = shifted(batch["loss_weights"], 1, fill=0)
+    if "loss_weights" in batch:
+        warnings.warn(IGNORED_WEIGHTS, stacklevel=3)
     targets = batch.get("shift_labels", batch.get("labels"))
     if targets is not None and targets.eq(NO_LOSS).all():
         if record.meta.get("objective") == "mlm":
@@ -99,7 +115,7 @@ def megatron(record: Record) -> Batch:
     fields = {
         "tokens": batch["input_ids"],
         "labels": targets.clamp(min=0),
-        "loss_mask": targets.ne(NO_LOSS).float(),
+        "loss_mask": weights_of(batch),
         "position_ids": positions(batch),
     }
     if "cu_seq_lens_q" in batch:
@@ -111,10 +127,25 @@ def megatron(record: Record) -> Batch:
     return fields
 
 
+def weighted_loss(model: Any, batch: Batch, *, causal: bool) -> torch.Tensor:
+    """Runs a model of transformers on a batch in one of its forms, and gives the mean of the
+    tokens' losses, each weighted by loss_weights; 0 if no token has a weight."""
+    inputs = {name: value for name, value in batch.items() if name not in FOR_THE_LOSS}
+    targets = targets_of(batch) if causal else batch["labels"]
+    weights = weights_of(batch) if causal else targets.ne(NO_LOSS) * batch.get("loss_weights", 1.0)
+    logits = model(**inputs).logits.flatten(0, -2).float()
+    losses = torch.nn.functional.cross_entropy(logits, targets.flatten(), reduction="none")
+    total = weights.sum()
+    loss: torch.Tensor = (losses * weights.flatten()).sum() / total.where(total != 0, 1)
+    return loss
+
+
 def without_loss(record: Record) -> Record:
     """The batch with no token to learn from."""
     names = record.tensors.keys() & {"labels", "shift_labels"}
     masked = {name: np.full_like(record.tensors[name], NO_LOSS) for name in names}
+    if "loss_weights" in record.tensors:
+        masked["loss_weights"] = np.zeros_like(record.tensors["loss_weights"])
     return record._replace(tensors=record.tensors | masked)
 
 
@@ -159,8 +190,17 @@ def targets_of(batch: Batch) -> torch.Tensor:
     return batch["shift_labels"] if "shift_labels" in batch else shifted(batch["labels"], -1)
 
 
-def shifted(labels: torch.Tensor, by: int) -> torch.Tensor:
+def weights_of(batch: Batch) -> torch.Tensor:
+    """The weight of each of targets_of(batch), as float32: 0 where there is no target."""
+    scored = targets_of(batch).ne(NO_LOSS).float()
+    if "loss_weights" not in batch:
+        return scored
+    weights: torch.Tensor = batch.get("shift_loss_weights", batch["loss_weights"]).float()
+    return scored * (weights if "shift_labels" in batch else shifted(weights, -1, fill=0))
+
+
+def shifted(labels: torch.Tensor, by: int, fill: int = NO_LOSS) -> torch.Tensor:
     """Moves labels a cell. None crosses to another sequence: those at the edges are NO_LOSS."""
     moved = labels.roll(by, -1)
-    moved[:, 0 if by > 0 else -1] = NO_LOSS
+    moved[:, 0 if by > 0 else -1] = fill
     return moved

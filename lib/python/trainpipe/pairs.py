@@ -6,11 +6,11 @@ from typing import Any
 import torch
 
 from .documents import NO_LOSS
-from .forms import Batch, hugging_face, starts, targets_of
+from .forms import FOR_THE_LOSS, Batch, hugging_face, starts, targets_of, weights_of
 from .frame import Record
 
 CHOSEN, REJECTED = 0, 1
-NOT_FOR_THE_MODEL = ("labels", "shift_labels", "num_items_in_batch", "sequence_index", "num_pairs")
+NOT_FOR_THE_MODEL = (*FOR_THE_LOSS, "sequence_index", "num_pairs")
 
 
 def preference_pairs(record: Record) -> Batch:
@@ -60,6 +60,7 @@ def log_probs(model: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
     scored = targets != NO_LOSS
     logits = model(**inputs).logits[scored].float()
     per_token = -torch.nn.functional.cross_entropy(logits, targets[scored], reduction="none")
+    per_token = per_token * weights_of(batch)[scored]
     sums = per_token.new_zeros(2 * batch["num_pairs"])
     sums = sums.index_add(0, batch["sequence_index"][scored], per_token)
     return sums[CHOSEN::2], sums[REJECTED::2]

@@ -12,6 +12,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from .dataset import Batches
 from .documents import NO_LOSS
+from .forms import IGNORED_WEIGHTS
 from .packing_check import ADVICE, check_packing, warn_unchecked
 from .trainer_epochs import Epochs
 from .trainer_eval import Evaluation
@@ -107,6 +108,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
     def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         self._check_packing(inputs)
         return super().training_step(model, inputs, *args, **kwargs)
+
+    def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if "loss_weights" in inputs:
+            raise ValueError(f"{IGNORED_WEIGHTS}, in a compute_loss of your own")
+        return super().compute_loss(model, inputs, *args, **kwargs)
 
     def _check_packing(self, inputs: Any) -> None:
         if self._checked_packing or "cu_seq_lens_q" not in inputs:
