@@ -4,8 +4,8 @@
 
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
-KERNEL_CHECK := tests/unit/kernels.c lib/simd/kernel.c lib/simd/scalar.c lib/base/dtype.c \
-                lib/base/error.c
+KERNEL_CHECK := tests/unit/kernels.c lib/simd/kernel.c lib/simd/scalar.c lib/simd/ice_lake.c \
+                lib/base/dtype.c lib/base/error.c
 KERNEL_INPUTS := $(KERNEL_CHECK) lib/simd/vector.c $(wildcard lib/simd/*.h tests/unit/*.h)
 FOREIGN_x86_64 := $(BUILD)/tests/unit/kernels-avx512 $(BUILD)/tests/unit/kernels-neon
 

@@ -128,14 +128,6 @@ static void cross(void *to, bool to_int, const void *from, size_t n)
     }
 }
 
-/* The ids of most token files; worth a loop of its own. */
-static void widen_ids(void *restrict to, const void *restrict from, size_t n)
-{
-    do {
-        EACH(int32_t, uint16_t, x);
-    } while (0);
-}
-
 enum { STAGE = 256 };
 
 void trp_convert(void *to, trp_dtype to_type, const void *from, trp_dtype from_type, size_t n)
@@ -146,8 +138,6 @@ void trp_convert(void *to, trp_dtype to_type, const void *from, trp_dtype from_t
         return;
     if (to_type == from_type) {
         memcpy(to, from, n * to_size);
-    } else if (to_type == TRP_I32 && from_type == TRP_U16) {
-        widen_ids(to, from, n);
     } else if (same_kind && to_size == 8) {
         widen(to, from, from_type, n);
     } else {

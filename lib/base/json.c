@@ -19,9 +19,10 @@ int trp_json_error(const trp_json *json, const char *start, trp_error *err)
 
 bool trp_json_word(trp_json *json, const char *word)
 {
+    if (trp_json_peek(json) != *word)
+        return false;
     size_t n = strlen(word);
-    if (trp_json_peek(json) != *word || (size_t)(json->end - json->p) < n ||
-        memcmp(json->p, word, n) != 0)
+    if ((size_t)(json->end - json->p) < n || memcmp(json->p, word, n) != 0)
         return false;
     json->p += n;
     return true;

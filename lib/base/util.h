@@ -50,7 +50,7 @@ static inline int64_t trp_lcm(int64_t a, int64_t b)
 /* NULL equals only NULL. */
 static inline bool trp_same(const char *a, const char *b)
 {
-    return a && b ? strcmp(a, b) == 0 : a == b;
+    return a == b || (a && b && *a == *b && strcmp(a, b) == 0);
 }
 
 static inline bool trp_ends_with(const char *text, const char *end)

@@ -7,6 +7,7 @@
 #include "batch/labels.h"
 #include "record/doc_fields.h"
 #include "record/groups.h"
+#include "simd/kernel.h"
 
 typedef struct {
     const trp_pack_options *options;
@@ -85,15 +86,10 @@ static void mask(builder *b, int32_t *ids, int32_t *labels, trp_torch_rng *rng)
 {
     const trp_batch_plan *plan = b->plan;
     trp_mask_row *rows = trp_arena_alloc(b->arena, plan->count, sizeof *rows);
-    int32_t *targets = trp_arena_alloc(b->arena, (size_t)b->tokens, sizeof *targets);
-    for (size_t i = 0; i < plan->count; targets += plan->pieces[i++].length) {
-        rows[i] = (trp_mask_row){.ids = ids + b->offset[i],
-                                 .labels = labels + b->offset[i],
-                                 .targets = targets,
-                                 .piece = &plan->pieces[i]};
-        read_targets(&plan->pieces[i], targets);
-        for (int32_t t = 0, n = plan->pieces[i].length; t < n; t++)
-            rows[i].labels[t] = TRP_NO_LOSS;
+    for (size_t i = 0; i < plan->count; i++) {
+        rows[i] = (trp_mask_row){
+            .ids = ids + b->offset[i], .labels = labels + b->offset[i], .piece = &plan->pieces[i]};
+        read_targets(&plan->pieces[i], rows[i].labels);
         if (b->options->rng == TRP_COUNTER)
             trp_mask_counter(b->options, &rows[i]);
     }
@@ -109,19 +105,14 @@ static void put_as_ints(builder *b, trp_tensor tensor)
 }
 
 /* Ids are checked here, not on input, so that a rank reads no tokens but its own. No id is
- * negative, so those of 64 bits can be taken as pairs of words, which every vector unit subtracts.
- */
+ * negative, so those of 64 bits can be taken as pairs of words. */
 static void check_ids(const builder *b, const trp_tensor *ids)
 {
     int64_t size = b->plan->pieces[0].from->vocab.size;
     if (size == TRP_UNSET || b->options->vocab.size != TRP_UNSET)
         return;
-    uint32_t signs = 0, word;
-    for (size_t at = 0, end = trp_tensor_bytes(ids); at < end; at += sizeof word) {
-        memcpy(&word, (const char *)ids->data + at, sizeof word);
-        signs |= (uint32_t)(size - 1) - word;
-    }
-    if (signs >> 31)
+    size_t words = trp_tensor_bytes(ids) / sizeof(int32_t);
+    if (trp_kernel->count_within(ids->data, words, 0, (int32_t)(size - 1)) < words)
         trp_notice_once("some input_ids are not below meta.vocab_size, %" PRId64, size);
 }
 
@@ -252,7 +243,7 @@ static void put_sequence_indexes(builder *b, const char *name, trp_dtype dtype, 
     char *to = (char *)tensor.data;
     for (size_t s = 0; s < b->layout.count; s++) {
         size_t span = (size_t)b->layout.sequences[s].span;
-        trp_fill(to, dtype, positions ? 0 : (int64_t)s, positions, span);
+        trp_kernel->fill(to, dtype, positions ? 0 : (int64_t)s, positions, span);
         to += span * trp_dtype_size(dtype);
     }
     trp_record_append(&b->batch, tensor, b->arena);

@@ -1,6 +1,7 @@
 #include "batch/labels.h"
 
 #include "base/notice.h"
+#include "simd/kernel.h"
 
 int trp_objective_read(const trp_meta *meta, int *objective, trp_error *err)
 {
@@ -83,17 +84,15 @@ int64_t trp_batch_loss_tokens(const trp_record *batch)
     return labels ? trp_count_other_than(labels, TRP_NO_LOSS) : 0;
 }
 
-/* Compares 32-bit words, which every vector unit can. An element of words words is the value if
- * its first word is low and its last is high. */
-static inline int64_t count_words(const char *data, size_t n, size_t words, uint32_t low,
-                                  uint32_t high)
+/* Compares 32-bit words, which every vector unit can. */
+static int64_t count_wide(const char *data, size_t n, uint64_t value)
 {
     uint32_t count = 0;
     for (size_t i = 0; i < n; i++) {
-        uint32_t first, last;
-        memcpy(&first, data + 4 * words * i, 4);
-        memcpy(&last, data + 4 * (words * i + words - 1), 4);
-        count += ((first ^ low) | (last ^ high)) != 0;
+        uint32_t low, high;
+        memcpy(&low, data + 8 * i, 4);
+        memcpy(&high, data + 8 * i + 4, 4);
+        count += ((low ^ (uint32_t)value) | (high ^ (uint32_t)(value >> 32))) != 0;
     }
     return count;
 }
@@ -109,7 +108,9 @@ static int64_t count_true(const uint8_t *data, size_t n)
 int64_t trp_count_other_than(const trp_tensor *tensor, int64_t value)
 {
     size_t n = trp_tensor_count(tensor), size = trp_dtype_size(tensor->dtype);
-    uint32_t low = (uint32_t)value, high = (uint32_t)((uint64_t)value >> 32);
+    if (tensor->dtype == TRP_I32)
+        return (int64_t)(n -
+                         trp_kernel->count_within(tensor->data, n, (int32_t)value, (int32_t)value));
     int64_t count = 0, wide[1024];
     for (size_t at = 0; at < n; at += TRP_COUNT(wide)) {
         size_t m = TRP_MIN(TRP_COUNT(wide), n - at);
@@ -118,12 +119,11 @@ int64_t trp_count_other_than(const trp_tensor *tensor, int64_t value)
             count += count_true(data, m);
             continue;
         }
-        if (tensor->dtype != TRP_I32 && tensor->dtype != TRP_I64) {
+        if (tensor->dtype != TRP_I64) {
             trp_convert(wide, TRP_I64, data, tensor->dtype, m);
             data = wide;
         }
-        count += tensor->dtype == TRP_I32 ? count_words(data, m, 1, low, low)
-                                          : count_words(data, m, 2, low, high);
+        count += count_wide(data, m, (uint64_t)value);
     }
     return count;
 }

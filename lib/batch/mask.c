@@ -22,42 +22,70 @@ int trp_mask_check(const trp_pack_options *options, const trp_vocab *vocab, trp_
     return 0;
 }
 
-static bool can_mask(const trp_mask_row *row, int64_t t)
+/* Takes the labels from the tokens that special_tokens_mask marks. */
+static void spare_marked(const trp_mask_row *row)
 {
     const trp_piece *piece = row->piece;
     const uint8_t *special = piece->from->columns[TRP_SPECIAL_TOKENS_MASK].data;
-    return row->targets[t] != TRP_NO_LOSS &&
-           !trp_vocab_is_special(&piece->from->vocab, row->ids[t]) &&
-           !(special && special[trp_piece_token(piece, t)]);
+    if (!special)
+        return;
+    int32_t *labels = row->labels, last = piece->length - 1;
+    for (int64_t t = 1, at = piece->at; t < last; t++)
+        labels[t] = special[at + t] ? TRP_NO_LOSS : labels[t];
+    if (special[trp_piece_token(piece, 0)])
+        labels[0] = TRP_NO_LOSS;
+    if (special[trp_piece_token(piece, last)])
+        labels[last] = TRP_NO_LOSS;
+}
+
+/* Sets the rule's ordinary ids to those between the two special ids that lie around this one. */
+static void find_ordinary(trp_mask_rule *rule, trp_ints special, int32_t id)
+{
+    size_t low = 0, high = special.count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (special.at[middle] <= id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    int64_t from = low ? special.at[low - 1] + 1 : 0, end = (int64_t)INT32_MAX + 1;
+    rule->ordinary_from = (uint32_t)from;
+    rule->ordinary_count =
+        (uint32_t)((low < special.count ? TRP_MIN(special.at[low], end) : end) - from);
 }
 
 void trp_mask_counter(const trp_pack_options *o, const trp_mask_row *row)
 {
     const trp_piece *piece = row->piece;
     const trp_vocab *vocab = &piece->from->vocab;
-    uint64_t key =
-        trp_splitmix(trp_splitmix((uint64_t)o->seed, TRP_SEED_MASKS), (uint64_t)piece->doc_index);
     /* Draws have 31 bits, so that a probability of 1 has a threshold too. */
     double chance = o->mlm_probability * 0x1p31;
-    uint32_t chosen_below = (uint32_t)chance;
-    uint32_t masked_below = (uint32_t)(chance * o->mask_replace_prob);
-    uint32_t random_below = masked_below;
-    if (draws_random_ids(o))
-        random_below = (uint32_t)(chance * (o->mask_replace_prob + o->random_replace_prob));
-    uint32_t chosen[1024];
-    for (int64_t at = 0; at < piece->length; at += (int64_t)TRP_COUNT(chosen)) {
+    double replaced = o->mask_replace_prob + (draws_random_ids(o) ? o->random_replace_prob : 0);
+    trp_mask_rule rule = {.key = trp_splitmix(trp_splitmix((uint64_t)o->seed, TRP_SEED_MASKS),
+                                              (uint64_t)piece->doc_index),
+                          .chosen_below = (uint32_t)chance,
+                          .masked_below = (uint32_t)(chance * o->mask_replace_prob),
+                          .random_below = (uint32_t)TRP_MIN(chance * replaced, chance),
+                          .mask_id = (int32_t)vocab->mask_id,
+                          .no_loss = TRP_NO_LOSS};
+    /* Special ids lie at the ends of most vocabularies, and of most documents. */
+    find_ordinary(&rule, vocab->special_ids, row->ids[piece->length / 2]);
+    spare_marked(row);
+    uint32_t left[TRP_MASK_MOST];
+    for (int64_t at = 0; at < piece->length; at += (int64_t)TRP_COUNT(left)) {
         uint32_t first = (uint32_t)(piece->position + at);
-        size_t n = TRP_MIN(TRP_COUNT(chosen), (size_t)(piece->length - at));
-        size_t count = trp_kernel->choose(key, first, n, chosen_below, chosen);
+        int32_t *ids = row->ids + at, *labels = row->labels + at;
+        size_t n = TRP_MIN(TRP_COUNT(left), (size_t)(piece->length - at));
+        size_t count = trp_kernel->mask(&rule, first, n, ids, labels, left);
         for (size_t i = 0; i < count; i++) {
-            int64_t t = at + chosen[i];
-            if (!can_mask(row, t))
-                continue;
-            uint32_t position = first + chosen[i], draw = trp_token_draw(key, position);
-            row->labels[t] = row->targets[t];
-            row->ids[t] = draw < masked_below ? (int32_t)vocab->mask_id : row->ids[t];
-            if (draw - masked_below < random_below - masked_below)
-                row->ids[t] = (int32_t)(trp_splitmix(key, position) % (uint64_t)vocab->size);
+            uint32_t t = left[i], draw = trp_token_draw(rule.key, first + t);
+            if (trp_vocab_is_special(vocab, ids[t]))
+                labels[t] = TRP_NO_LOSS;
+            else if (draw < rule.masked_below)
+                ids[t] = rule.mask_id;
+            else if (draw < rule.random_below)
+                ids[t] = (int32_t)(trp_splitmix(rule.key, first + t) % (uint64_t)vocab->size);
         }
     }
 }
@@ -105,12 +133,14 @@ static void torch_pass(const trp_pack_options *o, const trp_mask_row *row, int p
         if (next_pass[t] != pass)
             continue;
         bool hit = (float)(draws[t] & 0xffffff) * 0x1p-24f < chance;
-        if (pass == CHOOSE && (hit = hit && can_mask(row, t)))
-            row->labels[t] = row->targets[t];
-        else if (pass == MASK && hit)
+        if (pass == CHOOSE) {
+            hit = hit && row->labels[t] != TRP_NO_LOSS && !trp_vocab_is_special(vocab, row->ids[t]);
+            row->labels[t] = hit ? row->labels[t] : TRP_NO_LOSS;
+        } else if (pass == MASK && hit) {
             row->ids[t] = (int32_t)vocab->mask_id;
-        else if (pass == PICK)
+        } else if (pass == PICK) {
             row->ids[t] = (int32_t)(draws[t] % (uint64_t)vocab->size);
+        }
         next_pass[t] = (uint8_t)(hit == (pass == MASK) ? DONE : pass + 1);
     }
 }
@@ -122,6 +152,7 @@ void trp_mask_torch(const trp_pack_options *o, trp_torch_rng *rng, const trp_bat
     for (size_t i = 0; i < plan->count; i++) {
         longest = TRP_MAX(longest, plan->pieces[i].length);
         tokens += plan->pieces[i].length;
+        spare_marked(&rows[i]);
     }
     int64_t width = torch_width(o, longest);
     uint32_t *draws = trp_arena_alloc(arena, (size_t)longest, sizeof *draws);

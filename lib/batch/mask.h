@@ -11,8 +11,8 @@ TRP_CHECKED int trp_mask_check(const trp_pack_options *options, const trp_vocab 
 
 /* The tokens of one piece, as the batch holds them. */
 typedef struct {
-    int32_t *ids, *labels;  /* the caller sets all labels to -100 */
-    const int32_t *targets; /* what a chosen token is labelled with; -100 is never chosen */
+    int32_t *ids;
+    int32_t *labels; /* at first, each token's label if it is chosen; -100 is never chosen */
     const trp_piece *piece;
 } trp_mask_row;
 

@@ -1,6 +1,7 @@
 #include "batch/piece.h"
 
 #include "record/doc_fields.h"
+#include "simd/kernel.h"
 
 trp_columns *trp_columns_of(const trp_record *docs, trp_strings keep, trp_arena *arena)
 {
@@ -49,7 +50,7 @@ void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dt
         trp_fill(to, dtype, 0, 0, n);
         return;
     }
-    trp_convert(to, dtype, from + (size_t)piece->at * size, column->dtype, n);
+    trp_kernel->convert(to, dtype, from + (size_t)piece->at * size, column->dtype, n);
     if (piece->truncated)
         trp_convert((char *)to + (n - 1) * trp_dtype_size(dtype), dtype,
                     from + (size_t)piece->last * size, column->dtype, 1);

@@ -1,7 +1,6 @@
 #include "format/stream.h"
 
 #include <inttypes.h>
-#include <libdeflate.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <zlib.h>
@@ -9,6 +8,7 @@
 #include "base/pool.h"
 #include "base/print.h"
 #include "format/safetensors.h"
+#include "io/crc32.h"
 #include "record/doc_fields.h"
 #include "record/documents.h"
 #include "record/packed_row.h"
@@ -36,19 +36,18 @@ static bool is_crc(const char *digits, uint32_t crc)
 /* Of a frame's first CRC_END bytes, with zeros in place of the digits. */
 static uint32_t crc_of_opening(const char *frame)
 {
-    return libdeflate_crc32(libdeflate_crc32(0, frame, CRC_AT), "00000000", 8);
+    return trp_crc32(trp_crc32(0, frame, CRC_AT), "00000000", 8);
 }
 
 bool trp_has_crc(const char *data, size_t size, const char *digits)
 {
-    return is_crc(digits, libdeflate_crc32(0, data, size));
+    return is_crc(digits, trp_crc32(0, data, size));
 }
 
 bool trp_frame_is_intact(const char *frame, size_t size)
 {
-    return size >= CRC_END &&
-           is_crc(frame + CRC_AT,
-                  libdeflate_crc32(crc_of_opening(frame), frame + CRC_END, size - CRC_END));
+    return size >= CRC_END && is_crc(frame + CRC_AT, trp_crc32(crc_of_opening(frame),
+                                                               frame + CRC_END, size - CRC_END));
 }
 
 bool trp_header_is_intact(const char *frame, size_t size)
@@ -72,7 +71,7 @@ static void check_slice(void *context, size_t i, int thread_id)
 {
     (void)thread_id;
     slices *all = context;
-    all->crcs[i] = libdeflate_crc32(0, all->data + i * CRC_SLICE, slice_size(all, i));
+    all->crcs[i] = trp_crc32(0, all->data + i * CRC_SLICE, slice_size(all, i));
 }
 
 static uint32_t frame_crc(const char *frame, size_t size, trp_arena *arena)
@@ -81,7 +80,7 @@ static uint32_t frame_crc(const char *frame, size_t size, trp_arena *arena)
     slices rest = {frame + CRC_END, size - CRC_END, NULL};
     size_t count = (rest.size + CRC_SLICE - 1) / CRC_SLICE;
     if (count < 2)
-        return libdeflate_crc32(crc, rest.data, rest.size);
+        return trp_crc32(crc, rest.data, rest.size);
     rest.crcs = trp_arena_alloc(arena, count, sizeof *rest.crcs);
     trp_pool_run(count, check_slice, &rest);
     for (size_t i = 0; i < count; i++)
@@ -196,7 +195,7 @@ static void print_block_crcs(trp_buf *text, const trp_record *record)
     for (const trp_tensor *t = record->tensors; t < record->tensors + record->count; t++) {
         for (size_t at = 0, end = trp_tensor_bytes(t), n; at < end; at += n) {
             n = TRP_MIN(end - at, block - filled);
-            crc = libdeflate_crc32(crc, (const char *)t->data + at, n);
+            crc = trp_crc32(crc, (const char *)t->data + at, n);
             filled += n;
             size -= n;
             if (filled < block && size)
@@ -252,7 +251,7 @@ static void print_header(trp_buf *text, const trp_record *record, frame_label la
     memcpy(text->data, &(uint64_t){text->size - 8}, 8);
     if (label.seekable)
         print_crc(text->data + HEADER_CRC_AT,
-                  libdeflate_crc32(0, text->data + HEADER_CRC_END, text->size - HEADER_CRC_END));
+                  trp_crc32(0, text->data + HEADER_CRC_END, text->size - HEADER_CRC_END));
 }
 
 static trp_encoded encode(trp_record flat, frame_label label, trp_buf *text, trp_arena *arena)
@@ -264,12 +263,12 @@ static trp_encoded encode(trp_record flat, frame_label label, trp_buf *text, trp
 
     struct iovec *parts = trp_arena_alloc(arena, flat.count + 1, sizeof *parts);
     parts[0] = (struct iovec){text->data, text->size};
-    uint32_t crc = libdeflate_crc32(0, text->data, text->size);
+    uint32_t crc = trp_crc32(0, text->data, text->size);
     for (size_t i = 0; i < flat.count; i++) {
         const trp_tensor *tensor = &flat.tensors[i];
         parts[i + 1] = (struct iovec){(void *)tensor->data, trp_tensor_bytes(tensor)};
         if (parts[i + 1].iov_len)
-            crc = libdeflate_crc32(crc, tensor->data, parts[i + 1].iov_len);
+            crc = trp_crc32(crc, tensor->data, parts[i + 1].iov_len);
     }
     print_crc(text->data + CRC_AT, crc);
     return (trp_encoded){parts, flat.count + 1};
@@ -279,14 +278,10 @@ static void narrow_if_possible(trp_tensor *ids, trp_arena *arena)
 {
     const int32_t *wide = trp_tensor_as(ids, TRP_I32, arena);
     size_t count = trp_tensor_count(ids);
-    uint16_t *narrow = trp_arena_alloc(arena, count, sizeof *narrow);
-    int32_t seen = 0;
-    for (size_t i = 0; i < count; i++) {
-        narrow[i] = (uint16_t)wide[i];
-        seen |= wide[i];
-    }
-    if (seen >> 16)
+    if (trp_kernel->count_within(wide, count, 0, UINT16_MAX) < count)
         return;
+    uint16_t *narrow = trp_arena_alloc(arena, count, sizeof *narrow);
+    trp_kernel->convert(narrow, TRP_U16, wide, TRP_I32, count);
     ids->dtype = TRP_U16;
     ids->data = narrow;
 }

@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "record/doc_fields.h"
+#include "simd/kernel.h"
 
 const char *const trp_field_names[] = {
     "input_ids",           "labels",         "loss_mask",      "completion_mask", "assistant_masks",
@@ -63,12 +64,10 @@ static bool all_good(const trp_tensor *field, const rule *wanted)
     const char *data = field->data;
     size_t n = trp_tensor_count(field);
     if (field->dtype == TRP_I32 || field->dtype == TRP_U32) {
-        uint32_t seen = 0, also = field->dtype == TRP_I32 ? (uint32_t)wanted->also : 0, value;
-        for (size_t i = 0; i < n; i++) {
-            memcpy(&value, data + 4 * i, 4);
-            seen |= value == also ? 0 : value;
-        }
-        return seen <= (uint32_t)wanted->max;
+        size_t good = trp_kernel->count_within(data, n, 0, wanted->max);
+        if (good < n && field->dtype == TRP_I32 && wanted->also)
+            good += trp_kernel->count_within(data, n, wanted->also, wanted->also);
+        return good == n;
     }
     if (field->dtype == TRP_I64 && !wanted->also) {
         uint64_t seen = 0, value;

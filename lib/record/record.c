@@ -1,5 +1,7 @@
 #include "record/record.h"
 
+#include "simd/kernel.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -50,7 +52,7 @@ const void *trp_tensor_as(const trp_tensor *tensor, trp_dtype dtype, trp_arena *
     if (tensor->dtype == dtype && ((uintptr_t)tensor->data & (size - 1)) == 0)
         return tensor->data;
     void *copy = trp_arena_alloc(arena, count, size);
-    trp_convert(copy, dtype, tensor->data, tensor->dtype, count);
+    trp_kernel->convert(copy, dtype, tensor->data, tensor->dtype, count);
     return copy;
 }
 

@@ -6,13 +6,13 @@
 #include <cpuid.h>
 #endif
 
-extern const trp_kernels trp_kernels_scalar, trp_kernels_avx2, trp_kernels_avx512, trp_kernels_neon;
+extern const trp_kernels trp_kernels_avx2, trp_kernels_avx512, trp_kernels_neon;
 
 const trp_kernels *trp_kernel = &trp_kernels_scalar;
 
 const trp_kernels *trp_kernel_level(size_t i)
 {
-    const trp_kernels *levels[3] = {&trp_kernels_scalar};
+    const trp_kernels *levels[4] = {&trp_kernels_scalar};
 #ifdef __x86_64__
     /* These match the flags that the Makefile gives each level. */
     unsigned a, b, c, d;
@@ -23,6 +23,8 @@ const trp_kernels *trp_kernel_level(size_t i)
     if (levels[1] && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
         levels[2] = &trp_kernels_avx512;
+    if (levels[2])
+        levels[3] = trp_kernels_ice_lake(levels[2]);
 #elif defined __aarch64__
     levels[1] = &trp_kernels_neon;
 #endif

@@ -32,6 +32,17 @@ typedef enum {
 /* scan_ints may read this many bytes before its text, and needs this much room to do anything. */
 enum { TRP_SCAN_BEFORE = 8, TRP_SCAN_ROOM = 64 };
 
+enum { TRP_CRC_FOLDED = 64, TRP_MASK_MOST = 1024 };
+
+/* What becomes of a token by its draw. No threshold is above 2^31. */
+typedef struct {
+    uint64_t key;
+    uint32_t chosen_below, masked_below;
+    uint32_t random_below; /* from masked_below on */
+    int32_t mask_id, no_loss;
+    uint32_t ordinary_from, ordinary_count; /* a range of ids, none of which is special */
+} trp_mask_rule;
+
 typedef struct {
     const char *name;
 
@@ -52,9 +63,23 @@ typedef struct {
      * values, and may be overwritten past the count. */
     size_t (*lookup_bytes)(const uint8_t table[128], const char *text, size_t size, int32_t *out);
 
-    /* Lists in chosen each i < n with trp_token_draw(key, first + i) < threshold <= 2^31. chosen
-     * has room for n; returns the count. */
-    size_t (*choose)(uint64_t key, uint32_t first, size_t n, uint32_t threshold, uint32_t *chosen);
+    /* Masks n <= TRP_MASK_MOST tokens. Token i has the draw trp_token_draw(key, first + i).
+     * A token that is not chosen, or has the label no_loss already, gets that label. A chosen
+     * one keeps its label. If its id is not among the ordinary ones, or is to become a random one,
+     * it is listed in left for the caller to finish. left has room for n; returns their count. */
+    size_t (*mask)(const trp_mask_rule *rule, uint32_t first, size_t n, int32_t *ids,
+                   int32_t *labels, uint32_t *left);
+
+    /* trp_convert and trp_fill, faster for the types of ids. */
+    void (*convert)(void *to, trp_dtype to_type, const void *from, trp_dtype from_type, size_t n);
+    void (*fill)(void *to, trp_dtype dtype, int64_t first, int64_t step, size_t n);
+
+    /* How many of n I32 values, which may be unaligned, are from least to most >= least. */
+    size_t (*count_within)(const void *data, size_t n, int32_t least, int32_t most);
+
+    /* Folds the first bytes of data into TRP_CRC_FOLDED bytes, and returns how many it took, which
+     * may be none. The CRC-32 of those after crc is that of the folded ones after UINT32_MAX. */
+    size_t (*fold_crc32)(uint32_t crc, const void *data, size_t size, void *folded);
 
     /* For data [rows, cols] in F64, F32, F16 or BF16: sets by_row and adds to by_col. */
     void (*moments)(const void *data, trp_dtype dtype, size_t rows, size_t cols, trp_moments by_row,
@@ -79,12 +104,17 @@ typedef struct {
 
 /* The table in use: plain C until trp_kernel_select. */
 extern const trp_kernels *trp_kernel;
+extern const trp_kernels trp_kernels_scalar;
 
 /* Takes the best level that this CPU runs, at most the one named by cap unless that is NULL. */
 TRP_CHECKED int trp_kernel_select(const char *cap, trp_error *err);
 
-/* The levels that this CPU runs, plain C first; NULL past the last. */
+/* The levels that this CPU runs, plain C first; NULL past the last. A later level has the name of
+ * the one before if it only adds to that one's instruction set. */
 const trp_kernels *trp_kernel_level(size_t i);
+
+/* That table with the kernels of ice_lake.c in it, or NULL if the CPU lacks their extensions. */
+const trp_kernels *trp_kernels_ice_lake(const trp_kernels *avx512);
 
 /* A bijection on 32 bits, for a scalar or a vector x; the constants are Chris Wellons's lowbias32.
  */

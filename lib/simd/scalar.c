@@ -4,6 +4,7 @@
 
 #include "base/util.h"
 #include "simd/kernel.h"
+#include "simd/loops.h"
 
 enum { STAGE = 512 };
 
@@ -39,14 +40,28 @@ static size_t lookup_bytes(const uint8_t table[128], const char *text, size_t si
     return n;
 }
 
-static size_t choose(uint64_t key, uint32_t first, size_t n, uint32_t threshold, uint32_t *chosen)
+static size_t mask(const trp_mask_rule *rule, uint32_t first, size_t n, int32_t *restrict ids,
+                   int32_t *restrict labels, uint32_t *restrict left)
 {
+    const trp_mask_rule r = *rule;
     size_t count = 0;
     for (uint32_t i = 0; i < n; i++) {
-        chosen[count] = i;
-        count += trp_token_draw(key, first + i) < threshold;
+        uint32_t draw = trp_token_draw(r.key, first + i);
+        bool chosen = (draw < r.chosen_below) & (labels[i] != r.no_loss);
+        left[count] = i;
+        count += chosen;
+        labels[i] = (labels[i] & -chosen) | (r.no_loss & ~-chosen);
     }
-    return count;
+    size_t unfinished = 0;
+    for (size_t c = 0; c < count; c++) {
+        uint32_t i = left[c], draw = trp_token_draw(r.key, first + i);
+        if ((uint32_t)ids[i] - r.ordinary_from >= r.ordinary_count ||
+            draw - r.masked_below < r.random_below - r.masked_below)
+            left[unfinished++] = i;
+        else
+            ids[i] = draw < r.masked_below ? r.mask_id : ids[i];
+    }
+    return unfinished;
 }
 
 static void moments(const void *data, trp_dtype dtype, size_t rows, size_t cols, trp_moments by_row,
@@ -142,6 +157,6 @@ static float softmax_step(float *x, size_t n, float *max)
     return (float)sum;
 }
 
-const trp_kernels trp_kernels_scalar = {"scalar", scan_ints, word_ends,   lookup_bytes,
-                                        choose,   moments,   softmax,     to_f32,
-                                        to_bf16,  activate,  softmax_step};
+const trp_kernels trp_kernels_scalar = {
+    "scalar",   scan_ints, word_ends, lookup_bytes, mask,    convert,  fill,        count_within,
+    fold_crc32, moments,   softmax,   to_f32,       to_bf16, activate, softmax_step};

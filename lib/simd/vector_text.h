@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/util.h"
+#include "simd/items.h"
 #include "simd/kernel.h"
 #include "simd/simd.h"
 #include "simd/words.h"
@@ -14,23 +15,17 @@ INLINE vi8 is_digit(vu8 c)
 /* Of 64 bytes that begin with an item, the commas that end good items before any other kind. */
 INLINE uint64_t item_ends(const char *p)
 {
-    uint64_t digit = 0, zero = 0, comma = 0, space = 0, minus = 0;
+    trp_item_classes c = {0};
     for (int at = 0; at < 64; at += WIDTH) {
-        vu8 c = LOAD(vu8, p + at);
-        digit |= byte_bits(is_digit(c)) << at;
-        zero |= byte_bits(c == '0') << at;
-        comma |= byte_bits(c == ',') << at;
-        space |= byte_bits(c == ' ') << at;
-        minus |= byte_bits(c == '-') << at;
+        vu8 v = LOAD(vu8, p + at);
+        c.digit |= byte_bits(is_digit(v)) << at;
+        c.zero |= byte_bits(v == '0') << at;
+        c.comma |= byte_bits(v == ',') << at;
+        c.space |= byte_bits(v == ' ') << at;
+        c.minus |= byte_bits(v == '-') << at;
     }
-    /* Where a space, a minus and a first digit may stand. */
-    uint64_t item = comma << 1 | 1;
-    uint64_t number = (item & ~space) | space << 1;
-    uint64_t first = (number & ~minus) | minus << 1;
-    uint64_t two = digit & digit >> 1, four = two & two >> 2, eight = four & four >> 4;
-    uint64_t bad = ~(digit | comma | space | minus) | (space & ~item) | (minus & ~number) |
-                   (first & ~digit) | (first & zero & two) | eight;
-    return comma & (bad - 1) & ~bad;
+    uint64_t faults = trp_item_faults(c);
+    return c.comma & (faults - 1) & ~faults;
 }
 
 /* Each lane is the eight bytes before a comma. */
@@ -58,6 +53,7 @@ static size_t scan_ints(const char **text, const char *end, int32_t *out, size_t
                     (ends = item_ends(p));) {
             size_t found = (size_t)__builtin_popcountll(ends);
             const char *before = p - 8;
+            prefetch(p, 4096);
             p += 64 - __builtin_clzll(ends);
             /* In fixed groups, to spare the branch predictor; the surplus is never counted. */
             for (size_t i = 0; i < found; i += 12)

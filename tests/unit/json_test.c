@@ -30,7 +30,7 @@ static void arrays_read_as_in_cjson(void **state)
     trp_array array = {0};
     trp_buf text = {0};
     for (int round = 0; round < 20000; round++) {
-        const trp_kernels *level = trp_kernel_level((size_t)round % 3);
+        const trp_kernels *level = trp_kernel_level((size_t)round % 4);
         trp_kernel = level ? level : trp_kernel;
         text.size = 0;
         random_array(&text);

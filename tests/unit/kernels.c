@@ -145,20 +145,111 @@ static bool looks_up_bytes(const trp_kernels *level)
     return true;
 }
 
-static bool chooses(const trp_kernels *level)
+static bool masks(const trp_kernels *level)
 {
-    for (int round = 0; round < 600; round++) {
-        uint64_t key = trp_splitmix(2, (uint64_t)round);
-        uint32_t first = below(2) ? below(100) : -below(300), n = below(700);
-        uint32_t threshold = round % 8 == 0 ? 1u << 31 : round % 8 == 1 ? 0 : below(1u << 31);
-        if (round % 8 == 2)
-            threshold = trp_token_draw(key, first) + below(2);
-        uint32_t *chosen = before_guard(0, n * sizeof *chosen);
-        size_t count = level->choose(key, first, n, threshold, chosen), seen = 0;
-        for (uint32_t i = 0; i < n; i++)
-            if (trp_token_draw(key, first + i) < threshold)
-                CHECK(seen < count && chosen[seen++] == i);
+    for (int round = 0; round < 2000; round++) {
+        uint32_t first = below(2) ? below(100) : -below(300);
+        uint32_t n = below(round % 3 ? TRP_MASK_MOST + 1 : 40);
+        trp_mask_rule r = {.key = trp_splitmix(2, (uint64_t)round),
+                           .mask_id = 32,
+                           .no_loss = -100,
+                           .ordinary_from = below(8),
+                           .ordinary_count = below(4) ? below(40) : INT32_MAX};
+        uint32_t edges[] = {0, 1u << 31, trp_token_draw(r.key, first) + below(2), below(1u << 31)};
+        r.chosen_below = edges[below(4)];
+        r.random_below = below(2) ? r.chosen_below : below((uint64_t)r.chosen_below + 1);
+        r.masked_below = below(4) ? below((uint64_t)r.random_below + 1) : r.random_below;
+        int32_t *ids = before_guard(0, n * sizeof *ids), old_ids[TRP_MASK_MOST];
+        int32_t *labels = before_guard(1, n * sizeof *labels), old_labels[TRP_MASK_MOST];
+        uint32_t *left = before_guard(2, n * sizeof *left);
+        for (uint32_t i = 0; i < n; i++) {
+            old_ids[i] = ids[i] = (int32_t)below(40);
+            old_labels[i] = labels[i] = below(5) ? (int32_t)below(40) : -100;
+        }
+        size_t count = level->mask(&r, first, n, ids, labels, left), seen = 0;
+        for (uint32_t i = 0; i < n; i++) {
+            uint32_t draw = trp_token_draw(r.key, first + i), id = (uint32_t)old_ids[i];
+            bool chosen = draw < r.chosen_below && old_labels[i] != -100;
+            bool finished = id >= r.ordinary_from && id < r.ordinary_from + r.ordinary_count &&
+                            (draw < r.masked_below || draw >= r.random_below);
+            if (chosen && !finished)
+                CHECK(seen < count && left[seen++] == i);
+            CHECK(labels[i] == (chosen ? old_labels[i] : -100));
+            CHECK(ids[i] == (chosen && finished && draw < r.masked_below ? 32 : old_ids[i]));
+        }
         CHECK(seen == count);
+    }
+    return true;
+}
+
+/* At an odd or even address. */
+static char *random_bytes(size_t size)
+{
+    char *data = before_guard(0, size + below(2));
+    for (size_t i = 0; i < size; i++)
+        data[i] = (char)below(256);
+    return data;
+}
+
+static bool converts_and_fills(const trp_kernels *level)
+{
+    static const trp_dtype types[] = {TRP_U8, TRP_U16, TRP_I32, TRP_I64};
+    for (int round = 0; round < 800; round++) {
+        trp_dtype from_type = types[round % 4], to_type = types[round / 4 % 4];
+        size_t n = below(100), bytes = n * trp_dtype_size(to_type);
+        const char *from = random_bytes(n * trp_dtype_size(from_type));
+        char *got = before_guard(1, bytes + below(2)), want[800];
+        level->convert(got, to_type, from, from_type, n);
+        trp_convert(want, to_type, from, from_type, n);
+        CHECK(!memcmp(got, want, bytes));
+        int64_t first = (int64_t)below(300) - 100, step = below(3);
+        level->fill(got, to_type, first, step, n);
+        trp_fill(want, to_type, first, step, n);
+        CHECK(!memcmp(got, want, bytes));
+    }
+    return true;
+}
+
+static bool counts_within(const trp_kernels *level)
+{
+    static const int32_t edges[] = {INT32_MIN, -101, -100, -1, 0, 1, 65535, 65536, INT32_MAX};
+    for (int round = 0; round < 800; round++) {
+        size_t n = below(200), want = 0, a = below(TRP_COUNT(edges)), b = below(TRP_COUNT(edges));
+        int32_t least = edges[TRP_MIN(a, b)], most = edges[TRP_MAX(a, b)];
+        char *data = before_guard(0, 4 * n + below(2));
+        for (size_t i = 0; i < n; i++) {
+            int32_t value = edges[below(TRP_COUNT(edges))];
+            memcpy(data + 4 * i, &value, 4);
+            want += least <= value && value <= most;
+        }
+        CHECK(level->count_within(data, n, least, most) == want);
+    }
+    return true;
+}
+
+static uint32_t bitwise_crc32(uint32_t crc, const char *data, size_t size)
+{
+    crc = ~crc;
+    for (size_t i = 0; i < size; i++) {
+        crc ^= (uint8_t)data[i];
+        for (int bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+    }
+    return ~crc;
+}
+
+static bool folds_crc32(const trp_kernels *level)
+{
+    for (int round = 0; round < 200; round++) {
+        CHECK(bitwise_crc32(0, "123456789", 9) == 0xcbf43926);
+        size_t size = below(2000);
+        uint32_t crc = round % 4 ? below(UINT32_MAX) : 0;
+        const char *data = random_bytes(size);
+        char *folded = before_guard(1, TRP_CRC_FOLDED);
+        size_t done = level->fold_crc32(crc, data, size, folded);
+        CHECK(done <= size);
+        CHECK(!done ||
+              bitwise_crc32(UINT32_MAX, folded, TRP_CRC_FOLDED) == bitwise_crc32(crc, data, done));
     }
     return true;
 }
@@ -324,18 +415,19 @@ static bool softmax_steps(const trp_kernels *level)
     return true;
 }
 
-/* The level to test under this name, or NULL if the CPU lacks it. */
-static const trp_kernels *level_named(const char *name)
+/* Runs the check on each level of this name. Returns 1 if all pass, and -1 if the CPU has none. */
+static int check_levels(const char *name, bool (*check)(const trp_kernels *))
 {
 #ifdef EMULATED
     extern const trp_kernels trp_kernels_avx512;
     (void)name;
-    return trp_kernel_level(1) ? &trp_kernels_avx512 : NULL;
+    return trp_kernel_level(1) ? check(&trp_kernels_avx512) : -1;
 #else
-    const trp_kernels *level;
-    for (size_t i = 0; (level = trp_kernel_level(i)) && !trp_same(level->name, name);)
-        i++;
-    return level;
+    int result = -1;
+    for (size_t i = 0; result && trp_kernel_level(i); i++)
+        if (trp_same(trp_kernel_level(i)->name, name))
+            result = check(trp_kernel_level(i));
+    return result;
 #endif
 }
 
@@ -345,20 +437,26 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         bool (*run)(const trp_kernels *);
-    } checks[] = {{"scan_ints", scans_ints},        {"word_ends", ends_words},
-                  {"lookup_bytes", looks_up_bytes}, {"choose", chooses},
-                  {"moments", sums_moments},        {"softmax", takes_softmax},
-                  {"to_f32 and to_bf16", converts}, {"activate", activates},
+    } checks[] = {{"scan_ints", scans_ints},
+                  {"word_ends", ends_words},
+                  {"lookup_bytes", looks_up_bytes},
+                  {"mask", masks},
+                  {"convert and fill", converts_and_fills},
+                  {"count_within", counts_within},
+                  {"fold_crc32", folds_crc32},
+                  {"moments", sums_moments},
+                  {"softmax", takes_softmax},
+                  {"to_f32 and to_bf16", converts},
+                  {"activate", activates},
                   {"softmax_step", softmax_steps}};
     int failed = 0, number = 0;
     plain = trp_kernel_level(0);
     for (int a = 1; a < argc; a++) {
-        const trp_kernels *level = level_named(argv[a]);
         for (size_t c = 0; c < TRP_COUNT(checks); c++) {
-            bool good = !level || checks[c].run(level);
-            failed += !good;
-            printf("%s %d %s %s%s\n", good ? "ok" : "not ok", ++number, argv[a], checks[c].name,
-                   level ? "" : " # skip this CPU lacks it");
+            int result = check_levels(argv[a], checks[c].run);
+            failed += !result;
+            printf("%s %d %s %s%s\n", result ? "ok" : "not ok", ++number, argv[a], checks[c].name,
+                   result < 0 ? " # skip this CPU lacks it" : "");
         }
     }
     return failed > 0;
