@@ -19,6 +19,7 @@ trp_accumulator trp_accumulator_new(const trp_eval_job *job, const trp_cluster *
     common.vocab_size = job->vocab_size;
     common.precision = job->model ? trp_precision_names[job->precision] : NULL;
     return (trp_accumulator){.job = job,
+                             .gather_tokens = job->log_probs ? 0 : INT64_MAX,
                              .cluster = cluster,
                              .data_parallel = data_parallel,
                              .datasets = datasets,
@@ -34,6 +35,8 @@ void trp_accumulator_free(trp_accumulator *acc)
     trp_arena_free(&acc->scratch);
     trp_choices_free(&acc->choices);
     trp_buf_free(&acc->messages);
+    trp_logit_spool_free(&acc->logits);
+    trp_scratch_file_close(&acc->spooled_lines);
     trp_buf_free(&acc->lines);
 }
 
@@ -51,7 +54,10 @@ bool trp_accumulator_is_full(const trp_accumulator *acc)
     int64_t limit = trp_eval_job_needs_sequences(acc->job)
                         ? GATHER_TOKENS / 2
                         : (int64_t)GATHER_TOKENS * acc->data_parallel->size;
-    return acc->pending_tokens >= limit || acc->pending_batches >= GATHER_BATCHES;
+    int ranks = acc->data_parallel->size;
+    bool early = acc->pending_batches >= ranks && acc->pending_batches % ranks == 0 &&
+                 acc->pending_tokens / ranks >= acc->gather_tokens;
+    return early || acc->pending_tokens >= limit || acc->pending_batches >= GATHER_BATCHES;
 }
 
 static trp_validation empty_report(const trp_accumulator *acc, size_t dataset, int64_t doc_id)
@@ -77,6 +83,22 @@ static int write_lines(trp_accumulator *acc, const char *lines, size_t bytes, tr
 {
     trp_progress_clear();
     return trp_sink_write(acc->sink, &(trp_buf){.data = (char *)lines, .size = bytes}, err);
+}
+
+/* Takes lines from the file of the rank that spooled them to rank 0's output. Both ranks call this.
+ */
+static int relay_lines(trp_accumulator *acc, const trp_eval_message *m, trp_error *err)
+{
+    const trp_group *world = &acc->cluster->world;
+    size_t bytes = m->spooled.bytes;
+    trp_arena_reset(&acc->scratch);
+    char *lines = trp_arena_alloc(&acc->scratch, bytes, 1);
+    if ((world->rank == m->spooled.rank
+             ? trp_scratch_file_read(&acc->spooled_lines, m->spooled.offset, lines, bytes, err)
+             : trp_recv(world, m->spooled.rank, lines, bytes, TRP_HOST_MEMORY, err)) < 0)
+        return -1;
+    return world->rank ? trp_send(world, 0, lines, bytes, TRP_HOST_MEMORY, err)
+                       : write_lines(acc, lines, bytes, err);
 }
 
 /* Adds the open group, if there is one, to its dataset's report and to that of its value. */
@@ -112,6 +134,8 @@ static int merge_message(trp_accumulator *acc, const trp_eval_message *m, const 
 {
     if (m->kind == TRP_TOKEN_LINES)
         return write_lines(acc, text, m->text_bytes - 1, err);
+    if (m->kind == TRP_SPOOLED_LINES)
+        return relay_lines(acc, m, err);
     if (m->kind == TRP_CHOICE_SUMS)
         return merge_choice(acc, m, m->text_bytes ? text : NULL, err);
     trp_validation report = empty_report(acc, m->dataset, m->doc_id);
@@ -174,15 +198,26 @@ static int merge_gathered(trp_accumulator *acc, const trp_buf *gathered, trp_err
     return rc < 0 ? -1 : add_new_datasets(acc, err);
 }
 
+static int send_spooled_lines(trp_accumulator *acc, trp_error *err)
+{
+    trp_eval_message m;
+    for (size_t at = 0; at < acc->messages.size; at += sizeof m + m.text_bytes) {
+        m = message_at(acc->messages.data + at);
+        if (m.kind == TRP_SPOOLED_LINES && relay_lines(acc, &m, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int trp_accumulator_gather(trp_accumulator *acc, trp_error *err)
 {
     const trp_group *world = &acc->cluster->world;
     trp_buf gathered = {0};
     int rc = trp_gatherv(world, 0, acc->messages.data, acc->messages.size, &gathered, NULL, err);
-    if (rc == 0 && world->rank == 0)
-        rc = merge_gathered(acc, &gathered, err);
+    if (rc == 0)
+        rc = world->rank ? send_spooled_lines(acc, err) : merge_gathered(acc, &gathered, err);
     trp_buf_free(&gathered);
-    acc->messages.size = 0;
+    acc->messages.size = acc->spooled_lines.size = 0;
     acc->pending_batches = acc->pending_tokens = 0;
     return rc;
 }
@@ -192,6 +227,16 @@ static int send_message(trp_accumulator *acc, trp_eval_message m, const void *te
 {
     if (acc->cluster->world.size == 1)
         return merge_message(acc, &m, text, err);
+    if (m.kind == TRP_TOKEN_LINES && acc->job->log_probs) {
+        m.kind = TRP_SPOOLED_LINES;
+        m.spooled.rank = acc->cluster->world.rank;
+        m.spooled.offset = acc->spooled_lines.size;
+        m.spooled.bytes = m.text_bytes - 1;
+        m.text_bytes = 0;
+        if (trp_scratch_file_write(&acc->spooled_lines, m.spooled.offset, text, m.spooled.bytes,
+                                   err) < 0)
+            return -1;
+    }
     trp_buf_add(&acc->messages, &m, sizeof m);
     trp_buf_add(&acc->messages, text, m.text_bytes);
     return 0;

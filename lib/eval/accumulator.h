@@ -9,6 +9,7 @@
 #include "eval/choices.h"
 #include "eval/datasets.h"
 #include "eval/job.h"
+#include "eval/logit_spool.h"
 #include "io/sink.h"
 #include "report/validation.h"
 
@@ -24,9 +25,14 @@ typedef struct {
         TRP_CHOICE_SUMS,   /* like TRP_DOCUMENT_SUMS, for --answer-field */
         TRP_ROUTER_SUMS,   /* in place of a text come the doubles of trp_router_sums */
         TRP_TOKEN_LINES,   /* the text is lines of --per-token */
+        TRP_SPOOLED_LINES, /* such lines that wait in the sender's file, as they have log_probs */
     } kind;
     int64_t batch_number;
     size_t text_bytes;
+    struct {
+        int rank;
+        size_t offset, bytes;
+    } spooled;
     size_t dataset;
     int64_t doc_id; /* TRP_UNSET except in TRP_DOCUMENT_SUMS */
     trp_windows windows;
@@ -43,8 +49,11 @@ typedef struct {
     trp_validations by_dataset, by_document, by_value; /* on rank 0 */
     int64_t batches;                                   /* of all ranks, so far */
     int64_t pending_batches, pending_tokens;           /* of all ranks, since the last gather */
-    trp_buf messages;                                  /* for the next gather */
-    trp_choices choices;                               /* on rank 0 */
+    int64_t gather_tokens;  /* a rank's share of tokens after which a gather is due early */
+    trp_buf messages;       /* for the next gather */
+    trp_choices choices;    /* on rank 0 */
+    trp_logit_spool logits; /* under --log-probs: a row for each score to be added, in order */
+    trp_scratch_file spooled_lines;
     trp_buf lines;
     trp_arena scratch;
 } trp_accumulator;

@@ -11,7 +11,8 @@ typedef struct {
     const trp_sequence_tag *tag;
     const trp_score *scores;
     size_t count;
-    bool last; /* of the batch */
+    bool last;        /* of the batch */
+    size_t first_row; /* of its logits in the spool */
 } scored_sequence;
 
 static int send_document(trp_accumulator *acc, const scored_sequence *s, bool as_choice,
@@ -55,6 +56,14 @@ static int send_positions(trp_accumulator *acc, const scored_sequence *s, trp_er
     return 0;
 }
 
+static int send_lines(trp_accumulator *acc, trp_eval_message m, trp_error *err)
+{
+    m.kind = TRP_TOKEN_LINES;
+    int rc = trp_accumulator_send(acc, m, trp_buf_text(&acc->lines), err);
+    acc->lines.size = 0;
+    return rc;
+}
+
 /* The lines wait in acc->lines until they are many, or the batch ends. */
 static int send_tokens(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
 {
@@ -63,18 +72,17 @@ static int send_tokens(trp_accumulator *acc, const scored_sequence *s, trp_error
     document.doc_id = s->tag->doc_id;
     document.fields = s->tag->fields;
     const char *opening = trp_validation_token_opening(&document, &acc->scratch);
-    for (const trp_score *score = s->scores; score < s->scores + s->count; score++) {
-        int64_t t = score->cell - s->tag->first_cell;
-        trp_validation_print_token(&acc->lines, opening, score, s->tag->position + t,
-                                   s->tag->offset + t);
+    for (size_t i = 0; i < s->count; i++) {
+        if (acc->job->log_probs && trp_logit_spool_get(&acc->logits, s->first_row + i, err) < 0)
+            return -1;
+        int64_t t = s->scores[i].cell - s->tag->first_cell;
+        trp_validation_print_token(&acc->lines, opening, &s->scores[i], s->tag->position + t,
+                                   s->tag->offset + t, TRP_ITEMS(acc->logits.row, float),
+                                   TRP_LENGTH(acc->logits.row, float));
+        if (acc->lines.size >= TRP_REPORT_WRITE_BYTES && send_lines(acc, s->batch, err) < 0)
+            return -1;
     }
-    if (acc->lines.size < (s->last ? 1 : TRP_REPORT_WRITE_BYTES))
-        return 0;
-    trp_eval_message m = s->batch;
-    m.kind = TRP_TOKEN_LINES;
-    int rc = trp_accumulator_send(acc, m, trp_buf_text(&acc->lines), err);
-    acc->lines.size = 0;
-    return rc;
+    return s->last && acc->lines.size ? send_lines(acc, s->batch, err) : 0;
 }
 
 static int send_sequence(trp_accumulator *acc, const scored_sequence *s, trp_error *err)
@@ -113,7 +121,10 @@ int trp_accumulator_add(trp_accumulator *acc, const trp_batch_tag *tag, const tr
         bool last = i + 1 == tag->sequence_count;
         while (end < count && (last || scores[end].cell < s[1].first_cell))
             end++;
-        rc = send_sequence(acc, &(scored_sequence){m, s, scores + first, end - first, last}, err);
+        scored_sequence scored = {m,           s,    scores + first,
+                                  end - first, last, acc->logits.rows_read + first};
+        rc = send_sequence(acc, &scored, err);
     }
+    acc->logits.rows_read += count;
     return rc;
 }

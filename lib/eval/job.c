@@ -23,6 +23,8 @@ int trp_eval_job_validate(const trp_eval_job *job, bool mpi, trp_error *err)
     if (job->per_token && (job->per_document || job->merge))
         return trp_misuse(err, "--per-token does not go with %s",
                           job->merge ? "--merge" : "--per-document");
+    if (job->log_probs && !job->per_token)
+        return trp_misuse(err, "--log-probs is for --per-token");
     if (job->by && trp_eval_job_needs_doc_ids(job))
         return trp_misuse(err, "--by does not go with %s",
                           job->per_token ? "--per-token" : "--per-document");

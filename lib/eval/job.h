@@ -16,7 +16,7 @@ typedef struct {
     int objective;            /* trp_objective, or TRP_UNSET */
     int64_t step, vocab_size; /* or TRP_UNSET */
     int64_t tp_size;
-    bool merge, log, per_document, per_token;
+    bool merge, log, per_document, per_token, log_probs;
 } trp_eval_job;
 
 /* Refuses flags that do not go together. */

@@ -20,6 +20,7 @@ int trp_logits_eval_begin(trp_logits_eval *e, const trp_record *batch, size_t da
                           trp_error *err)
 {
     trp_arena_reset(&e->arena);
+    trp_logit_spool_clear(&e->acc->logits);
     e->ours = false;
     if (trp_meta_is_true(&batch->meta, "repeated"))
         return 0;
@@ -60,6 +61,21 @@ static int check_slice(trp_logits_eval *e, const trp_tensor *logits, const trp_t
     return 0;
 }
 
+/* Keeps the first n columns of the scored rows for --log-probs. */
+static int spool_slice(trp_logits_eval *e, const trp_tensor *logits, size_t n, trp_error *err)
+{
+    size_t row_bytes = (size_t)logits->shape[logits->ndim - 1] * trp_dtype_size(logits->dtype);
+    float *row = trp_arena_alloc(&e->arena, n, sizeof *row);
+    trp_logit_spool_add_slice(&e->acc->logits, n);
+    for (size_t i = 0; i < e->scores.count; i++) {
+        size_t cell = (size_t)e->scores.at[i].cell;
+        trp_convert(row, TRP_F32, (const char *)logits->data + cell * row_bytes, logits->dtype, n);
+        if (trp_logit_spool_put(&e->acc->logits, i, row, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 int trp_logits_eval_add(trp_logits_eval *e, const trp_record *slice, size_t index, trp_error *err)
 {
     if (!e->ours)
@@ -77,6 +93,9 @@ int trp_logits_eval_add(trp_logits_eval *e, const trp_record *slice, size_t inde
         end = trp_share_start(n, tp->rank + 1, tp->size);
     }
     if (trp_scores_add(&e->scores, logits, n, first, end, e->gpu, err) < 0)
+        return -1;
+    if (e->acc->job->log_probs && tp->rank == 0 && n > 0 &&
+        spool_slice(e, logits, (size_t)n, err) < 0)
         return -1;
     if (index + 1 < e->slices)
         return 0;

@@ -5,6 +5,7 @@
 
 #include "base/notice.h"
 #include "batch/labels.h"
+#include "eval/masked_documents.h"
 #include "eval/prefix_tree.h"
 #include "eval/reference.h"
 #include "record/identity.h"
@@ -13,6 +14,10 @@
 /* Successive windows that fit in so many tokens count as a batch, for batch_mean_loss, and go to
  * one data-parallel rank. */
 enum { WINDOW_BATCH_TOKENS = 4096 };
+/* A masked model's documents are read ahead up to so many tokens. */
+enum { HELD_TOKENS = 1 << 21 };
+/* Under --log-probs, the queue is run once its tokens have so many logits. */
+enum { SPOOLED_LOGITS = 1 << 26 };
 
 typedef struct {
     trp_batch_tag tag;
@@ -27,6 +32,7 @@ struct trp_model_eval {
     trp_windows windows;
     int64_t documents_seen, sequences_seen, tokens_run;
     double share_read;
+    int64_t tokens_ahead; /* of all ranks: what the input read so far has yet to queue */
     trp_collision_check collisions;
     trp_group_tracker groups;
     trp_choices choices; /* only to check them */
@@ -42,6 +48,7 @@ struct trp_model_eval {
     trp_vocab vocab;
     trp_arena vocab_arena;
 
+    trp_masked_documents masked;
     trp_sequences queue;
     trp_buf batches;        /* a queued_batch for each batch in the queue */
     trp_buf scores;         /* trp_score; held until all those of their batch have arrived */
@@ -61,6 +68,9 @@ int trp_model_eval_open(trp_model_eval **eval, const trp_loaded_model *model,
     if (acc->job->answer_field && e->spec.masked_lm)
         return trp_misuse(err, "--answer-field needs a causal model, and %s is a masked one",
                           e->spec.model_type);
+    if (e->windows.protocol == TRP_PSEUDO && !e->spec.masked_lm)
+        return trp_misuse(err, "--protocol pseudo needs a masked model, and %s is a causal one",
+                          e->spec.model_type);
     if (reference && trp_reference_check(model, reference, &e->spec, err) < 0)
         return -1;
     /* aux_loss counts all tokens, as in transformers. */
@@ -69,6 +79,9 @@ int trp_model_eval_open(trp_model_eval **eval, const trp_loaded_model *model,
         e->router.experts = (size_t)e->spec.num_experts;
         e->router.at = trp_alloc(2 * e->router.experts, sizeof(double));
     }
+    if (acc->job->log_probs)
+        acc->gather_tokens = SPOOLED_LOGITS / model->vocab_size;
+    e->masked = trp_masked_documents_new(model, &e->spec, &e->windows);
     return trp_windows_validate(&e->windows, e->spec.context_length, e->spec.max_seqlen, err);
 }
 
@@ -80,6 +93,7 @@ void trp_model_eval_free(trp_model_eval *e)
     trp_group_tracker_free(&e->groups);
     trp_choices_free(&e->choices);
     trp_buf_free(&e->window_tags);
+    trp_masked_documents_free(&e->masked);
     trp_sequences_free(&e->queue);
     trp_buf_free(&e->batches);
     trp_buf_free(&e->scores);
@@ -117,9 +131,24 @@ static int64_t tokens_of(const trp_micro_batch *micro)
     return tokens;
 }
 
+/* Where the logits of a tree's micro-batches go. */
+typedef struct {
+    trp_logit_spool *spool;
+    const trp_prefix_tree *tree;
+    size_t first_row;
+} tree_logits;
+
+static int spool_logits(void *context, size_t score, const float *logits, trp_error *err)
+{
+    const tree_logits *to = context;
+    return trp_logit_spool_put(to->spool, to->first_row + to->tree->places[score], logits, err);
+}
+
 /* Appends the tree's scores to e->scores, in the queue's order. */
 static int run_tree(trp_model_eval *e, trp_prefix_tree *tree, int64_t total, trp_error *err)
 {
+    trp_logit_spool *spool = &e->acc->logits;
+    tree_logits logits = {spool, tree, spool->rows_read + TRP_LENGTH(e->scores, trp_score)};
     trp_score *scores = trp_buf_push(&e->scores, tree->score_count * sizeof *scores);
     trp_arena arena = {0};
     trp_micro_batch micro;
@@ -128,6 +157,8 @@ static int run_tree(trp_model_eval *e, trp_prefix_tree *tree, int64_t total, trp
          trp_arena_reset(&arena)) {
         trp_token_progress progress = {e->tokens_run, e->tokens_run + tokens_of(&micro), total};
         micro.router_sums = e->router.at;
+        micro.take_logits = e->acc->job->log_probs ? spool_logits : NULL;
+        micro.context = &logits;
         rc = trp_model_forward(&e->loaded->model, e->reference, &micro, e->loaded->vocab_size,
                                progress, &arena, err);
         e->tokens_run = progress.after;
@@ -165,15 +196,18 @@ static int accumulate_router(trp_model_eval *e, trp_error *err)
 }
 
 /* Runs this rank's queued batches, and gives their sums to the accumulator. */
-static int run_batches(trp_model_eval *e, bool last, trp_error *err)
+static int run_batches(trp_model_eval *e, trp_error *err)
 {
     bool may_share = !e->spec.masked_lm && !e->spec.depends_on_length;
-    double share = last ? 1 : e->share_read,
-           queued = (double)(e->tokens_run + trp_sequences_tokens(&e->queue));
+    double share = e->share_read;
+    int64_t ahead = e->tokens_ahead / e->acc->data_parallel->size;
+    double queued = (double)(e->tokens_run + trp_sequences_tokens(&e->queue) + ahead);
     int64_t total = share > 1e-9 && share <= 1 ? (int64_t)TRP_MIN(queued / share, 0x1p62) : 0;
     trp_arena arena = {0};
     trp_prefix_tree tree;
     size_t next = 0;
+    trp_logit_spool_clear(&e->acc->logits);
+    trp_logit_spool_add_slice(&e->acc->logits, (size_t)e->loaded->vocab_size);
     int rc = accumulate(e, &next, err);
     while (rc == 0 && trp_prefix_tree_build(&tree, &e->queue, may_share, &arena) &&
            (rc = run_tree(e, &tree, total, err)) == 0) {
@@ -189,9 +223,9 @@ static int run_batches(trp_model_eval *e, bool last, trp_error *err)
 }
 
 /* A collective of all ranks. */
-static int run_queue(trp_model_eval *e, bool last, trp_error *err)
+static int run_queue(trp_model_eval *e, trp_error *err)
 {
-    if (run_batches(e, last, err) < 0 || serve_experts(e, err) < 0)
+    if (run_batches(e, err) < 0 || serve_experts(e, err) < 0)
         return -1;
     return trp_accumulator_gather(e->acc, err);
 }
@@ -217,39 +251,74 @@ static int begin_batch(trp_model_eval *e, size_t dataset, int64_t max_tokens, si
     end_batch(e);
     bool would_mix_datasets = e->router.experts && e->batches.size &&
                               TRP_ITEMS(e->batches, queued_batch)->tag.dataset != dataset;
-    if ((would_mix_datasets && run_batches(e, false, err) < 0) ||
-        (trp_accumulator_is_full(e->acc) && run_queue(e, false, err) < 0)) {
+    if ((would_mix_datasets && run_batches(e, err) < 0) ||
+        (trp_accumulator_is_full(e->acc) && run_queue(e, err) < 0)) {
         *bad_index = SIZE_MAX;
         return -1;
     }
-    e->batch = (queued_batch){.tag = {.dataset = dataset, .windows = e->windows}};
+    bool cuts_windows = !e->spec.masked_lm || e->windows.protocol == TRP_PSEUDO;
+    e->batch = (queued_batch){
+        .tag = {.dataset = dataset, .windows = cuts_windows ? e->windows : trp_windows_unset()}};
     e->ours = trp_accumulator_assign(e->acc, max_tokens, &e->batch.tag.number);
     return 0;
 }
 
-/* Adds a window to the batch, which has room. bytes is the size of the text that it scores. */
-static int add_window(trp_model_eval *e, const trp_document *doc, int64_t doc_id,
-                      const char *fields, trp_window window, int64_t bytes, trp_error *err)
+/* Gives a window of so many tokens its place in a batch, and sets tag->first_cell. If the batch is
+ * ours, the caller then queues the window's tokens. */
+static int place_window(trp_model_eval *e, size_t dataset, trp_sequence_tag *tag, int64_t length,
+                        size_t *bad_index, trp_error *err)
 {
     trp_batch_tag *batch = &e->batch.tag;
-    trp_sequence_tag tag = {.first_cell = e->window_tokens,
-                            .doc_id = doc_id,
-                            .in_sequence = 1,
-                            .position = window.offset + 1,
-                            .offset = window.offset + 1 - doc->added_bos,
-                            .text = {.bytes = bytes}};
-    e->window_tokens += window.length;
+    int64_t budget = TRP_MAX(trp_windows_length(&e->windows), WINDOW_BATCH_TOKENS);
+    bool fits =
+        e->window_tokens && e->window_tokens + length <= budget && batch->dataset == dataset;
+    if (!fits && begin_batch(e, dataset, budget, bad_index, err) < 0)
+        return -1;
+    tag->first_cell = e->window_tokens;
+    e->window_tokens += length;
     if (!e->ours)
         return 0;
-    trp_text_size_add(&batch->text, tag.text);
+    trp_text_size_add(&batch->text, tag->text);
     if (trp_eval_job_needs_sequences(e->acc->job)) {
-        tag.fields = trp_arena_text(&e->tags_arena, fields);
-        trp_buf_add(&e->window_tags, &tag, sizeof tag);
+        trp_sequence_tag kept = *tag;
+        kept.fields = trp_arena_text(&e->tags_arena, tag->fields);
+        trp_buf_add(&e->window_tags, &kept, sizeof kept);
         batch->sequences = TRP_ITEMS(e->window_tags, trp_sequence_tag);
         batch->sequence_count++;
     }
-    return trp_sequences_add_window(&e->queue, doc, window, tag.first_cell, e->loaded->vocab_size,
-                                    &e->batch.score_count, err);
+    return 0;
+}
+
+static int queue_masked_document(trp_model_eval *e, const trp_masked_document *doc, trp_error *err)
+{
+    trp_sequence_tag tag = doc->tag;
+    size_t ignored;
+    for (trp_masked_window w = {0}; trp_masked_window_next(&w, doc, e->windows.max_length);) {
+        tag.position = tag.offset = w.offset;
+        if (place_window(e, doc->dataset, &tag, w.length, &ignored, err) < 0)
+            return -1;
+        e->tokens_ahead -= w.length;
+        tag.text.bytes = tag.text.bytes == TRP_UNSET ? TRP_UNSET : 0;
+        if (!e->ours)
+            continue;
+        e->batch.score_count += trp_masked_window_fill(
+            trp_sequences_begin(&e->queue, (size_t)w.length), doc, w, tag.first_cell, &e->spec);
+        trp_sequences_end(&e->queue, (size_t)w.length);
+    }
+    return 0;
+}
+
+/* Queues the windows of the documents that a masked model holds. */
+static int queue_held(trp_model_eval *e, size_t *bad_index, trp_error *err)
+{
+    e->tokens_ahead = e->masked.work;
+    for (size_t d = 0; d < TRP_LENGTH(e->masked.held, trp_masked_document); d++)
+        if (queue_masked_document(e, TRP_ITEMS(e->masked.held, trp_masked_document) + d, err) < 0) {
+            *bad_index = SIZE_MAX;
+            return -1;
+        }
+    trp_masked_documents_clear(&e->masked);
+    return 0;
 }
 
 /* The bytes of text that a window scores: the document's for its first window, and 0 for the rest.
@@ -279,12 +348,17 @@ static int check_choice(trp_model_eval *e, size_t dataset, const char *fields, t
 static int queue_window(trp_model_eval *e, const trp_document *doc, const trp_sequence_tag *of_doc,
                         trp_window window, size_t *bad_index, trp_error *err)
 {
-    int64_t budget = TRP_MAX(trp_windows_length(&e->windows), WINDOW_BATCH_TOKENS);
-    bool fits = e->window_tokens && e->window_tokens + window.length <= budget;
-    if (!fits && begin_batch(e, e->dataset, budget, bad_index, err) < 0)
+    trp_sequence_tag tag = {.doc_id = of_doc->doc_id,
+                            .fields = of_doc->fields,
+                            .in_sequence = 1,
+                            .position = window.offset + 1,
+                            .offset = window.offset + 1 - doc->added_bos,
+                            .text.bytes = scored_bytes(e, doc, window, of_doc->text.bytes)};
+    if (place_window(e, e->dataset, &tag, window.length, bad_index, err) < 0)
         return -1;
-    return add_window(e, doc, of_doc->doc_id, of_doc->fields, window,
-                      scored_bytes(e, doc, window, of_doc->text.bytes), err);
+    return e->ours ? trp_sequences_add_window(&e->queue, doc, window, tag.first_cell,
+                                              e->loaded->vocab_size, &e->batch.score_count, err)
+                   : 0;
 }
 
 static int add_document(trp_model_eval *e, const trp_record *docs, size_t index, size_t *bad_index,
@@ -296,6 +370,9 @@ static int add_document(trp_model_eval *e, const trp_record *docs, size_t index,
                             .text.bytes = docs->docs.bytes ? docs->docs.bytes[index] : TRP_UNSET};
     e->documents_seen++;
     *bad_index = index;
+    if (e->spec.masked_lm)
+        return trp_masked_documents_add(&e->masked, docs, index, &e->vocab, e->dataset, tag, err);
+    e->tokens_ahead = docs->docs.offsets[docs->docs.count] - docs->docs.offsets[index + 1];
     if (check_choice(e, e->dataset, tag.fields, err) < 0)
         return -1;
     trp_window window = {0};
@@ -318,11 +395,15 @@ static int check_documents(const trp_model_eval *e, const trp_record *docs, size
                            trp_error *err)
 {
     const trp_model_spec *spec = &e->spec;
-    if (spec->masked_lm)
+    const trp_windows *asked = &e->acc->job->windows;
+    if (spec->masked_lm && asked->protocol == TRP_LM_EVAL)
         return trp_fail(err,
-                        "%s is a masked model, and these are bare documents; mask them with "
-                        "pack-collate --objective mlm",
+                        "%s is a masked model, so its documents take --protocol pseudo or none",
                         spec->model_type);
+    if (spec->masked_lm && asked->protocol == TRP_SLIDING && trp_record_find(docs, "labels") &&
+        (asked->max_length != TRP_UNSET || asked->stride != TRP_UNSET))
+        trp_notice_once("documents that come masked are run as they are, whatever --max-length and "
+                        "--stride say");
     if (e->windows.protocol == TRP_LM_EVAL && e->loaded->bos_id == TRP_UNSET)
         return trp_fail(err,
                         "--protocol lm-eval puts a token before each document, but config.json "
@@ -379,7 +460,7 @@ static int add_documents(trp_model_eval *e, const trp_record *docs, size_t datas
     for (size_t d = 0; d < docs->docs.count; d++)
         if (add_document(e, docs, d, bad_index, err) < 0)
             return -1;
-    return 0;
+    return e->masked.tokens < HELD_TOKENS ? 0 : queue_held(e, bad_index, err);
 }
 
 static int check_objective(const trp_model_spec *spec, const trp_record *batch, trp_error *err)
@@ -426,7 +507,7 @@ static int add_batch(trp_model_eval *e, const trp_record *record, size_t dataset
     int64_t tokens = (int64_t)trp_tensor_count(trp_batch_tokens(record));
     trp_batch_tag *tag = &e->batch.tag;
     /* Another rank's batch is tagged too, to count its sequences. */
-    if (begin_batch(e, dataset, tokens, bad_index, err) < 0 ||
+    if (queue_held(e, bad_index, err) < 0 || begin_batch(e, dataset, tokens, bad_index, err) < 0 ||
         (e->ours && queue_sequences(e, record, err) < 0) ||
         trp_batch_tag_read(tag, record, dataset, err) < 0 ||
         (trp_eval_job_needs_sequences(job) &&
@@ -457,6 +538,10 @@ void trp_model_eval_expect(trp_model_eval *e, double share)
 int trp_model_eval_finish(trp_model_eval *e, trp_error *err)
 {
     trp_choice_sums ignored;
+    size_t no_index;
+    e->share_read = 1;
+    if (trp_masked_documents_check(&e->masked, err) < 0 || queue_held(e, &no_index, err) < 0)
+        return -1;
     end_batch(e);
-    return trp_choices_end(&e->choices, &ignored, err) < 0 ? -1 : run_queue(e, true, err);
+    return trp_choices_end(&e->choices, &ignored, err) < 0 ? -1 : run_queue(e, err);
 }

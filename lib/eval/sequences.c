@@ -41,9 +41,12 @@ int trp_check_token_types(const trp_model_spec *spec, const trp_record *record, 
     return 0;
 }
 
-/* Makes a sequence of the last length tokens, if one is scored; without keeps_tails, of those up to
- * the last scored one. Returns how many are kept. */
-static size_t end_sequence(trp_sequences *queue, size_t length)
+token *trp_sequences_begin(trp_sequences *queue, size_t length)
+{
+    return trp_buf_push(&queue->tokens, length * sizeof(token));
+}
+
+size_t trp_sequences_end(trp_sequences *queue, size_t length)
 {
     size_t start = TRP_LENGTH(queue->tokens, token) - length, kept = length;
     while (kept && TRP_ITEMS(queue->tokens, token)[start + kept - 1].target == TRP_NO_LOSS)
@@ -61,7 +64,7 @@ int trp_sequences_add_window(trp_sequences *queue, const trp_document *doc, trp_
 {
     /* The window's last token is only predicted. */
     size_t length = (size_t)window.length - 1;
-    token *tokens = trp_buf_push(&queue->tokens, length * sizeof *tokens);
+    token *tokens = trp_sequences_begin(queue, length);
     for (int32_t t = 0; (size_t)t < length; t++) {
         int64_t at = window.offset + t;
         int32_t target = t + 1 < window.overlap ? TRP_NO_LOSS : trp_document_label(doc, at + 1);
@@ -76,7 +79,7 @@ int trp_sequences_add_window(trp_sequences *queue, const trp_document *doc, trp_
                             .weighted = doc->weights != NULL,
                             .weight = doc->weights ? doc->weights[at + 1 - doc->added_bos] : 0};
     }
-    end_sequence(queue, length);
+    trp_sequences_end(queue, length);
     return 0;
 }
 
@@ -88,7 +91,7 @@ static int end_batch_sequence(batch_reader *in, int64_t length)
                         "a sequence has %" PRId64 " tokens, more than the model's context of "
                         "%" PRId64 "; pack-collate --max-length cuts it",
                         length, spec->max_seqlen);
-    size_t kept = end_sequence(in->queue, (size_t)length);
+    size_t kept = trp_sequences_end(in->queue, (size_t)length);
     size_t end = TRP_LENGTH(in->queue->tokens, token);
     const token *tokens = TRP_ITEMS(in->queue->tokens, token);
     for (size_t t = end - kept; t < end; t++)
@@ -140,9 +143,8 @@ static int add_sequence(batch_reader *in, const trp_sequence *s)
                 return -1;
             length = unpadded = 0;
         }
-        int64_t position = in->positions ? in->positions[cell] : length;
-        if (spec->positions_after_pad)
-            position = spec->pad_token_id + (in->ids[cell] == spec->pad_token_id ? 0 : ++unpadded);
+        int64_t position = trp_token_position(
+            spec, in->ids[cell], in->positions ? in->positions[cell] : length, &unpadded);
         if (add_token(in, cell, position, score) < 0)
             return -1;
         length++;

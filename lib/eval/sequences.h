@@ -27,6 +27,22 @@ TRP_CHECKED int trp_sequences_add_window(trp_sequences *queue, const trp_documen
                                          trp_window window, int64_t first_cell, int64_t vocab_size,
                                          size_t *score_count, trp_error *err);
 
+/* Room for a sequence of so many tokens, which the caller writes before trp_sequences_end. */
+trp_queued_token *trp_sequences_begin(trp_sequences *queue, size_t length);
+/* Makes a sequence of the last length tokens, if one is scored; without keeps_tails, of those up to
+ * the last scored one. Returns how many are kept. */
+size_t trp_sequences_end(trp_sequences *queue, size_t length);
+
+/* The position that the model gives a token: the given one, unless it counts positions as RoBERTa
+ * does. *unpadded starts each sequence at 0. */
+static inline int64_t trp_token_position(const trp_model_spec *spec, int64_t id, int64_t given,
+                                         int64_t *unpadded)
+{
+    if (!spec->positions_after_pad)
+        return given;
+    return spec->pad_token_id + (id == spec->pad_token_id ? 0 : ++*unpadded);
+}
+
 /* Checks that the model can run the batch, and adds its sequences. *score_count is how many of the
  * scores the model will give: not that of a left-padded row's first token, which nothing predicts.
  */

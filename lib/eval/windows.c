@@ -4,7 +4,7 @@
 
 #include "base/notice.h"
 
-const char *const trp_protocol_names[] = {"sliding", "lm-eval", NULL};
+const char *const trp_protocol_names[] = {"sliding", "lm-eval", "pseudo", NULL};
 
 int trp_windows_validate(trp_windows *w, int64_t context_length, int64_t max_seqlen, trp_error *err)
 {
@@ -14,8 +14,13 @@ int trp_windows_validate(trp_windows *w, int64_t context_length, int64_t max_seq
                           w->max_length, max_seqlen);
     if (w->max_length == TRP_UNSET)
         w->max_length = context_length;
-    if (w->protocol == TRP_LM_EVAL && w->stride != TRP_UNSET)
-        return trp_misuse(err, "--protocol lm-eval has its own windows, and takes no --stride");
+    if (w->protocol != TRP_SLIDING && w->stride != TRP_UNSET)
+        return trp_misuse(err, "--protocol %s has its own windows, and takes no --stride",
+                          trp_protocol_names[w->protocol]);
+    if (w->protocol == TRP_PSEUDO)
+        return w->max_length >= 3 ? 0
+                                  : trp_misuse(err, "a window needs room for two special tokens "
+                                                    "and the mask; raise --max-length");
     if (w->stride > w->max_length)
         return trp_misuse(err,
                           "--stride %" PRId64 " would pass over tokens: the windows hold %" PRId64,

@@ -1,9 +1,10 @@
-/* The sliding windows in which a causal model reads a document. */
+/* The sliding windows in which a causal model reads a document; see masked_documents.h for others.
+ */
 #pragma once
 
 #include "record/documents.h"
 
-typedef enum { TRP_SLIDING, TRP_LM_EVAL } trp_protocol;
+typedef enum { TRP_SLIDING, TRP_LM_EVAL, TRP_PSEUDO } trp_protocol;
 extern const char *const trp_protocol_names[];
 
 typedef struct {

@@ -58,17 +58,23 @@ static int add_part(trp_spool *spool, size_t least, trp_error *err)
     return 0;
 }
 
-int trp_spool_put(trp_spool *spool, const void **data, size_t size, trp_error *err)
+static int write_at(int fd, size_t offset, const char *data, size_t size, trp_error *err)
 {
-    if (size >= spool->room && add_part(spool, size, err) < 0)
-        return -1;
     for (size_t done = 0; done < size;) {
-        ssize_t n = pwrite(spool->fd, (const char *)*data + done, size - done,
-                           (off_t)(spool->size - spool->room + done));
+        ssize_t n = pwrite(fd, data + done, size - done, (off_t)(offset + done));
         if (n < 0 && errno != EINTR)
             return failed(err);
         done += n < 0 ? 0 : (size_t)n;
     }
+    return 0;
+}
+
+int trp_spool_put(trp_spool *spool, const void **data, size_t size, trp_error *err)
+{
+    if (size >= spool->room && add_part(spool, size, err) < 0)
+        return -1;
+    if (write_at(spool->fd, spool->size - spool->room, *data, size, err) < 0)
+        return -1;
     trp_mapping last =
         TRP_ITEMS(spool->maps, trp_mapping)[TRP_LENGTH(spool->maps, trp_mapping) - 1];
     *data = last.data + last.size - spool->room;
@@ -82,4 +88,34 @@ void trp_spool_free(trp_spool *spool)
         close(spool->fd);
     trp_mappings_free(&spool->maps);
     *spool = (trp_spool){0};
+}
+
+int trp_scratch_file_write(trp_scratch_file *file, size_t offset, const void *data, size_t size,
+                           trp_error *err)
+{
+    if (!file->open && (file->fd = trp_temporary_file(err)) < 0)
+        return -1;
+    file->open = true;
+    file->size = TRP_MAX(file->size, offset + size);
+    return write_at(file->fd, offset, data, size, err);
+}
+
+int trp_scratch_file_read(const trp_scratch_file *file, size_t offset, void *data, size_t size,
+                          trp_error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t n = pread(file->fd, (char *)data + done, size - done, (off_t)(offset + done));
+        errno = n ? errno : EIO;
+        if (n <= 0 && errno != EINTR)
+            return failed(err);
+        done += n < 0 ? 0 : (size_t)n;
+    }
+    return 0;
+}
+
+void trp_scratch_file_close(trp_scratch_file *file)
+{
+    if (file->open)
+        close(file->fd);
+    *file = (trp_scratch_file){0};
 }

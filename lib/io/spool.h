@@ -18,3 +18,17 @@ void trp_spool_free(trp_spool *spool);
 
 /* Returns the descriptor of another such file, for the caller to write and close. */
 TRP_CHECKED int trp_temporary_file(trp_error *err);
+
+/* Such a file that is never mapped, so that its pages do not count as the process's memory. A
+ * zeroed struct is empty. */
+typedef struct {
+    bool open;
+    int fd;
+    size_t size; /* up to the last byte written; set it to 0 to use the file again */
+} trp_scratch_file;
+
+TRP_CHECKED int trp_scratch_file_write(trp_scratch_file *file, size_t offset, const void *data,
+                                       size_t size, trp_error *err);
+TRP_CHECKED int trp_scratch_file_read(const trp_scratch_file *file, size_t offset, void *data,
+                                      size_t size, trp_error *err);
+void trp_scratch_file_close(trp_scratch_file *file);

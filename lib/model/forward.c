@@ -64,5 +64,5 @@ int trp_model_forward(const trp_model *m, const trp_model *reference, const trp_
         return -1;
     for (size_t i = 0; reference && i < count; i++)
         trp_score_compare(&sums.model[i], &sums.reference[i], &sums.differences[i]);
-    return 0;
+    return batch->take_logits ? trp_head_logits(&pass, vocab_size) : 0;
 }

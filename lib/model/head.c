@@ -2,6 +2,8 @@
 
 /* A tile of logits has a multiple of this many columns, which keeps its rows aligned. */
 enum { TILE_STEP = 8 };
+/* trp_head_logits holds so many logits in host memory, or one token's. */
+enum { HOST_LOGITS = 1 << 23 };
 
 /* One model's part in scoring. Its pointers are to the device. */
 typedef struct {
@@ -79,8 +81,8 @@ static void begin_chunk(head *h, int64_t first, int64_t count)
     h->in = trp_pass_normed(p, dense, &m->head_norm);
 }
 
-/* Computes the chunk's logits of count ids of this rank's shard, and adds them to its scores. */
-static trp_view add_tile(const head *h, int64_t first_score, int64_t id, int64_t count)
+/* The chunk's logits of count ids of this rank's shard. */
+static trp_view compute_tile(const head *h, int64_t id, int64_t count)
 {
     const trp_model *m = h->pass->model;
     trp_view logits = trp_view_cols(trp_view_rows(h->tile, 0, h->in.rows), 0, count);
@@ -89,8 +91,22 @@ static trp_view add_tile(const head *h, int64_t first_score, int64_t id, int64_t
     part->weight = trp_weight_slice(part->weight, id, count, part->weight.rows);
     part->bias = trp_weight_slice(part->bias, id, count, part->bias.rows);
     TRP_RUN(h->pass, linear, logits, h->in, &lm_head, false);
-    TRP_RUN(h->pass, add_logits, h->scores + first_score, logits, m->vocab.first + id);
     return logits;
+}
+
+static trp_view add_tile(const head *h, int64_t first_score, int64_t id, int64_t count)
+{
+    trp_view logits = compute_tile(h, id, count);
+    TRP_RUN(h->pass, add_logits, h->scores + first_score, logits, h->pass->model->vocab.first + id);
+    return logits;
+}
+
+/* The budget also bounds a tile's weights [ids, hidden], which a GPU may have to widen. */
+static int64_t tile_cols_for(const trp_pass *p, int64_t chunk, int64_t ids)
+{
+    int64_t tiles =
+        trp_divide_up(ids * TRP_MAX(chunk, p->x.cols), p->model->backend->logits_floats);
+    return trp_round_up(trp_divide_up(ids, tiles), TILE_STEP);
 }
 
 /* Each model has its own queue of operations, so the two must wait for each other. */
@@ -113,9 +129,7 @@ int trp_head_score(trp_pass *p, trp_pass *reference, int64_t vocab_size, trp_hea
                    ? -1
                    : trp_pass_download(p, NULL, NULL, 0);
     int64_t chunk = TRP_MIN(TRP_MIN(p->chunk, (reference ? reference : p)->chunk), count);
-    /* The budget also bounds a tile's weights [ids, hidden], which a GPU may have to widen. */
-    int64_t tiles = trp_divide_up(ids * TRP_MAX(chunk, p->x.cols), m->backend->logits_floats);
-    int64_t cols = trp_round_up(trp_divide_up(ids, tiles), TILE_STEP);
+    int64_t cols = tile_cols_for(p, chunk, ids);
     head h = begin_head(p, &own, sums.model, chunk, cols), r = {0};
     trp_score *differences = NULL;
     if (reference) {
@@ -139,5 +153,72 @@ int trp_head_score(trp_pass *p, trp_pass *reference, int64_t vocab_size, trp_hea
     if (reference && (download_scores(reference, &own, sums.reference, r.scores) < 0 ||
                       download_scores(p, &own, sums.differences, differences) < 0))
         return -1;
+    return 0;
+}
+
+/* The logits of successive scores of the batch, in host memory. */
+typedef struct {
+    float *at; /* [count, vocab_size] */
+    size_t first, count, vocab_size;
+    float *tile; /* room for a tile */
+} host_logits;
+
+/* Writes this rank's ids of the current chunk, whose scores have these places in the batch. */
+static void download_chunk(const head *h, const size_t *places, int64_t ids, const host_logits *to)
+{
+    for (int64_t id = 0; id < ids; id += h->tile.cols) {
+        trp_view tile = compute_tile(h, id, TRP_MIN(h->tile.cols, ids - id));
+        if (trp_pass_download(h->pass, to->tile, tile.data,
+                              (size_t)(tile.rows * tile.stride) * sizeof(float)) < 0)
+            return;
+        float *columns = to->at + h->pass->model->vocab.first + id;
+        for (int64_t r = 0; r < tile.rows; r++)
+            memcpy(columns + (places[r] - to->first) * to->vocab_size, to->tile + r * tile.stride,
+                   (size_t)tile.cols * sizeof(float));
+    }
+}
+
+/* Each rank has written its rows and ids into zeros, so a sum joins them. */
+static int join_and_give(const trp_pass *p, const host_logits *logits)
+{
+    const trp_parallel *parallel = &p->model->parallel;
+    size_t floats = logits->count * logits->vocab_size;
+    if (trp_all_reduce(&parallel->tp, logits->at, floats, TRP_HOST_MEMORY, p->err) < 0 ||
+        (parallel->tp.rank == 0 &&
+         trp_all_reduce(&parallel->cp, logits->at, floats, TRP_HOST_MEMORY, p->err) < 0))
+        return -1;
+    for (size_t i = 0; parallel->tp.rank == 0 && parallel->cp.rank == 0 && i < logits->count; i++)
+        if (p->batch->take_logits(p->batch->context, logits->first + i,
+                                  logits->at + i * logits->vocab_size, p->err) < 0)
+            return -1;
+    return 0;
+}
+
+int trp_head_logits(trp_pass *p, int64_t vocab_size)
+{
+    const trp_micro_batch *b = p->batch;
+    own_scores own = find_own(p);
+    int64_t ids = TRP_MIN(p->model->vocab.count, vocab_size - p->model->vocab.first);
+    size_t step = TRP_MIN((size_t)trp_divide_up(HOST_LOGITS, vocab_size), b->scored);
+    int64_t chunk = TRP_MIN(p->chunk, (int64_t)step);
+    host_logits logits = {.at = trp_arena_alloc(p->arena, step * (size_t)vocab_size, sizeof(float)),
+                          .vocab_size = (size_t)vocab_size};
+    head h = {0};
+    if (own.count && ids > 0) {
+        h = begin_head(p, &own, b->scores, chunk, tile_cols_for(p, chunk, ids));
+        logits.tile = trp_arena_alloc(p->arena, (size_t)(chunk * h.tile.cols), sizeof(float));
+    }
+    for (size_t at = 0, end = 0; logits.first < b->scored; logits.first += step) {
+        logits.count = TRP_MIN(step, b->scored - logits.first);
+        memset(logits.at, 0, logits.count * logits.vocab_size * sizeof(float));
+        while (end < own.count && own.places[end] < logits.first + logits.count)
+            end++;
+        for (; h.scores && at < end; at += (size_t)h.in.rows) { /* NULL if the GPU is full */
+            begin_chunk(&h, (int64_t)at, TRP_MIN(chunk, (int64_t)(end - at)));
+            download_chunk(&h, own.places + at, ids, &logits);
+        }
+        if (trp_pass_download(p, NULL, NULL, 0) < 0 || join_and_give(p, &logits) < 0)
+            return -1;
+    }
     return 0;
 }

@@ -13,3 +13,6 @@ typedef struct {
  * model's pass over the same batch, with the same backend and vocabulary shard. Ends the passes. */
 TRP_CHECKED int trp_head_score(trp_pass *pass, trp_pass *reference, int64_t vocab_size,
                                trp_head_sums sums);
+
+/* Gives batch->take_logits the logits of all scores. A collective of tp and cp. */
+TRP_CHECKED int trp_head_logits(trp_pass *pass, int64_t vocab_size);

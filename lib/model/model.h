@@ -76,6 +76,9 @@ typedef struct {
      * its sparse layers: 1 for each expert that is chosen, then each expert's probability. A token
      * counts as often as its multiplicity says, and no two ranks route the same one. */
     double *router_sums;
+    /* NULL, or takes each score's logits [vocab_size], on the rank whose scores are complete. */
+    int (*take_logits)(void *context, size_t score, const float *logits, trp_error *err);
+    void *context;
 } trp_micro_batch;
 
 /* The progress before a micro-batch and after it, out of a total that is 0 if unknown. */

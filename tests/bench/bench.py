@@ -24,6 +24,7 @@ import chat
 import choices
 import feeds
 import filters
+import marginals
 import measure
 import metrics
 import model
@@ -67,6 +68,7 @@ ROWS = [
         for axis in ["tp", "cp"]
     ),
     Row("choices", choices.choices),
+    Row("marginals", marginals.marginals, "tok/s"),
     Row("tev", metrics.tev, "GB/s"),
     Row("score", metrics.score, "GB/s"),
     Row("tokenize", tokenizing.tokenize, "MB/s"),

@@ -141,6 +141,13 @@ END
     EMULATED_GPUS=2 few_scored_on olmoe '2 --cp-size 2' cuda
 }
 
+@test "emulated: log_probs come from the GPUs that share the head" {
+    local job=(val-eval --model "$MODELS/esm" --protocol pseudo --per-token --log-probs docs)
+    head -n 1 "$TESTS/data/pseudo/documents.jsonl" >docs
+    "${job[@]}" --device cpu >want
+    EMULATED_GPUS=2 TOLERANCE=1e-4 on '1,2 --tp-size 2' "${job[@]}" --device cuda
+}
+
 @test "emulated: experts on several GPUs give the reports of one process" {
     EMULATED_GPUS=4 experts_on mixtral '4 --ep-size 2 --tp-size 2' --device cuda
 }
