@@ -111,12 +111,13 @@ static int check_frame(const trp_stream *stream, const char *frame, size_t size,
     return 0;
 }
 
-/* Every U16 is a good id, so such ids can stay as they are. */
+/* Every U8 or U16 is a good id, so such ids can stay as they are. */
 static int convert_documents(trp_record *docs, bool in_place, trp_arena *arena, trp_error *err)
 {
     size_t bad_index;
     trp_record rest = *docs;
-    if (in_place && docs->tensors[0].dtype == TRP_U16 && !trp_record_find(docs, "attention_mask")) {
+    bool narrow = docs->tensors[0].dtype == TRP_U8 || docs->tensors[0].dtype == TRP_U16;
+    if (in_place && narrow && !trp_record_find(docs, "attention_mask")) {
         rest.tensors++;
         rest.count--;
         docs = &rest;
@@ -293,7 +294,7 @@ trp_encoded trp_stream_encode(const trp_record *record, int64_t number, bool see
         return encode(trp_record_view(record, arena),
                       (frame_label){.number = number, .kind = "tensors"}, text, arena);
     trp_record flat = trp_documents_to_tensors(record, arena);
-    if (seekable)
+    if (seekable && flat.tensors->dtype != TRP_U8)
         narrow_if_possible(flat.tensors, arena);
     if (seekable && trp_doc_fields_any(&record->docs))
         trp_record_append(&flat, trp_doc_fields_offsets(&record->docs, arena), arena);

@@ -11,7 +11,7 @@
 typedef struct {
     int64_t next;  /* the number that the next frame must have; 0 outside a stream */
     int64_t read;  /* frames and plain files so far */
-    bool in_place; /* set by the caller: input_ids of U16 are not converted */
+    bool in_place; /* set by the caller: input_ids of U8 or U16 are not converted */
 } trp_stream;
 
 /* Reads and checks the next frame or plain safetensors file, passing over end frames. Returns 1, or

@@ -84,7 +84,8 @@ static uint64_t key_of(const trp_doc_table *docs, size_t d, int64_t doc_id)
 
 /* A document that has only its place as doc_id is a copy of no other, so its ids are not read.
  * The pieces of one document differ in their ids, so pieces are compared by mix_id instead, which
- * stands for the run of doc-mix that split them, and is 0 for whole documents. */
+ * stands for the run of doc-mix that split them, and is 0 for whole documents. So are the
+ * copies that dna-prep has given different strands. */
 static bool collides(trp_collision_check *check, const trp_record *docs, size_t d, uint64_t key,
                      uint64_t mix_id)
 {
@@ -108,8 +109,9 @@ void trp_collision_check_add(trp_collision_check *check, const trp_record *docs)
         return;
     }
     trp_mix_meta mix = trp_mix_meta_read(&docs->meta);
+    bool ids_differ = mix.pieces || trp_meta_is_true(&docs->meta, "augmented");
     uint64_t mix_id =
-        mix.pieces ? trp_splitmix((uint64_t)mix.epoch_tokens, (uint64_t)mix.epoch_documents) : 0;
+        ids_differ ? trp_splitmix((uint64_t)mix.epoch_tokens, (uint64_t)mix.epoch_documents) : 0;
     for (size_t d = 0; d < index->count; d++) {
         int64_t doc_id = index->doc_id ? index->doc_id[d] : first + (int64_t)d;
         uint64_t key = key_of(index, d, doc_id);

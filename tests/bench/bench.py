@@ -22,6 +22,7 @@ from dataclasses import dataclass
 import balance
 import chat
 import choices
+import dna_prep
 import feeds
 import filters
 import marginals
@@ -61,6 +62,11 @@ ROWS = [
     ),
     Row("filters/seqlen-sched", filters.schedule, "GB/s"),
     Row("filters/cp-shard", filters.shard, "GB/s"),
+    *(
+        Row(f"dna-prep/{shape}/{work}", functools.partial(dna_prep.job, shape, work), "GB/s")
+        for shape in dna_prep.INPUTS
+        for work in dna_prep.FLAGS
+    ),
     Row("model/f32", model.in_f32, "tok/s"),
     Row("model/bf16", model.in_bf16, "tok/s"),
     *(

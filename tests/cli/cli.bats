@@ -8,6 +8,7 @@ load ../helpers
 JOBS=(
     'text tok-encode --tokenizer bytes'
     'docs doc-mix --quiet'
+    'dna dna-prep --acgt-only'
     'docs pack-collate --max-tokens 8'
     'rows seqlen-sched --quiet --min-length 2'
     'rows cp-shard --cp-size 2'
@@ -21,6 +22,7 @@ each() {
     local job words
     printf '%s\n' '{"text":"ab"}' '{"text":"c"}' >text
     printf '%s\n' '{"input_ids":[5,6,7]}' '[8,9]' >docs
+    printf '%s\n' '{"input_ids":[65,67,78]}' '[71,116]' >dna
     echo '{"input_ids":[[5,6,7,8]],"labels":[[-100,6,7,8]],"meta":{"objective":"causal"}}' >rows
     echo '{"logits":[[[0.5,1]]],"shift_labels":[[1]]}' >logits
     echo '{"wte.weight":[[0.5,1],[2,4]]}' >weights

@@ -64,6 +64,10 @@ check_examples() {
     check_examples tok-encode.1
 }
 
+@test "the examples of dna-prep(1) print what it shows" {
+    check_examples dna-prep.1
+}
+
 @test "the examples of doc-mix(1) print what it shows" {
     check_examples doc-mix.1
 }

@@ -1,0 +1,362 @@
+#include "batch/dna.h"
+
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "base/pool.h"
+#include "base/random.h"
+#include "batch/dna_strand.h"
+#include "record/identity.h"
+#include "record/vocab.h"
+
+#define ASCII_ADVICE                                                                               \
+    "dna-prep needs ids that are ASCII, as from tok-encode --tokenizer bytes or BioNeMo's "        \
+    "nucleotide tokenizers"
+
+enum { ASCII = 128, MAX_VOCAB = 512 }; /* BioNeMo pads its 256 ids to 512 */
+enum { CONTROL_IDS = 4 };              /* BioNeMo's EOS, PAD, BOS and UNK */
+enum { TASK_TOKENS = 1 << 20, SAMPLE_TOKENS = 4096 };
+
+typedef enum { LETTER, SPECIAL, INVALID } token_kind;
+
+/* One record on its way. Its ids are bytes, so that each pass is short and vectorises. */
+typedef struct {
+    trp_dna_prep *prep;
+    const trp_dna_options *options;
+    const trp_record *in;
+    trp_record *out;
+    int64_t tokens;
+    uint8_t *text;
+    uint8_t kinds[256];   /* token_kind */
+    uint8_t first_letter; /* all ids from this one to the end of ASCII are letters */
+    _Atomic bool too_high;
+
+    /* The fields that are written, or NULL. */
+    uint8_t *mask;
+    float *weights;
+    uint8_t *new_labels; /* where the documents had none */
+    int32_t *labels;     /* their own */
+} preparation;
+
+static int read_vocab(preparation *p, trp_arena *arena, trp_error *err)
+{
+    trp_vocab vocab = TRP_NO_VOCAB;
+    if (trp_vocab_complete(&vocab, &p->in->meta, arena, err) < 0)
+        return -1;
+    if (vocab.size != TRP_UNSET && (vocab.size < ASCII || vocab.size > MAX_VOCAB))
+        return trp_fail(err, "meta.vocab_size is %" PRId64 "; " ASCII_ADVICE, vocab.size);
+    memset(p->kinds, INVALID, ' ');
+    memset(p->kinds, SPECIAL, CONTROL_IDS);
+    p->kinds['\t'] = p->kinds['\n'] = p->kinds['\r'] = LETTER;
+    /* Only a vocabulary of bytes shows that ids above ASCII are UTF-8, as in a species' name. */
+    memset(p->kinds + ASCII, vocab.size == TRP_UNSET ? INVALID : LETTER, 256 - ASCII);
+    p->first_letter = ' ';
+    for (size_t i = 0; i <= vocab.special_ids.count; i++) {
+        int64_t id = i < vocab.special_ids.count ? vocab.special_ids.at[i] : p->prep->eos_id;
+        if (id < 0 || id > UINT8_MAX)
+            continue;
+        p->kinds[id] = SPECIAL;
+        if (id < ASCII)
+            p->first_letter = (uint8_t)TRP_MAX(p->first_letter, id + 1);
+    }
+    return 0;
+}
+
+static trp_token_range range_of(const preparation *p, size_t task)
+{
+    int64_t first = (int64_t)task * TASK_TOKENS;
+    return (trp_token_range){first, TRP_MIN(first + TASK_TOKENS, p->tokens)};
+}
+
+static void run_tasks(preparation *p, trp_task *work)
+{
+    trp_pool_run((size_t)((p->tokens + TASK_TOKENS - 1) / TASK_TOKENS), work, p);
+}
+
+static void narrow_ids(void *context, size_t task, int thread_id)
+{
+    (void)thread_id;
+    preparation *p = context;
+    const trp_tensor *ids = p->in->tensors;
+    trp_token_range range = range_of(p, task);
+    int32_t wide[2048], seen = 0;
+    for (int64_t at = range.first, n; at < range.end; at += n) {
+        n = TRP_MIN((int64_t)TRP_COUNT(wide), range.end - at);
+        trp_convert(wide, TRP_I32,
+                    (const char *)ids->data + (size_t)at * trp_dtype_size(ids->dtype), ids->dtype,
+                    (size_t)n);
+        uint8_t *text = p->text + at;
+        for (int64_t t = 0; t < n; t++) {
+            text[t] = (uint8_t)wide[t];
+            seen |= wide[t];
+        }
+    }
+    if (seen >> 8)
+        p->too_high = true;
+}
+
+static int refuse(const preparation *p, int64_t token, size_t *bad_index, trp_error *err)
+{
+    const int64_t *offsets = p->in->docs.offsets;
+    for (*bad_index = 0; offsets[*bad_index + 1] <= token;)
+        ++*bad_index;
+    return trp_fail(err, "input_ids[%" PRId64 "] is %" PRId64 "; " ASCII_ADVICE,
+                    token - offsets[*bad_index],
+                    trp_int_at(p->in->tensors->data, p->in->tensors->dtype, (size_t)token));
+}
+
+static int read_ids(preparation *p, size_t *bad_index, trp_arena *arena, trp_error *err)
+{
+    const trp_tensor *given = p->in->tensors;
+    p->out->tensors->dtype = TRP_U8;
+    p->text = trp_tensor_alloc(p->out->tensors, arena);
+    run_tasks(p, narrow_ids);
+    for (int64_t t = 0; p->too_high; t++)
+        if (trp_int_at(given->data, given->dtype, (size_t)t) != p->text[t])
+            return refuse(p, t, bad_index, err);
+    return 0;
+}
+
+/* Proteins, or bytes with an offset as in ByT5, have ids that are ASCII too. */
+static void warn_unless_dna(const preparation *p)
+{
+    trp_dna_prep *prep = p->prep;
+    for (int64_t t = 0; t < p->tokens && prep->sampled < SAMPLE_TOKENS; t++) {
+        prep->sampled_bases += memchr("acgtun", p->text[t] | 32, 6) != NULL;
+        if (++prep->sampled == SAMPLE_TOKENS && prep->sampled_bases < SAMPLE_TOKENS / 2)
+            trp_notice("most of the first %d tokens are not A, C, G, T, U or N in ASCII; is this "
+                       "DNA, and one id for each letter?",
+                       SAMPLE_TOKENS);
+    }
+}
+
+/* The place of the next token that is no letter, else end. */
+static int64_t skip_letters(const preparation *p, int64_t at, int64_t end)
+{
+    enum { BLOCK = 64 };
+    const uint8_t *text = p->text, first = p->first_letter;
+    while (at < end) {
+        uint8_t other = end - at < BLOCK;
+        for (int i = 0; end - at >= BLOCK && i < BLOCK; i++)
+            other |= (uint8_t)(text[at + i] - first) >= (uint8_t)(ASCII - first);
+        int64_t next = TRP_MIN(at + BLOCK, end);
+        for (; other && at < next; at++)
+            if (p->kinds[text[at]] != LETTER)
+                return at;
+        at = next;
+    }
+    return end;
+}
+
+static bool is_reversed(const trp_dna_options *o, int64_t place)
+{
+    uint64_t key = trp_splitmix((uint64_t)o->seed, TRP_SEED_REVERSE_COMPLEMENT);
+    return (double)(trp_splitmix(key, (uint64_t)place) >> 11) < o->reverse_complement * 0x1p53;
+}
+
+/* Whether the segment has no bar, and is taken for part of a tag only for an odd letter. */
+static bool is_doubtful(const uint8_t *text, trp_token_range segment, const trp_token_range *tags,
+                        size_t count)
+{
+    size_t length = (size_t)(segment.end - segment.first);
+    const uint8_t *from = text + segment.first;
+    return count == 1 && tags->first == segment.first && tags->end == segment.end &&
+           !memchr(from, '|', length) && !memchr(from, '_', length) && !memchr(from, ';', length);
+}
+
+/* A segment is what lies between a document's special tokens. */
+static void prepare_segment(preparation *p, trp_token_range segment, bool reversed)
+{
+    trp_buf *all = &p->prep->tags;
+    size_t before = TRP_LENGTH(*all, trp_token_range);
+    if (segment.first == segment.end || !(reversed || p->options->mask_tags))
+        return;
+    trp_find_tags(p->text, segment, all);
+    trp_buf_room(all, 0); /* so that the list is not NULL */
+    const trp_token_range *tags = TRP_ITEMS(*all, trp_token_range) + before;
+    size_t count = TRP_LENGTH(*all, trp_token_range) - before;
+    bool doubtful = is_doubtful(p->text, segment, tags, count);
+    if (doubtful && p->options->mask_tags)
+        trp_notice_once("--mask-tags takes a short sequence with a character that is no IUPAC code "
+                        "for a piece of a tag, as Evo 2 does, and masks all of it");
+    if (reversed)
+        trp_reverse_complement(p->out, segment, tags, doubtful ? 0 : count);
+}
+
+static int prepare_segments(preparation *p, size_t *bad_index, trp_error *err)
+{
+    const trp_doc_table *docs = &p->in->docs;
+    p->prep->tags.size = 0;
+    for (size_t d = 0; d < docs->count; d++) {
+        bool reversed = is_reversed(p->options, p->prep->documents++);
+        for (int64_t at = docs->offsets[d], end = docs->offsets[d + 1]; at < end;) {
+            int64_t stop = skip_letters(p, at, end);
+            if (stop < end && p->kinds[p->text[stop]] == INVALID)
+                return refuse(p, stop, bad_index, err);
+            prepare_segment(p, (trp_token_range){at, stop}, reversed);
+            at = stop + 1;
+        }
+    }
+    return 0;
+}
+
+/* The data of a field that may be changed: a copy of the documents' own, or else new and unwritten.
+ */
+static void *writable(preparation *p, const char *name, trp_dtype dtype, trp_arena *arena)
+{
+    trp_tensor *field = trp_record_find(p->out, name);
+    if (!field) {
+        trp_tensor added = {name, dtype, 1, {p->tokens}};
+        void *data = trp_tensor_alloc(&added, arena);
+        trp_record_append(p->out, added, arena);
+        return data;
+    }
+    if (field->data == trp_record_find(p->in, name)->data)
+        field->data = trp_arena_copy(arena, field->data, trp_tensor_bytes(field));
+    return (void *)field->data;
+}
+
+static void add_fields(preparation *p, trp_arena *arena)
+{
+    const trp_dna_options *o = p->options;
+    if (trp_record_find(p->in, "labels"))
+        p->labels = writable(p, "labels", TRP_I32, arena);
+    else if (o->uppercase == TRP_UPPERCASE_LABELS)
+        p->new_labels = writable(p, "labels", TRP_U8, arena);
+    if (o->mask_tags || o->acgt_only)
+        p->mask = writable(p, "loss_mask", TRP_BOOL, arena);
+    if (o->weighs_lowercase)
+        p->weights = writable(p, "loss_weights", TRP_F32, arena);
+}
+
+static inline bool is_lower(uint8_t c)
+{
+    return (uint8_t)(c - 'a') < 26;
+}
+
+/* A sum, since compilers make of | a bit test that does not vectorise. */
+static inline uint8_t is_acgt(uint8_t c)
+{
+    c |= 32;
+    return (uint8_t)((c == 'a') + (c == 'c') + (c == 'g') + (c == 't'));
+}
+
+static void to_upper(uint8_t *to, const uint8_t *from, int64_t n)
+{
+    for (int64_t t = 0; t < n; t++)
+        to[t] = is_lower(from[t]) ? from[t] - 32 : from[t];
+}
+
+/* Writes n tokens of the mask from their ids and targets, or narrows the documents' own. */
+static void put_mask(const preparation *p, int64_t at, const uint8_t *targets, int64_t n)
+{
+    uint8_t *mask = p->mask + at;
+    const uint8_t *text = p->text + at;
+    if (!trp_record_find(p->in, "loss_mask"))
+        memset(mask, 1, (size_t)n);
+    if (p->options->acgt_only)
+        for (int64_t t = 0; t < n; t++)
+            mask[t] = (mask[t] != 0) & is_acgt(targets[t]);
+    /* Evo 2 masks what is no DNA even where it finds no tag. */
+    if (p->options->mask_tags && (!p->options->acgt_only || p->labels))
+        for (int64_t t = 0; t < n; t++)
+            mask[t] = mask[t] && (trp_is_dna_letter[text[t]] | (p->kinds[text[t]] == SPECIAL));
+}
+
+/* Chosen by its bits, since compilers make a branch of a choice between floats. */
+static inline float weight_of(uint8_t target, float lowercase_weight)
+{
+    union {
+        float value;
+        uint32_t bits;
+    } weight = {1}, lower = {lowercase_weight};
+    weight.bits ^= (weight.bits ^ lower.bits) & -(uint32_t)is_lower(target);
+    return weight.value;
+}
+
+static void put_weights(const preparation *p, int64_t at, const uint8_t *targets, int64_t n)
+{
+    float *weights = p->weights + at, lower = p->options->lowercase_weight;
+    if (trp_record_find(p->in, "loss_weights"))
+        for (int64_t t = 0; t < n; t++)
+            weights[t] *= weight_of(targets[t], lower);
+    else
+        for (int64_t t = 0; t < n; t++)
+            weights[t] = weight_of(targets[t], lower);
+}
+
+/* The mask and the weights go by the case that the targets came in. */
+static void finish_tokens(void *context, size_t task, int thread_id)
+{
+    (void)thread_id;
+    const preparation *p = context;
+    trp_token_range range = range_of(p, task);
+    uint8_t narrow[4096];
+    for (int64_t at = range.first, n; at < range.end; at += n) {
+        n = TRP_MIN((int64_t)sizeof narrow, range.end - at);
+        int32_t *labels = p->labels ? p->labels + at : NULL;
+        for (int64_t t = 0; labels && t < n; t++)
+            narrow[t] = (uint32_t)labels[t] <= UINT8_MAX ? (uint8_t)labels[t] : 0;
+        const uint8_t *targets = labels ? narrow : p->text + at;
+        if (p->mask)
+            put_mask(p, at, targets, n);
+        if (p->weights)
+            put_weights(p, at, targets, n);
+        if (p->new_labels)
+            to_upper(p->new_labels + at, targets, n);
+        if (labels && p->options->uppercase != TRP_UNSET)
+            for (int64_t t = 0; t < n; t++)
+                labels[t] -= is_lower(narrow[t]) ? 32 : 0;
+        if (p->options->uppercase == TRP_UPPERCASE_ALL)
+            to_upper(p->text + at, p->text + at, n);
+    }
+}
+
+static void mask_tags(const preparation *p)
+{
+    const trp_token_range *tags = TRP_ITEMS(p->prep->tags, trp_token_range);
+    for (size_t i = 0; i < TRP_LENGTH(p->prep->tags, trp_token_range); i++)
+        memset(p->mask + tags[i].first, 0, (size_t)(tags[i].end - tags[i].first));
+}
+
+static void put_meta(const preparation *p, trp_arena *arena)
+{
+    trp_meta *meta = &p->out->meta;
+    double chance = p->options->reverse_complement;
+    if (trp_documents_labelled(p->out) && !trp_documents_have_prompts(p->in))
+        trp_meta_set(meta, "splittable", "true", arena);
+    if (chance > 0 && chance < 1 && trp_mix_meta_read(meta).repeats != TRP_UNSET)
+        trp_meta_set(meta, "augmented", "true", arena);
+}
+
+int trp_dna_prepare(trp_dna_prep *prep, const trp_record *docs, trp_record *prepared,
+                    size_t *bad_index, trp_arena *arena, trp_error *err)
+{
+    *prepared = trp_record_view(docs, arena);
+    *bad_index = 0;
+    preparation p = {.prep = prep,
+                     .options = prep->options,
+                     .in = docs,
+                     .out = prepared,
+                     .tokens = docs->tensors->shape[0]};
+    if (read_vocab(&p, arena, err) < 0 || read_ids(&p, bad_index, arena, err) < 0)
+        return -1;
+    for (size_t f = 1; p.options->reverse_complement > 0 && f < docs->count; f++)
+        writable(&p, docs->tensors[f].name, docs->tensors[f].dtype, arena);
+    if (prepare_segments(&p, bad_index, err) < 0)
+        return -1;
+    warn_unless_dna(&p);
+    add_fields(&p, arena);
+    if (prepared->count > TRP_MAX_FIELDS)
+        return trp_fail(err, "more per-token fields than the limit of %d", TRP_MAX_FIELDS);
+    run_tasks(&p, finish_tokens);
+    if (p.options->mask_tags)
+        mask_tags(&p);
+    put_meta(&p, arena);
+    return 0;
+}
+
+void trp_dna_prep_free(trp_dna_prep *prep)
+{
+    trp_buf_free(&prep->tags);
+}
