@@ -52,7 +52,7 @@ static void counter_masks_have_their_shares(void **state)
 {
     (void)state;
     enum { LENGTH = 1000, DOCUMENTS = 2000, ID = 1 << 30, MASK = ID + 1 };
-    static int32_t ids[LENGTH], targets[LENGTH], labels[2][2][LENGTH];
+    static int32_t ids[LENGTH], labels[2][2][LENGTH];
     trp_pack_options options = trp_pack_defaults();
     trp_columns *from = calloc(1, sizeof *from + TRP_KNOWN_FIELDS * sizeof *from->columns);
     from->vocab = (trp_vocab){.size = 10, .mask_id = MASK};
@@ -60,10 +60,10 @@ static void counter_masks_have_their_shares(void **state)
     for (int d = 0; d <= DOCUMENTS; d++) {
         for (int seed = 0; seed < 2; seed++) {
             for (int t = 0; t < LENGTH; t++)
-                ids[t] = targets[t] = ID, labels[seed][d % 2][t] = TRP_NO_LOSS;
+                ids[t] = labels[seed][d % 2][t] = ID;
             options.seed = seed;
             trp_piece piece = {.from = from, .doc_index = d, .length = LENGTH};
-            trp_mask_counter(&options, &(trp_mask_row){ids, labels[seed][d % 2], targets, &piece});
+            trp_mask_counter(&options, &(trp_mask_row){ids, labels[seed][d % 2], &piece});
         }
         for (int t = 0; d && t < LENGTH; t++) {
             if (labels[1][d % 2][t] != ID) {
