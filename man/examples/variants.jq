@@ -101,7 +101,7 @@ def variants($fasta; $alphabet):
     | (env.FIRST_POSITION
        | if test("^-?[0-9]+$") then tonumber else "FIRST_POSITION=\(.) is not a whole number" | refuse end) as $first
     | foreach (rows, null) as $row ({};
-        if $row.text // "" | explode | index([65533]) or index([0]) then
+        if $row.text // "" | split("\ufffd") | length > 1 then
             "\(env.CSV):\($row.line): this is not UTF-8; save the table as CSV in UTF-8" | refuse
         elif .header then .begun = true
         elif $row then .header = ([$row | header] | .[0])
@@ -118,6 +118,7 @@ def variants($fasta; $alphabet):
 def documents:
     input as {$proteins, $vocabulary}
     | reduce (inputs | .name as $name | .substitutions[] | [$name, .offset]) as $place ({}; setpath($place; 1))
+    | if . == {} then "\(env.CSV) has no variants" | refuse else . end
     | to_entries[] as {key: $name, value: $changed}
     | $proteins[$name][0]
     | map($vocabulary.ids[.] // ("\(env.FASTA): \($name) has \(tojson), which is no residue" | refuse))

@@ -35,10 +35,12 @@ JQ := jq -L $(HERE) -n
 $(OUT)/scores.csv: $(OUT)/variants.jsonl $(OUT)/marginals.jsonl
 	$(JQ) -r --slurpfile marginals $(OUT)/marginals.jsonl 'include "variants"; scores($$marginals)' $< >$@
 
+$(OUT)/marginals.jsonl: $(OUT)/documents.jsonl
+	val-eval --model "$$MODEL" --protocol pseudo --per-token --log-probs --keep name $(OPTIONS) -o $@ $<
+
 # Only the positions that some variant changes are masked.
-$(OUT)/marginals.jsonl: $(OUT)/variants.jsonl
-	$(JQ) -c 'include "variants"; documents' $< | \
-	    val-eval --model "$$MODEL" --protocol pseudo --per-token --log-probs --keep name $(OPTIONS) -o $@
+$(OUT)/documents.jsonl: $(OUT)/variants.jsonl
+	$(JQ) -c 'include "variants"; documents' $< >$@
 
 $(OUT)/variants.jsonl: $(OUT)/proteins.jsonl $(OUT)/alphabet.jsonl
 	gzip -dcf <"$$CSV" | $(JQ) -cR --slurpfile proteins $< --slurpfile alphabet $(OUT)/alphabet.jsonl \

@@ -51,6 +51,7 @@ refuses() {
     for mutant in M1 1A 'M1*' M1J M1.0A M1AK2R M1A: WT ''; do
         refuses 'bad.csv:2: .* is not a substitution' "$mutant,x"
     done
+    refuses 'bad.csv has no variants'
     refuses 'changes one position twice' M1A:M1G,x
     refuses 'the row has 3 cells' M1A,K2R,x
     refuses 'bad.csv:2: a quote is never closed' 'M1A,"x' K2R,x
