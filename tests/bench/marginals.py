@@ -48,5 +48,7 @@ def marginals() -> Job:
             call("transformers, a position at a time", masked, lambda: theirs(1), target=2),
             call(f"transformers, batches of {BATCH_SIZE}", masked, lambda: theirs(BATCH_SIZE)),
         ],
-        [f"masked tokens of {PROTEINS} proteins of {RESIDUES} residues; they differ by {error:.0e}"],
+        [
+            f"masked tokens of {PROTEINS} proteins of {RESIDUES} residues; they differ by {error:.0e}"
+        ],
     )
