@@ -234,13 +234,6 @@ static inline bool is_lower(uint8_t c)
     return (uint8_t)(c - 'a') < 26;
 }
 
-/* A sum, since compilers make of | a bit test that does not vectorise. */
-static inline uint8_t is_acgt(uint8_t c)
-{
-    c |= 32;
-    return (uint8_t)((c == 'a') + (c == 'c') + (c == 'g') + (c == 't'));
-}
-
 static void to_upper(uint8_t *to, const uint8_t *from, int64_t n)
 {
     for (int64_t t = 0; t < n; t++)
@@ -256,7 +249,7 @@ static void put_mask(const preparation *p, int64_t at, const uint8_t *targets, i
         memset(mask, 1, (size_t)n);
     if (p->options->acgt_only)
         for (int64_t t = 0; t < n; t++)
-            mask[t] = (mask[t] != 0) & is_acgt(targets[t]);
+            mask[t] = (mask[t] != 0) & trp_is_acgt(targets[t]);
     /* Evo 2 masks what is no DNA even where it finds no tag. */
     if (p->options->mask_tags && (!p->options->acgt_only || p->labels))
         for (int64_t t = 0; t < n; t++)

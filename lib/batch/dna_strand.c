@@ -2,7 +2,7 @@
 
 #include "base/pool.h"
 
-enum { TASK_TOKENS = 1 << 20 };
+enum { TASK_TOKENS = 1 << 20, BLOCK = 64 };
 
 #define FLIP(from, to) [from] = (from) ^ (to), [(from) + 32] = (from) ^ (to)
 #define PAIR(a, b) FLIP(a, b), FLIP(b, a)
@@ -17,11 +17,36 @@ static uint8_t complement(uint8_t base)
     return base ^ complement_bits[base];
 }
 
+/* Nearly every block is ACGT alone, which needs no table: C and G have bit 1, and A and T do not.
+ */
+static inline void reverse_complement_block(uint8_t *restrict to, const uint8_t *restrict from)
+{
+    uint8_t all_acgt = 1, other[BLOCK];
+    for (int i = 0; i < BLOCK; i++) {
+        all_acgt &= trp_is_acgt(from[i]);
+        other[i] = from[i] ^ (from[i] & 2 ? 'C' ^ 'G' : 'A' ^ 'T');
+    }
+    for (int i = 0; !all_acgt && i < BLOCK; i++)
+        other[i] = complement(from[i]);
+    for (int i = 0; i < BLOCK; i += 8) {
+        uint64_t word;
+        memcpy(&word, other + BLOCK - 8 - i, 8);
+        word = __builtin_bswap64(word);
+        memcpy(to + i, &word, 8);
+    }
+}
+
 /* Each of these exchanges n elements from left upwards with n from right downwards. The middle
  * element of an odd count is exchanged with itself. */
 
 static void swap_bases(uint8_t *left, uint8_t *right, int64_t n)
 {
+    for (; n > BLOCK; n -= BLOCK, left += BLOCK, right -= BLOCK) {
+        uint8_t old_left[BLOCK];
+        memcpy(old_left, left, BLOCK);
+        reverse_complement_block(left, right + 1 - BLOCK);
+        reverse_complement_block(right + 1 - BLOCK, old_left);
+    }
     for (int64_t i = 0; i < n; i++) {
         uint8_t a = left[i], b = right[-i];
         left[i] = complement(b);

@@ -13,6 +13,13 @@ typedef struct {
 /* By byte: an IUPAC code in either case, or one of - @ #. */
 extern const bool trp_is_dna_letter[256];
 
+/* In either case. A sum, since compilers make of | a bit test that does not vectorise. */
+static inline uint8_t trp_is_acgt(uint8_t c)
+{
+    c |= 32;
+    return (uint8_t)((c == 'a') + (c == 'c') + (c == 'g') + (c == 't'));
+}
+
 /* Appends to tags a trp_token_range for each bar and each tag of a segment of the text that has no
  * special token. They are in order and do not overlap. */
 void trp_find_tags(const uint8_t *text, trp_token_range segment, trp_buf *tags);

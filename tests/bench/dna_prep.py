@@ -53,6 +53,9 @@ def job(shape: str, work: str) -> Job:
     return Job(
         size,
         [source, command, cat],
-        [processes("cat in its place", size, source, cat, cat, target=0.5)],
+        [
+            processes("cat in its place", size, source, cat, cat, target=0.5),
+            processes("tensor-cat in its place", size, source, tool("tensor-cat"), cat),
+        ],
         [f"{' '.join(FLAGS[work])}; it writes {written / size:.2f} times the bytes that it reads"],
     )

@@ -76,7 +76,7 @@ def random_text(rng: random.Random) -> str:
             return rng.choice(["|d__Bacteria;s__Some name|", "|;p__A|", "|r__Rad|", "|D__a|"])
         if kind < 6:
             return rng.choice([*SPECIAL, "|", "X", "d"])
-        length = rng.randrange(2040, 2050) if rng.random() < 0.01 else rng.randrange(90)
+        length = rng.randrange(2040, 2050) if rng.random() < 0.01 else rng.randrange(200)
         return "".join(rng.choices("ACGTacgt" if kind % 2 else DNA, k=length))
 
     text = "".join(part() for _ in range(rng.randrange(6)))
