@@ -122,7 +122,7 @@ static void warn_unless_dna(const preparation *p)
 {
     trp_dna_prep *prep = p->prep;
     for (int64_t t = 0; t < p->tokens && prep->sampled < SAMPLE_TOKENS; t++) {
-        prep->sampled_bases += memchr("acgtun", p->text[t] | 32, 6) != NULL;
+        prep->sampled_bases += strchr("acgtun", p->text[t] | 32) != NULL;
         if (++prep->sampled == SAMPLE_TOKENS && prep->sampled_bases < SAMPLE_TOKENS / 2)
             trp_notice("most of the first %d tokens are not A, C, G, T, U or N in ASCII; is this "
                        "DNA, and one id for each letter?",

@@ -38,7 +38,7 @@ static bool begins_in_tag(const uint8_t *text, trp_token_range segment, int64_t 
     if (after >= 2)
         return text[bar + 1] != ';' && text[bar + 2] != '_';
     if (after == 1) /* a domain, or the realm of a virus */
-        return !memchr("dDrR;", text[bar + 1], 5);
+        return !strchr("dDrR;", text[bar + 1]);
     return !is_dna(text, segment.first, bar);
 }
 

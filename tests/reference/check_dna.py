@@ -93,7 +93,7 @@ def random_document(rng: random.Random, fields: list[str]) -> Record:
 
 def follows_the_manual() -> None:
     rng = random.Random(1)
-    choices = {
+    choices: Record = {
         "reverse_complement": [0.5, 1],
         "mask_tags": [True],
         "acgt_only": [True],

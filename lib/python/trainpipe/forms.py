@@ -195,7 +195,8 @@ def weights_of(batch: Batch) -> torch.Tensor:
     scored = targets_of(batch).ne(NO_LOSS).float()
     if "loss_weights" not in batch:
         return scored
-    weights: torch.Tensor = batch.get("shift_loss_weights", batch["loss_weights"]).float()
+    name = "shift_loss_weights" if "shift_loss_weights" in batch else "loss_weights"
+    weights: torch.Tensor = batch[name].float()
     return scored * (weights if "shift_labels" in batch else shifted(weights, -1, fill=0))
 
 
