@@ -221,7 +221,7 @@ static void add_fields(preparation *p, trp_arena *arena)
     const trp_dna_options *o = p->options;
     if (trp_record_find(p->in, "labels"))
         p->labels = writable(p, "labels", TRP_I32, arena);
-    else if (o->uppercase == TRP_UPPERCASE_LABELS)
+    else if (o->uppercase == TRP_UPPERCASE_LABELS || o->uppercase == TRP_UPPERCASE_INPUTS)
         p->new_labels = writable(p, "labels", TRP_U8, arena);
     if (o->mask_tags || o->acgt_only)
         p->mask = writable(p, "loss_mask", TRP_BOOL, arena);
@@ -284,6 +284,9 @@ static void finish_tokens(void *context, size_t task, int thread_id)
     (void)thread_id;
     const preparation *p = context;
     trp_token_range range = range_of(p, task);
+    int uppercase = p->options->uppercase;
+    bool upper_labels = uppercase == TRP_UPPERCASE_LABELS || uppercase == TRP_UPPERCASE_ALL;
+    bool upper_inputs = uppercase == TRP_UPPERCASE_INPUTS || uppercase == TRP_UPPERCASE_ALL;
     uint8_t narrow[4096];
     for (int64_t at = range.first, n; at < range.end; at += n) {
         n = TRP_MIN((int64_t)sizeof narrow, range.end - at);
@@ -295,12 +298,14 @@ static void finish_tokens(void *context, size_t task, int thread_id)
             put_mask(p, at, targets, n);
         if (p->weights)
             put_weights(p, at, targets, n);
-        if (p->new_labels)
+        if (p->new_labels && upper_labels)
             to_upper(p->new_labels + at, targets, n);
-        if (labels && p->options->uppercase != TRP_UNSET)
+        else if (p->new_labels)
+            memcpy(p->new_labels + at, targets, (size_t)n);
+        if (labels && upper_labels)
             for (int64_t t = 0; t < n; t++)
                 labels[t] -= is_lower(narrow[t]) ? 32 : 0;
-        if (p->options->uppercase == TRP_UPPERCASE_ALL)
+        if (upper_inputs)
             to_upper(p->text + at, p->text + at, n);
     }
 }

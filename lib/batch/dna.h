@@ -3,7 +3,7 @@
 
 #include "record/documents.h"
 
-typedef enum { TRP_UPPERCASE_LABELS, TRP_UPPERCASE_ALL } trp_uppercase;
+typedef enum { TRP_UPPERCASE_LABELS, TRP_UPPERCASE_INPUTS, TRP_UPPERCASE_ALL } trp_uppercase;
 
 /* The flags of dna-prep(1). */
 typedef struct {

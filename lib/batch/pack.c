@@ -78,6 +78,9 @@ static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
         rc = trp_packer_flush(packer, err);
     }
     trp_epochs_restart(&packer->epochs, meta);
+    if (packer->options->layout == TRP_FIXED && packer->epochs.mix.overlap > 0)
+        trp_notice_once("--layout fixed joins the windows of doc-mix --overlap end to end and cuts "
+                        "them anew; --layout padded gives each window a row");
     packer->meta = trp_meta_copy(meta, &arena);
     packer->vocab = vocab;
     trp_arena_free(&packer->meta_arena);

@@ -441,6 +441,13 @@ static int set_vocab(trp_model_eval *e, const trp_meta *meta, size_t dataset, tr
         trp_notice_once("the documents come from a vocabulary of %" PRId64
                         ", but the model has %" PRId64 "; is this its tokenizer?",
                         vocab.size, spec->vocab_size);
+    trp_mix_meta mix = trp_mix_meta_read(meta);
+    if (mix.overlap > 0)
+        trp_notice_once("the tokens that the windows of doc-mix --overlap share are scored twice; "
+                        "whole documents and --stride score each once");
+    if (mix.pieces && e->acc->job->per_token)
+        trp_notice_once("offset counts from the start of each piece that doc-mix has made, not of "
+                        "its document");
     if (dataset != e->dataset || !trp_vocab_equal(&vocab, &e->vocab))
         end_batch(e);
     trp_arena_reset(&e->vocab_arena);

@@ -30,6 +30,7 @@ import measure
 import metrics
 import model
 import packing
+import recipes
 import start
 import tokenizing
 import torch
@@ -85,6 +86,7 @@ ROWS = [
         )
         for fasta in [tokenizing.reads, tokenizing.chromosome]
     ),
+    Row("recipes", recipes.recipes),
     Row("chat", chat.encode, "chats/s"),
 ]
 

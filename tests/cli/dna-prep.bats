@@ -78,7 +78,7 @@ MASK='.loss_mask | map(if . then "1" else "0" end) | add'
         ends 2 'lowercase-weight takes a number' dna-prep --lowercase-weight "$weight" /dev/null
     done
     ends 2 reverse-complement dna-prep --reverse-complement 1.5 /dev/null
-    ends 2 uppercase dna-prep --uppercase inputs /dev/null
+    ends 2 uppercase dna-prep --uppercase both /dev/null
 }
 
 @test "names, bytes and meta stay" {

@@ -76,6 +76,16 @@ wrapped() {
     ends 2 'need --split' doc-mix --wrap doc
 }
 
+@test "fixed rows made of overlapping windows bring a warning" {
+    wrapped 1 20 | doc-mix --split 8 --overlap 1 -o windows
+    ends 0 'layout padded gives each window a row' pack-collate --layout fixed --max-tokens 8 windows
+}
+
+@test "val-eval says that it scores an overlap twice, and counts offsets by piece" {
+    wrapped 1 20 | doc-mix --split 8 --overlap 1 -o windows
+    ends 0 'scored twice.*start of each piece' val-eval --model "$TESTS/conformance/cases/models/llama" --per-token windows
+}
+
 @test "the equal windows of a gap in a genome do not pass for copies, so batches stay full" {
     jq -nc '[0, (range(4000) | 78), range(100; 4100), 2]' >chromosome
     for strategy in greedy fill best-fit; do

@@ -17,6 +17,7 @@ from unittest.mock import MagicMock
 import pytest
 import torch
 from tools import json_lines, records, run
+from transformers import AutoTokenizer
 
 EVO2 = "evo2_megatron/src/bionemo/evo2"
 EOD = 0
@@ -154,6 +155,34 @@ def test_evo2s_samples_and_loss(evo2, hyena, width):
         assert torch.equal(batch["loss_weights"][0] * scored, weights)
 
 
+def test_evo2s_samples_from_its_own_files(evo2, tmp_path):
+    """The manual's pipeline for evo2_megatron: each row is Evo2Dataset's sample of that window."""
+    rng, width = random.Random(4), 512
+    genomes = [[t for t in genome(rng, 12) if t != EOD] + [EOD] for _ in range(5)]
+    export = ["--to", "megatron", "-o", tmp_path / "train"]
+    run("tensor-cat", *export, stdin=json_lines(genomes))
+    windows = run("doc-mix", "--split", width, "--overlap", 1, tmp_path / "train.idx")
+    docs = run("dna-prep", "--mask-tags", "--acgt-only", "--uppercase", "inputs", stdin=windows)
+    layout = f"--layout padded --batch-size 1 --pad-to-multiple-of {width} --shift-labels"
+    batches = records(run("pack-collate", *layout.split(), stdin=docs))
+    dataset = evo2.Evo2Dataset()
+    dataset.config = SimpleNamespace(tokenizer=None)
+    lines = run("tensor-cat", "--json", stdin=windows).splitlines()
+    differing = targets = 0
+    for line, batch in zip(lines, batches, strict=True):
+        text = torch.tensor(json.loads(line)["input_ids"])
+        n = len(text) - 1
+        sample = {"tokens": text[:-1], "labels": text[1:], "loss_mask": torch.ones(n)}
+        sample = dataset._modify_gpt_batch(sample)
+        labels = batch["shift_labels"][0, :n]
+        assert torch.equal(batch["input_ids"][0, :n], sample["tokens"])
+        assert torch.equal(labels[labels != -100], sample["labels"][labels != -100])
+        differing += int((labels != -100).ne(sample["loss_mask"].bool()).sum())
+        targets += n
+    assert targets == sum(len(ids) - 1 for ids in genomes)
+    assert differing == 0
+
+
 @pytest.mark.parametrize("uppercase_labels", [False, True])
 def test_opengenome2s_collator(recipes, monkeypatch, uppercase_labels):
     path = recipes / "opengenome2_llama_native_te/opengenome_collator.py"
@@ -167,4 +196,21 @@ def test_opengenome2s_collator(recipes, monkeypatch, uppercase_labels):
     [batch] = records(run("pack-collate", "--batch-size", 1, stdin=docs))
     torch.testing.assert_close(
         {name: batch[name] for name in ("input_ids", "labels")}, collator(ids)
+    )
+
+
+@pytest.mark.parametrize("length, overlap", [(8192, 200), (1000, 0), (64, 61)])
+def test_windows_are_those_of_opengenome2s_tokenizer(recipes, length, overlap):
+    folder = recipes / "opengenome2_llama_native_te/tokenizers/nucleotide_fast_tokenizer"
+    rng = random.Random(5)
+    sizes = [1, length - 2, length - 1, 2 * length - 4 - overlap, 2 * length - 3 - overlap, 20_000]
+    texts = ["".join(rng.choices("ACGTacgtN", k=size)) for size in sizes]
+    want = AutoTokenizer.from_pretrained(folder)(
+        texts, max_length=length, stride=overlap, truncation=True, return_overflowing_tokens=True
+    )
+    docs = run("tok-encode", "--tokenizer", folder, "--lines", stdin="\n".join(texts).encode())
+    flags = f"--split {length} --overlap {overlap} --wrap --json --quiet"
+    got = map(json.loads, run("doc-mix", *flags.split(), stdin=docs).splitlines())
+    assert sorted((doc["doc_id"], doc["input_ids"]) for doc in got) == sorted(
+        zip(want["overflow_to_sample_mapping"], want["input_ids"])
     )

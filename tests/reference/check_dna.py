@@ -57,11 +57,10 @@ def prepared(doc: Record, place: int, o: Record) -> Record:
             weight * (o["lowercase_weight"] if target.islower() else 1)
             for weight, target in zip(new.get("loss_weights", [1] * len(text)), targets)
         ]
-    if o.get("uppercase") == "labels":
+    if o.get("uppercase") in ("labels", "inputs"):
         new.setdefault("labels", new["input_ids"])
-    for name in {None: [], "labels": ["labels"], "all": ["labels", "input_ids"]}[
-        o.get("uppercase")
-    ]:
+    raised = {"labels": ["labels"], "inputs": ["input_ids"], "all": ["labels", "input_ids"]}
+    for name in raised.get(o.get("uppercase", ""), []):
         if name in new:
             new[name] = [ord(chr(token).upper()) if token >= 0 else token for token in new[name]]
     return new
@@ -98,7 +97,7 @@ def follows_the_manual() -> None:
         "mask_tags": [True],
         "acgt_only": [True],
         "lowercase_weight": [0, 0.25, 2],
-        "uppercase": ["labels", "all"],
+        "uppercase": ["labels", "inputs", "all"],
     }
     for seed in range(40):
         o = {name: rng.choice(values) for name, values in choices.items() if rng.random() < 0.6}
