@@ -185,9 +185,12 @@ bool trp_json_member(trp_json *json, size_t index, trp_buf *key)
         return trp_json_fault(json, "expected ',' or '}'");
     if (key)
         key->size = 0;
+    const char *start = json->p;
     if (!trp_json_string(json, key))
         return false;
-    if (key && strlen(trp_buf_text(key)) != key->size)
+    /* Only an escape can give a NUL, and that makes the key shorter than its text. */
+    const char *text = key ? trp_buf_text(key) : NULL;
+    if (key && key->size + 2 != (size_t)(json->p - start) && strlen(text) != key->size)
         return trp_json_fault(json, "a key holds a NUL");
     return trp_json_eat(json, ':') || trp_json_fault(json, "expected ':'");
 }

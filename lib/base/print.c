@@ -11,24 +11,28 @@
 void trp_print_string(trp_buf *out, const char *text, size_t size)
 {
     static const char values[5] = "\"\\\n\r\t", names[5] = "\"\\nrt";
-    const char *end = text + size, *plain = text;
+    enum { STEP = 256, LONGEST = sizeof "\\u0000" };
     trp_buf_puts(out, "\"");
-    for (const char *p = text; p < end;) {
-        uint32_t code;
-        int n = trp_utf8_get(p, end, &code);
-        if (n && code >= ' ' && code != '"' && code != '\\') {
-            p += n;
-            continue;
+    for (const char *p = text, *end = text + size; p < end;) {
+        const char *stop = p + TRP_MIN(end - p, STEP);
+        char *to = trp_buf_room(out, (size_t)(stop - p) * LONGEST);
+        while (p < stop) {
+            uint32_t code;
+            int n = trp_utf8_get(p, end, &code);
+            const char *named;
+            if (n && code >= ' ' && code != '"' && code != '\\') {
+                do
+                    *to++ = *p++;
+                while (--n);
+            } else if ((named = memchr(values, *p++, sizeof values))) {
+                *to++ = '\\';
+                *to++ = names[named - values];
+            } else {
+                to += snprintf(to, LONGEST, "\\u%04x", n ? code : 0xfffd);
+            }
         }
-        trp_buf_add(out, plain, (size_t)(p - plain));
-        const char *named = memchr(values, *p, sizeof values);
-        if (named)
-            trp_buf_add(out, (char[]){'\\', names[named - values]}, 2);
-        else
-            trp_buf_printf(out, "\\u%04x", n ? code : 0xfffd);
-        plain = ++p;
+        out->size = (size_t)(to - out->data);
     }
-    trp_buf_add(out, plain, (size_t)(end - plain));
     trp_buf_puts(out, "\"");
 }
 

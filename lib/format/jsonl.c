@@ -143,7 +143,7 @@ static int parse_chunk(trp_jsonl *jsonl, trp_source *source, trp_error *err)
         size = (size_t)(last - text) + 1;
     /* More slices than threads, so that one which starts late does not hold up the chunk. */
     size_t threads = (size_t)trp_pool_threads();
-    size_t share = size / TRP_MIN(threads > 1 ? 4 * threads : 1, MAX_SLICES) + 1;
+    size_t share = size / TRP_MIN(threads > 1 ? 2 * threads : 1, MAX_SLICES) + 1;
     jsonl->count = jsonl->at = 0;
     for (size_t start = 0, stop; start < size; start = stop) {
         stop = TRP_MIN(start + TRP_MAX(share, MIN_SLICE), size);

@@ -74,7 +74,7 @@ def pack() -> Job:
         tokens,
         [command],
         [
-            call("orjson + DataCollatorWithFlattening", tokens, lambda: discard(collated()), 30),
+            call("orjson + DataCollatorWithFlattening", tokens, lambda: discard(collated()), 45),
             call("simdjson, parsing alone, one core", tokens, parse_alone),
         ],
         ["every batch equals the collator's"],
@@ -115,7 +115,7 @@ def best_fit() -> Job:
     their_tokens = sum(map(sum, theirs["seq_lengths"]))
     agree(ours["tokens_out"] == their_tokens, f"{ours['tokens_out']} tokens, not {their_tokens}")
     peers, counts, notes = (
-        [call("pyarrow + TRL pack_dataset", tokens, trl, 12)],
+        [call("pyarrow + TRL pack_dataset", tokens, trl, 25)],
         {"TRL": len(theirs)},
         [],
     )
@@ -168,7 +168,7 @@ def mask() -> Job:
         [command],
         [
             call(
-                "orjson + DataCollatorForLanguageModeling", tokens, lambda: discard(collated()), 300
+                "orjson + DataCollatorForLanguageModeling", tokens, lambda: discard(collated()), 500
             ),
             call("the same, given bare lists", tokens, from_lists),
         ],
