@@ -10,6 +10,8 @@
 #include "corpus/sidecar.h"
 #include "corpus/tokens.h"
 
+enum { RELEASE_EVERY = 1 << 18 }; /* documents, which take 5 MB of an index */
+
 size_t trp_megatron_stem(const char *path)
 {
     return strlen(path) - (trp_ends_with(path, ".bin") || trp_ends_with(path, ".idx") ? 4 : 0);
@@ -67,6 +69,8 @@ static int find_stop(trp_token_file *file, trp_error *err)
 {
     if (file->document == file->documents)
         return 0;
+    if ((file->document + 1) % RELEASE_EVERY == 0)
+        trp_source_release(&file->index);
     int64_t first = first_sequence_of(file, file->document),
             end = first_sequence_of(file, file->document + 1);
     int64_t width = (int64_t)trp_dtype_size(file->dtype), at = file->start;

@@ -122,6 +122,12 @@ void trp_source_skip(trp_source *source, size_t size)
     source->consumed += (int64_t)size;
 }
 
+void trp_source_release(const trp_source *source)
+{
+    if (source->mapped)
+        madvise(source->map.data, source->map.size, MADV_DONTNEED);
+}
+
 static void try_to_map(trp_source *source, size_t size)
 {
     /* Standard input may have been read in part already. */

@@ -66,6 +66,10 @@ TRP_CHECKED int trp_source_line(trp_source *source, size_t from, bool wait, size
 /* Takes bytes off the window. They stay readable until more are asked for. */
 void trp_source_skip(trp_source *source, size_t size);
 
+/* For a source that is read at several places and never skipped: if it is mapped, gives back the
+ * pages that have been read. They stay readable. */
+void trp_source_release(const trp_source *source);
+
 /* Lets the mapping of a mapped source outlive it, as the last item of maps. May be called again. */
 void trp_source_pin(trp_source *source, trp_buf *maps);
 
