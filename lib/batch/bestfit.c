@@ -1,32 +1,47 @@
 #include "batch/bestfit.h"
 
-/* A stable radix sort, a byte at a time. Every rank sorts every buffer, so qsort would be much of
- * what a rank costs. */
-void trp_fit_sort(trp_fit_item *items, size_t count, trp_arena *arena)
+enum { DIGIT_BITS = 16, DIGIT_MASK = (1 << DIGIT_BITS) - 1 };
+
+/* A stable counting sort by one digit of the sizes, of the items in order, or of all if that is
+ * NULL.
+ */
+static uint32_t *sort_by_digit(const uint32_t *sizes, const uint32_t *order, size_t *count,
+                               int shift, uint32_t largest, trp_arena *arena)
 {
-    int64_t largest = 0;
-    for (size_t i = 0; i < count; i++)
-        largest = TRP_MAX(largest, items[i].size);
-    trp_fit_item *from = items, *to = trp_arena_alloc(arena, count, sizeof *to);
-    for (int shift = 0; largest >> shift; shift += 8) {
-        size_t end[256] = {0};
-        for (size_t i = 0; i < count; i++)
-            end[from[i].size >> shift & 255]++;
-        for (size_t byte = 255; byte-- > 0;)
-            end[byte] += end[byte + 1];
-        for (size_t i = count; i-- > 0;)
-            to[--end[from[i].size >> shift & 255]] = from[i];
-        trp_fit_item *sorted = to;
-        to = from;
-        from = sorted;
+    size_t digits = TRP_MIN(largest >> shift, DIGIT_MASK) + 1;
+    uint32_t *end = trp_arena_zeroed(arena, digits, sizeof *end);
+    for (size_t i = 0; i < *count; i++) {
+        uint32_t size = sizes[order ? order[i] : i];
+        end[size >> shift & DIGIT_MASK] += size != 0;
     }
-    if (from != items)
-        memcpy(items, from, count * sizeof *items);
+    for (size_t digit = digits - 1; digit-- > 0;)
+        end[digit] += end[digit + 1];
+    size_t i = *count;
+    *count = end[0];
+    uint32_t *sorted = trp_arena_alloc(arena, *count, sizeof *sorted);
+    while (i-- > 0) {
+        uint32_t item = order ? order[i] : (uint32_t)i;
+        if (sizes[item])
+            sorted[--end[sizes[item] >> shift & DIGIT_MASK]] = item;
+    }
+    return sorted;
 }
 
+/* A radix sort. Every rank sorts every buffer, so qsort would be much of what a rank costs. */
+uint32_t *trp_fit_sort(const uint32_t *sizes, size_t count, size_t *sorted, trp_arena *arena)
+{
+    uint32_t largest = 0;
+    for (size_t i = 0; i < count; i++)
+        largest = TRP_MAX(largest, sizes[i]);
+    *sorted = count;
+    uint32_t *order = sort_by_digit(sizes, NULL, sorted, 0, largest, arena);
+    return largest > DIGIT_MASK ? sort_by_digit(sizes, order, sorted, DIGIT_BITS, largest, arena)
+                                : order;
+}
+
+/* A bin that has room. */
 typedef struct {
-    int64_t room, items;
-    size_t number;
+    uint32_t room, items, number, last;
 } bin;
 
 static bool before(const bin *a, const bin *b)
@@ -34,20 +49,27 @@ static bool before(const bin *a, const bin *b)
     return a->room != b->room ? a->room > b->room : a->number > b->number;
 }
 
-static void heap_push(bin *heap, size_t *count, bin next)
+static void heap_push(trp_buf *bins, bin next)
 {
-    size_t at = (*count)++;
+    size_t at = TRP_LENGTH(*bins, bin);
+    bin *heap = (bin *)trp_buf_push(bins, sizeof next) - at;
     for (; at && before(&next, &heap[(at - 1) / 2]); at = (at - 1) / 2)
         heap[at] = heap[(at - 1) / 2];
     heap[at] = next;
 }
 
-static bin heap_pop(bin *heap, size_t *count)
+static bin stack_pop(trp_buf *bins)
 {
-    bin top = heap[0], last = heap[--*count];
-    size_t at = 0;
-    for (size_t child; (child = 2 * at + 1) < *count; at = child) {
-        child += child + 1 < *count && before(&heap[child + 1], &heap[child]);
+    bins->size -= sizeof(bin);
+    return TRP_ITEMS(*bins, bin)[TRP_LENGTH(*bins, bin)];
+}
+
+static bin heap_pop(trp_buf *bins)
+{
+    bin *heap = TRP_ITEMS(*bins, bin), top = heap[0], last = stack_pop(bins);
+    size_t at = 0, count = TRP_LENGTH(*bins, bin);
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        child += child + 1 < count && before(&heap[child + 1], &heap[child]);
         if (!before(&heap[child], &last))
             break;
         heap[at] = heap[child];
@@ -58,40 +80,47 @@ static bin heap_pop(bin *heap, size_t *count)
 
 /* The bins that can take the item form a stack with the least room on top. The other bins have less
  * room than any on the stack, and wait in a heap, most room first, for a smaller item. */
-static size_t fit_sums(const trp_fit_item *items, size_t count, trp_fit_limits limits,
-                       size_t *bin_of, trp_arena *arena)
+static void fit_sums(trp_fit_bins *bins, const uint32_t *sizes, const uint32_t *order, size_t count,
+                     trp_fit_limits limits)
 {
-    bin *stack = trp_arena_alloc(arena, count, sizeof *stack);
-    bin *heap = trp_arena_alloc(arena, count, sizeof *heap);
-    size_t stacked = 0, waiting = 0, opened = 0;
-    for (size_t i = 0; i < count; i++) {
-        while (waiting && heap[0].room >= items[i].size)
-            stack[stacked++] = heap_pop(heap, &waiting);
-        bin chosen =
-            stacked ? stack[--stacked] : (bin){.room = limits.capacity, .number = opened++};
-        bin_of[i] = chosen.number;
-        chosen.room -= items[i].size;
-        if (++chosen.items < limits.max_items && chosen.room)
-            heap_push(heap, &waiting, chosen);
+    trp_buf stack = {0}, heap = {0};
+    for (size_t i = 0; i < count;) {
+        uint32_t size = sizes[order[i]];
+        while (heap.size && TRP_ITEMS(heap, bin)->room >= size)
+            *(bin *)trp_buf_push(&stack, sizeof(bin)) = heap_pop(&heap);
+        bin chosen = stack.size ? stack_pop(&stack)
+                                : (bin){.room = (uint32_t)limits.capacity,
+                                        .number = (uint32_t)TRP_LENGTH(bins->first, uint32_t),
+                                        .last = TRP_NO_ITEM};
+        /* The bin stays the best fit for items of this size. */
+        do {
+            trp_fit_append(bins, &chosen.last, order[i++]);
+            chosen.room -= size;
+        } while (++chosen.items < limits.max_items && chosen.room >= size && i < count &&
+                 sizes[order[i]] == size);
+        if (chosen.items < limits.max_items && chosen.room)
+            heap_push(&heap, chosen);
     }
-    return opened;
+    trp_buf_free(&stack);
+    trp_buf_free(&heap);
 }
 
 /* Rows cost the width of the longest, so neighbours in length are the best fit. */
-static size_t fit_rows(const trp_fit_item *items, size_t count, trp_fit_limits limits,
-                       size_t *bin_of)
+static void fit_rows(trp_fit_bins *bins, const uint32_t *sizes, const uint32_t *order, size_t count,
+                     trp_fit_limits limits)
 {
-    size_t opened = 0;
-    for (size_t i = 0; i < count; opened++)
-        for (int64_t rows = trp_fit_rows(limits, items[i].size); rows && i < count; rows--)
-            bin_of[i++] = opened;
-    return opened;
+    for (size_t i = 0; i < count;) {
+        uint32_t last = TRP_NO_ITEM;
+        for (int64_t rows = trp_fit_rows(limits, sizes[order[i]]); rows && i < count; rows--)
+            trp_fit_append(bins, &last, order[i++]);
+    }
 }
 
-size_t trp_best_fit(trp_fit_item *items, size_t count, trp_fit_limits limits, size_t *bin_of,
-                    trp_arena *arena)
+/* An item's size is read only before the item is placed, so its link can take that place. */
+trp_fit_bins trp_best_fit(uint32_t *sizes, size_t count, trp_fit_limits limits, trp_arena *arena)
 {
-    trp_fit_sort(items, count, arena);
-    return limits.row_multiple ? fit_rows(items, count, limits, bin_of)
-                               : fit_sums(items, count, limits, bin_of, arena);
+    trp_fit_bins bins = {.next = sizes};
+    const uint32_t *order = trp_fit_sort(sizes, count, &count, arena);
+    (limits.row_multiple ? fit_rows : fit_sums)(&bins, sizes, order, count, limits);
+    return bins;
 }

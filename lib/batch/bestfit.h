@@ -1,13 +1,13 @@
-/* Bin packing for the best-fit strategy, which pack-collate(1) defines. */
+/* Bin packing for the best-fit strategy, which pack-collate(1) defines. A buffer of tiny documents
+ * has tens of millions of items, so sizes and indexes have 32 bits. An item of size 0 is left out.
+ */
 #pragma once
 
 #include "base/memory.h"
 #include "base/util.h"
 
-typedef struct {
-    int64_t size; /* from 1 to the capacity */
-    size_t index; /* the item's place in the input */
-} trp_fit_item;
+/* Ends a list of items. Every index is smaller. */
+#define TRP_NO_ITEM UINT32_MAX
 
 typedef struct {
     int64_t capacity, max_items;
@@ -16,6 +16,24 @@ typedef struct {
     int64_t row_multiple;
 } trp_fit_limits;
 
+/* The bins in the order in which they open, each a linked list of its items in the order in which
+ * they were placed. The caller frees first. */
+typedef struct {
+    trp_buf first;  /* uint32_t, by bin */
+    uint32_t *next; /* by item */
+} trp_fit_bins;
+
+/* Puts the item in the bin whose last item is *last, or in a new bin if that is TRP_NO_ITEM. */
+static inline void trp_fit_append(trp_fit_bins *bins, uint32_t *last, uint32_t item)
+{
+    if (*last == TRP_NO_ITEM)
+        trp_buf_add(&bins->first, &item, sizeof item);
+    else
+        bins->next[*last] = item;
+    bins->next[item] = TRP_NO_ITEM;
+    *last = item;
+}
+
 /* How many items a bin takes if all have this size. */
 static inline int64_t trp_fit_rows(trp_fit_limits limits, int64_t size)
 {
@@ -23,10 +41,9 @@ static inline int64_t trp_fit_rows(trp_fit_limits limits, int64_t size)
     return TRP_MIN(limits.capacity / width, limits.max_items);
 }
 
-/* Sorts by falling size. Equal sizes keep their order. */
-void trp_fit_sort(trp_fit_item *items, size_t count, trp_arena *arena);
+/* The indexes of the *sorted items, by falling size. Equal sizes keep their order. */
+uint32_t *trp_fit_sort(const uint32_t *sizes, size_t count, size_t *sorted, trp_arena *arena);
 
-/* Best fit decreasing, in O(n log n). Sorts the items, then gives item i the bin bin_of[i], and
- * returns the number of bins. Bins are numbered in the order in which they open. */
-size_t trp_best_fit(trp_fit_item *items, size_t count, trp_fit_limits limits, size_t *bin_of,
-                    trp_arena *arena);
+/* Best fit decreasing, in O(n log n), of sizes up to the capacity. The sizes become the bins' next.
+ */
+trp_fit_bins trp_best_fit(uint32_t *sizes, size_t count, trp_fit_limits limits, trp_arena *arena);

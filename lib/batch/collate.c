@@ -54,13 +54,37 @@ static void lay_out(builder *b)
         b->offset[i] = b->offset[i - 1] + layout->sequences[i - 1].span;
 }
 
+/* The piece at *next, joined with those after it if no padding lies between them. */
+static trp_piece next_span(const builder *b, size_t *next)
+{
+    size_t count = b->plan->count;
+    bool dense = b->offset[count - 1] + b->plan->pieces[count - 1].length == b->tokens;
+    return trp_pieces_join(b->plan->pieces, dense ? count : *next + 1, next);
+}
+
+enum { PREFETCH_AHEAD = 2, PREFETCH_BYTES = 1024 };
+
+/* The pieces of best fit lie anywhere in its buffer. */
+static void prefetch(const trp_piece *piece, size_t field)
+{
+    const struct trp_column *column = &piece->from->columns[field];
+    size_t size = trp_dtype_size(column->dtype), bytes = (size_t)piece->length * size;
+    for (size_t at = 0; column->data && at < TRP_MIN(bytes, PREFETCH_BYTES); at += 64)
+        __builtin_prefetch((const char *)column->data + (size_t)piece->at * size + at);
+}
+
 /* A padded tensor of one field of the pieces. Those that lack the field give zeros. */
 static trp_tensor gather(builder *b, const char *name, size_t field, trp_dtype dtype)
 {
     trp_tensor tensor = trp_layout_tensor(&b->layout, name, dtype, b->arena);
-    for (size_t i = 0; i < b->plan->count; i++)
-        trp_piece_read(&b->plan->pieces[i], field,
-                       (char *)tensor.data + (size_t)b->offset[i] * trp_dtype_size(dtype), dtype);
+    size_t size = trp_dtype_size(dtype);
+    for (size_t i = 0; i < b->plan->count;) {
+        if (b->options->strategy == TRP_BEST_FIT && i + PREFETCH_AHEAD < b->plan->count)
+            prefetch(&b->plan->pieces[i + PREFETCH_AHEAD], field);
+        char *to = (char *)tensor.data + (size_t)b->offset[i] * size;
+        trp_piece span = next_span(b, &i);
+        trp_piece_read(&span, field, to, dtype);
+    }
     trp_layout_fill(&b->layout, &tensor);
     return tensor;
 }
@@ -89,7 +113,6 @@ static void mask(builder *b, int32_t *ids, int32_t *labels, trp_torch_rng *rng)
     for (size_t i = 0; i < plan->count; i++) {
         rows[i] = (trp_mask_row){
             .ids = ids + b->offset[i], .labels = labels + b->offset[i], .piece = &plan->pieces[i]};
-        read_targets(&plan->pieces[i], rows[i].labels);
         if (b->options->rng == TRP_COUNTER)
             trp_mask_counter(b->options, &rows[i]);
     }
@@ -150,14 +173,16 @@ static int64_t put_ids_and_labels(builder *b, trp_torch_rng *rng)
     check_ids(b, &ids);
     trp_tensor labels = trp_layout_tensor(&b->layout, "labels", TRP_I32, b->arena);
     int32_t *label = (int32_t *)labels.data;
+    for (size_t i = 0; i < plan->count;) {
+        int32_t *targets = label + b->offset[i];
+        trp_piece span = next_span(b, &i);
+        read_targets(&span, targets);
+    }
     if (!causal)
         mask(b, (int32_t *)ids.data, label, rng);
-    for (size_t i = 0; i < plan->count; i++) {
-        if (causal)
-            read_targets(&plan->pieces[i], label + b->offset[i]);
+    for (size_t i = 0; i < plan->count; i++)
         for (int32_t t = 0; t < plan->pieces[i].overlap; t++)
             label[b->offset[i] + t] = TRP_NO_LOSS;
-    }
     trp_layout_fill(&b->layout, &labels);
     const int32_t *row_ends = b->options->label_next_row ? next_row_targets(b, label) : NULL;
     for (size_t s = 0; causal && s < b->layout.count; label += b->layout.sequences[s++].span)

@@ -49,52 +49,55 @@ static size_t bitset_next(const bitset *set, size_t n)
 
 typedef struct {
     trp_fit_limits limits;
-    size_t count;
+    const uint32_t *sizes;
+    size_t count; /* of the items that have a size */
     /* By falling size. Padded rows go by rising size instead: a copy that must wait then joins a
      * wider bin, and pads only its own row. */
-    trp_fit_item *sorted;
-    size_t *slot_of;         /* by index: the item's slot, which is its position in sorted */
-    trp_fit_item *by_copies; /* size is the number of copies from this item on; the most first */
-    size_t first_unplaced;   /* in by_copies */
-    bool *is_placed;         /* by index */
-    bitset available; /* slots of unplaced items whose earlier copies are all in closed bins */
-    int64_t largest, unplaced_size;
+    uint32_t *sorted;
+    uint32_t *slot_of;     /* by item: its position in sorted */
+    uint32_t *copies;      /* by item: the number of copies from this one on */
+    uint32_t *by_copies;   /* the items with the most first */
+    size_t first_unplaced; /* in by_copies */
+    bool *is_placed;       /* by item */
+    bitset available;      /* slots of unplaced items whose earlier copies are all in closed bins */
+    int64_t largest, unplaced_size, unplaced_count;
 
-    trp_fit_item *placed;
-    size_t placed_count;
-    int64_t bin_items, bin_sum, bin_width; /* of the open bin */
+    trp_fit_bins bins;
+    uint32_t bin_last; /* these describe the open bin */
+    int64_t bin_items, bin_sum, bin_width;
 } fitter;
 
-static void sort_items(fitter *f, const trp_fit_item *items, trp_arena *arena)
+/* indexes is the length of the lists by item. */
+static void sort_items(fitter *f, size_t indexes, trp_arena *arena)
 {
-    for (size_t i = 0; i < f->count; i++) {
-        f->largest = TRP_MAX(f->largest, items[i].size);
-        f->unplaced_size += items[i].size;
+    for (size_t i = 0; i < indexes; i++) {
+        f->largest = TRP_MAX(f->largest, f->sizes[i]);
+        f->unplaced_size += f->sizes[i];
     }
-    f->sorted = trp_arena_copy(arena, items, f->count * sizeof *items);
-    for (size_t i = 0; i < f->count && f->limits.row_multiple; i++)
-        f->sorted[i].size = f->largest - items[i].size;
-    trp_fit_sort(f->sorted, f->count, arena);
-    f->slot_of = trp_arena_alloc(arena, f->count, sizeof *f->slot_of);
-    for (size_t slot = 0; slot < f->count; slot++) {
-        f->sorted[slot] = items[f->sorted[slot].index];
-        f->slot_of[f->sorted[slot].index] = slot;
-    }
+    uint32_t *keys = trp_arena_copy(arena, f->sizes, indexes * sizeof *keys);
+    for (size_t i = 0; i < indexes && f->limits.row_multiple; i++)
+        keys[i] = keys[i] ? (uint32_t)f->largest + 1 - keys[i] : 0;
+    f->sorted = trp_fit_sort(keys, indexes, &f->count, arena);
+    f->unplaced_count = (int64_t)f->count;
+    f->slot_of = keys;
+    for (size_t slot = 0; slot < f->count; slot++)
+        f->slot_of[f->sorted[slot]] = (uint32_t)slot;
 }
 
-static void count_copies(fitter *f, const size_t *next_copy, trp_arena *arena)
+static void count_copies(fitter *f, size_t indexes, const uint32_t *next_copy, trp_arena *arena)
 {
-    f->by_copies = trp_arena_alloc(arena, f->count, sizeof *f->by_copies);
+    f->copies = trp_arena_zeroed(arena, indexes, sizeof *f->copies);
     f->available = bitset_new(f->count, arena);
-    for (size_t i = f->count; i-- > 0;) {
+    for (size_t i = indexes; i-- > 0;) {
+        if (!f->sizes[i])
+            continue;
         size_t next = next_copy[i];
-        f->by_copies[i] =
-            (trp_fit_item){.size = next ? f->by_copies[next].size + 1 : 1, .index = i};
+        f->copies[i] = next ? f->copies[next] + 1 : 1;
         bitset_add(&f->available, f->slot_of[i]);
         if (next)
             bitset_remove(&f->available, f->slot_of[next]);
     }
-    trp_fit_sort(f->by_copies, f->count, arena);
+    f->by_copies = trp_fit_sort(f->copies, indexes, &f->count, arena);
 }
 
 /* Puts the item in this slot in the open bin, if the item is available and fits. */
@@ -102,18 +105,19 @@ static bool try_place(fitter *f, size_t slot)
 {
     if (slot == SIZE_MAX || !bitset_has(&f->available, slot))
         return false;
-    trp_fit_item item = f->sorted[slot];
-    int64_t width = TRP_MAX(f->bin_width, item.size);
+    uint32_t item = f->sorted[slot];
+    int64_t size = f->sizes[item], width = TRP_MAX(f->bin_width, size);
     if (f->bin_items == f->limits.max_items ||
         (f->limits.row_multiple ? f->bin_items >= trp_fit_rows(f->limits, width)
-                                : f->bin_sum + item.size > f->limits.capacity))
+                                : f->bin_sum + size > f->limits.capacity))
         return false;
     bitset_remove(&f->available, slot);
-    f->is_placed[item.index] = true;
-    f->placed[f->placed_count++] = item;
-    f->unplaced_size -= item.size;
+    f->is_placed[item] = true;
+    trp_fit_append(&f->bins, &f->bin_last, item);
+    f->unplaced_count--;
+    f->unplaced_size -= size;
     f->bin_items++;
-    f->bin_sum += item.size;
+    f->bin_sum += size;
     f->bin_width = width;
     return true;
 }
@@ -122,19 +126,19 @@ static bool try_place(fitter *f, size_t slot)
  * its copies would end up in bins that nothing else can fill. */
 static void place_urgent(fitter *f, int64_t full_bins)
 {
-    while (f->first_unplaced < f->count && f->is_placed[f->by_copies[f->first_unplaced].index])
+    while (f->first_unplaced < f->count && f->is_placed[f->by_copies[f->first_unplaced]])
         f->first_unplaced++;
     for (size_t i = f->first_unplaced; i < f->count; i++) {
-        int64_t copies = f->by_copies[i].size;
-        if (copies < full_bins || copies < f->by_copies[f->first_unplaced].size - 1)
+        int64_t copies = f->copies[f->by_copies[i]];
+        if (copies < full_bins || copies < f->copies[f->by_copies[f->first_unplaced]] - 1)
             break;
-        try_place(f, f->slot_of[f->by_copies[i].index]);
+        try_place(f, f->slot_of[f->by_copies[i]]);
     }
 }
 
 static int64_t full_bins_left(const fitter *f)
 {
-    int64_t items = (int64_t)(f->count - f->placed_count);
+    int64_t items = f->unplaced_count;
     if (f->limits.row_multiple)
         return items / trp_fit_rows(f->limits, f->largest);
     return TRP_MAX(items / f->limits.max_items, f->unplaced_size / f->limits.capacity);
@@ -146,7 +150,7 @@ static size_t first_fitting(const fitter *f, size_t low)
     size_t high = f->count;
     while (low + 1 < high) {
         size_t middle = low + (high - low) / 2;
-        *(f->bin_sum + f->sorted[middle].size > f->limits.capacity ? &low : &high) = middle;
+        *(f->bin_sum + f->sizes[f->sorted[middle]] > f->limits.capacity ? &low : &high) = middle;
     }
     return high;
 }
@@ -169,35 +173,36 @@ static bool place_carried(fitter *f, size_t carried)
 {
     size_t widest = 0;
     for (size_t i = 0; i < carried; i++)
-        if (try_place(f, f->slot_of[i]))
+        if (f->sizes[i] && try_place(f, f->slot_of[i]))
             widest = TRP_MAX(widest, f->slot_of[i]);
     if (f->bin_items && f->limits.row_multiple)
         fill_bin(f, widest - TRP_MIN(widest, (size_t)trp_fit_rows(f->limits, f->bin_width)));
     return f->bin_items;
 }
 
-trp_fit_result trp_conflict_fit(trp_fit_item *items, size_t count, const size_t *next_copy,
-                                size_t carried, trp_fit_limits limits, size_t *bin_of,
-                                trp_arena *arena)
+trp_fit_result trp_conflict_fit(const uint32_t *sizes, size_t count, const uint32_t *next_copy,
+                                size_t carried, trp_fit_limits limits, trp_arena *arena)
 {
-    fitter f = {.limits = limits, .count = count, .placed = items};
+    fitter f = {.limits = limits, .sizes = sizes};
     f.is_placed = trp_arena_zeroed(arena, count, sizeof *f.is_placed);
-    sort_items(&f, items, arena);
-    count_copies(&f, next_copy, arena);
+    f.bins.next = trp_arena_alloc(arena, count, sizeof *f.bins.next);
+    sort_items(&f, count, arena);
+    count_copies(&f, count, next_copy, arena);
     trp_fit_result result = {0};
-    for (size_t closed = 0; closed < count; result.bins++) {
+    for (size_t bin = 0; f.unplaced_count; bin++) {
         int64_t full_bins = full_bins_left(&f);
         f.bin_items = f.bin_sum = f.bin_width = 0;
-        if (result.leading == result.bins)
+        f.bin_last = TRP_NO_ITEM;
+        if (result.leading == bin)
             result.leading += place_carried(&f, carried);
         place_urgent(&f, full_bins);
         fill_bin(&f, 0);
         result.trailing += bitset_next(&f.available, 0) == SIZE_MAX;
-        for (; closed < f.placed_count; closed++) {
-            bin_of[closed] = result.bins;
-            if (next_copy[items[closed].index])
-                bitset_add(&f.available, f.slot_of[next_copy[items[closed].index]]);
-        }
+        for (uint32_t item = TRP_ITEMS(f.bins.first, uint32_t)[bin]; item != TRP_NO_ITEM;
+             item = f.bins.next[item])
+            if (next_copy[item])
+                bitset_add(&f.available, f.slot_of[next_copy[item]]);
     }
+    result.bins = f.bins;
     return result;
 }

@@ -8,7 +8,9 @@
 #include "batch/splitter.h"
 #include "record/doc_fields.h"
 
-enum { EMIT_EVERY = 1024 }; /* unread documents */
+/* Batches are emitted after so many documents at the latest: soon at first, and then in numbers
+ * that keep the threads busy. Both are powers of two. */
+enum { FIRST_EMIT = 1024, EMIT_EVERY = 8192 };
 
 struct trp_packer {
     const trp_pack_options *options;
@@ -17,6 +19,7 @@ struct trp_packer {
     trp_epochs epochs;
     trp_collision_check collisions;
     int64_t documents;
+    int64_t added; /* documents, by this run */
     trp_group_tracker groups;
     int64_t old_end; /* that of the resumed position, until the feed has passed it */
     uint32_t kept_per_token, kept_per_document; /* a bit for each name of --keep */
@@ -26,12 +29,12 @@ struct trp_packer {
     trp_arena meta_arena, columns_arena, unread_arena;
 };
 
-trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_callback *emit, void *context)
+trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_receiver receiver)
 {
     trp_packer *packer = trp_alloc(1, sizeof *packer);
     packer->options = options;
     packer->splitter.queue = &packer->queue;
-    trp_queue_init(&packer->queue, options, emit, context);
+    trp_queue_init(&packer->queue, options, receiver);
     return packer;
 }
 
@@ -54,9 +57,9 @@ void trp_packer_resume(trp_packer *packer, trp_position position, int64_t step)
 
 int trp_packer_flush(trp_packer *packer, trp_error *err)
 {
-    int rc = trp_splitter_end_group(&packer->splitter, err);
-    trp_splitter_flush(&packer->splitter, false);
-    return rc;
+    if (trp_splitter_end_group(&packer->splitter, err) < 0)
+        return -1;
+    return trp_splitter_flush(&packer->splitter, false, err);
 }
 
 /* A batch has one dataset and one vocabulary, so a change of either ends the open one. */
@@ -71,7 +74,7 @@ static int follow_meta(trp_packer *packer, const trp_meta *meta, trp_error *err)
     if (rc == 0 && packer->options->objective == TRP_MLM)
         rc = trp_mask_check(packer->options, &vocab, err);
     if (rc == 0 &&
-        (trp_queue_ungrouped(queue) || queue->deferred.size || packer->splitter.group.open) &&
+        (trp_queue_has_unbatched(queue) || queue->deferred.size || packer->splitter.group.open) &&
         !trp_vocab_equal(&vocab, &packer->vocab)) {
         trp_notice_once("a batch ends wherever the documents' meta changes its dataset or special "
                         "tokens; --dataset and the like override that meta");
@@ -106,7 +109,8 @@ static int check_kept(trp_packer *packer, const trp_piece *piece, trp_error *err
 
 /* Gives the piece of document d its fingerprint. Best fit reorders its buffer, so the buffer ends
  * where an epoch does. */
-static void track_copies(trp_packer *packer, const trp_record *docs, size_t d, trp_piece *piece)
+static int track_copies(trp_packer *packer, const trp_record *docs, size_t d, trp_piece *piece,
+                        trp_error *err)
 {
     const trp_pack_options *o = packer->options;
     bool best_fit = o->strategy == TRP_BEST_FIT;
@@ -123,11 +127,13 @@ static void track_copies(trp_packer *packer, const trp_record *docs, size_t d, t
     if (length && !gap && (tracked || needed))
         piece->fingerprint = trp_document_fingerprint(docs, d);
     if (trp_epochs_next(&packer->epochs, tracked ? piece->fingerprint : 0)) {
-        if (best_fit)
-            trp_fit_buffer_end_epoch(&packer->splitter.fit_buffer, &packer->queue);
+        if (best_fit &&
+            trp_fit_buffer_end_epoch(&packer->splitter.fit_buffer, &packer->queue, err) < 0)
+            return -1;
         packer->queue.period_start = packer->documents;
     }
     piece->original = originals && packer->epochs.counted;
+    return 0;
 }
 
 bool trp_packer_samples_next(const trp_packer *packer)
@@ -144,7 +150,9 @@ static int add_document(trp_packer *packer, trp_piece *piece, int64_t length, co
     if (sample >= 0 && ids)
         queue->samples[sample] = trp_fingerprint(0, ids, start, TRP_MIN(length, TRP_SAMPLED_IDS));
     piece->doc_index = packer->documents++;
-    return trp_splitter_add(&packer->splitter, piece, length, err);
+    int rc = trp_splitter_add(&packer->splitter, piece, length, err);
+    int64_t every = ++packer->added < EMIT_EVERY ? FIRST_EMIT : EMIT_EVERY;
+    return rc < 0 || packer->added & (every - 1) ? rc : trp_queue_emit(queue, err);
 }
 
 static void warn_if_nothing_is_special(const trp_pack_options *o, const trp_columns *from)
@@ -190,9 +198,10 @@ static int add_record(trp_packer *packer, const trp_record *record, bool borrowe
         *bad_index = d;
         if (o->keep.count && length && check_kept(packer, &piece, err) < 0)
             return -1;
-        if (docs->doc_id && !o->allow_copies)
-            track_copies(packer, record, d, &piece);
-        int rc = add_document(packer, &piece, length, record->tensors, piece.at, err);
+        int rc =
+            docs->doc_id && !o->allow_copies ? track_copies(packer, record, d, &piece, err) : 0;
+        if (rc == 0)
+            rc = add_document(packer, &piece, length, record->tensors, piece.at, err);
         *bad_index = rc == -2 ? d : SIZE_MAX;
         if (rc < 0)
             return -1;
@@ -222,14 +231,16 @@ int trp_packer_unread_columns(trp_packer *packer, const trp_meta *meta, const vo
 
 /* Ends the batches and steps as the feed's end did, before the feed was made longer. Only a
  * best-fit buffer must drop its short batch again: the order of its others depends on that. */
-static void repeat_old_end(trp_packer *packer)
+static int repeat_old_end(trp_packer *packer, trp_error *err)
 {
     const trp_pack_options *o = packer->options;
-    if (o->strategy == TRP_BEST_FIT || !o->drop_last)
-        trp_splitter_flush(&packer->splitter, o->drop_last);
+    if ((o->strategy == TRP_BEST_FIT || !o->drop_last) &&
+        trp_splitter_flush(&packer->splitter, o->drop_last, err) < 0)
+        return -1;
     packer->queue.dropped = false;
     packer->queue.period_start = packer->documents;
     packer->old_end = 0;
+    return 0;
 }
 
 int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *document, trp_error *err)
@@ -240,10 +251,12 @@ int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *documen
         packer->documents--;
     else if (trp_splitter_end_group(&packer->splitter, err) < 0)
         return -1;
-    if (packer->old_end && queue->cursor.tokens == packer->old_end)
-        repeat_old_end(packer);
-    if (document->opens_period && o->strategy == TRP_BEST_FIT)
-        trp_splitter_flush(&packer->splitter, false);
+    if (packer->old_end && queue->cursor.tokens == packer->old_end &&
+        repeat_old_end(packer, err) < 0)
+        return -1;
+    if (document->opens_period && o->strategy == TRP_BEST_FIT &&
+        trp_splitter_flush(&packer->splitter, false, err) < 0)
+        return -1;
     if (document->opens_period)
         queue->period_start = packer->documents;
     queue->phase = document->phase;
@@ -256,8 +269,7 @@ int trp_packer_add_unread(trp_packer *packer, const trp_unread_document *documen
                        .location = document->location,
                        .has_prompt = document->has_prompt,
                        .in_group = document->role != TRP_NO_GROUP};
-    int rc = add_document(packer, &piece, document->length, document->first_ids, 0, err);
-    return rc < 0 || packer->documents % EMIT_EVERY ? rc : trp_queue_emit(queue, err);
+    return add_document(packer, &piece, document->length, document->first_ids, 0, err);
 }
 
 int trp_packer_add(trp_packer *packer, const trp_record *docs, size_t *bad_index, trp_error *err)
@@ -281,7 +293,8 @@ int trp_packer_finish(trp_packer *packer, trp_token_counts *counts, trp_error *e
     trp_queue *queue = &packer->queue;
     if (queue->seekable && !queue->position.old_end)
         queue->position.old_end = queue->cursor.tokens;
-    trp_splitter_flush(&packer->splitter, packer->options->drop_last);
+    if (trp_splitter_flush(&packer->splitter, packer->options->drop_last, err) < 0)
+        return -1;
     /* A run that has ended can go on from here, if its blend is then made longer. */
     if (packer->options->strategy == TRP_BEST_FIT || !queue->dropped_at_end)
         trp_queue_allow_restart(queue, 0, packer->splitter.fit_buffer.number);

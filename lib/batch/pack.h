@@ -11,7 +11,7 @@
 typedef struct trp_packer trp_packer;
 
 /* options is borrowed. */
-trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_callback *emit, void *context);
+trp_packer *trp_packer_new(const trp_pack_options *options, trp_plan_receiver receiver);
 
 /* Emits every batch that the documents complete, and copies the tokens that are still needed. If a
  * document is at fault for a failure, *bad_index is its index; else SIZE_MAX. */

@@ -58,6 +58,22 @@ void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dt
         trp_convert(to, dtype, from + (size_t)trp_piece_token(piece, 0) * size, column->dtype, 1);
 }
 
+trp_piece trp_pieces_join(const trp_piece *pieces, size_t count, size_t *next)
+{
+    size_t i = *next;
+    trp_piece span = pieces[i++];
+    for (; !span.truncated && i < count; i++) {
+        const trp_piece *piece = &pieces[i];
+        if (piece->from != span.from || piece->truncated || piece->at != span.last + 1 ||
+            piece->length > INT32_MAX - span.length)
+            break;
+        span.length += piece->length;
+        span.last = piece->last;
+    }
+    *next = i;
+    return span;
+}
+
 trp_piece trp_piece_split(trp_piece *rest, int32_t length)
 {
     trp_piece first = *rest;

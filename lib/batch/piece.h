@@ -79,13 +79,24 @@ bool trp_columns_is_special(const trp_columns *from, int64_t token);
 /* Copies one field of the piece to `to`, as dtype; zeros if the piece lacks the field. */
 void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dtype);
 
+/* One piece with the tokens of those from *next on that lie end to end in their columns, so that
+ * short ones are read at once. Moves *next past them. */
+trp_piece trp_pieces_join(const trp_piece *pieces, size_t count, size_t *next);
+
 /* Takes the first length tokens off rest, and returns them as a piece. */
 trp_piece trp_piece_split(trp_piece *rest, int32_t length);
+
+/* Where the receiver has spilled a batch: its pieces, and then any next one, by trp_pieces_save. */
+typedef struct {
+    size_t offset;
+    size_t size; /* 0 if the batch is not there */
+} trp_spill_range;
 
 typedef struct {
     const trp_piece *pieces;
     size_t count;
-    const trp_piece *next; /* --label-next-row: the piece that follows the batch, or NULL */
+    trp_spill_range spilled; /* if so, the receiver must load pieces and next */
+    const trp_piece *next;   /* --label-next-row: the piece that follows the batch, or NULL */
     int64_t step;
     trp_position step_end;
     bool repeated;             /* to complete the last step */
@@ -93,6 +104,11 @@ typedef struct {
     int64_t draws, step_draws; /* --rng torch: numbers drawn before this batch, and its step */
 } trp_batch_plan;
 
-/* Receives this rank's batches, in order. The plans last until the callback returns. */
-typedef int trp_plan_callback(void *context, const trp_batch_plan *plans, size_t count,
-                              trp_error *err);
+typedef struct {
+    /* Receives this rank's batches, in order. The plans last until it returns. */
+    int (*emit)(void *context, const trp_batch_plan *plans, size_t count, trp_error *err);
+    /* Keeps the bytes of a batch that waits for a large step, at this offset of a file. Once it has
+     * returned false, all batches wait in memory. */
+    bool (*spill)(void *context, const trp_buf *bytes, size_t offset);
+    void *context;
+} trp_plan_receiver;

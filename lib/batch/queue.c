@@ -3,14 +3,15 @@
 #include "base/notice.h"
 #include "batch/balance.h"
 #include "batch/mask.h"
+#include "batch/piece_copy.h"
 
-void trp_queue_init(trp_queue *queue, const trp_pack_options *options, trp_plan_callback *emit,
-                    void *context)
+enum { MAX_HELD_BYTES = 16 << 20 }; /* by the batches that wait for their step */
+
+void trp_queue_init(trp_queue *queue, const trp_pack_options *options, trp_plan_receiver receiver)
 {
     *queue = (trp_queue){.options = options,
                          .budget = trp_pack_budget(options),
-                         .emit = emit,
-                         .context = context,
+                         .receiver = receiver,
                          .steps = {.options = options, .counts = &queue->counts}};
 }
 
@@ -82,6 +83,22 @@ void trp_queue_drop_ungrouped(trp_queue *queue)
             TRP_ITEMS(queue->pieces, trp_piece)[TRP_LENGTH(queue->pieces, trp_piece) - 1].length;
 }
 
+void trp_queue_lend(trp_queue *queue, size_t count)
+{
+    if (count) {
+        trp_piece *first = TRP_ITEMS(queue->pieces, trp_piece) + queue->grouped;
+        memmove(first, first + count, (trp_queue_ungrouped(queue) - count) * sizeof *first);
+    }
+    queue->pieces.size -= count * sizeof(trp_piece);
+    queue->retained -= TRP_MIN(count, queue->retained - TRP_MIN(queue->retained, queue->grouped));
+    queue->lent = true;
+}
+
+void trp_queue_end_loan(trp_queue *queue)
+{
+    queue->lent = false;
+}
+
 void trp_queue_mark_reordered(trp_queue *queue)
 {
     const trp_pack_options *o = queue->options;
@@ -120,24 +137,118 @@ static int64_t emit_steps(trp_queue *queue, bool last, trp_error *err)
     trp_buf *plans = &queue->steps.plans;
     size_t own = TRP_LENGTH(*plans, trp_batch_plan);
     plans->size = 0;
-    return own && queue->emit(queue->context, TRP_ITEMS(*plans, trp_batch_plan), own, err) < 0
+    return own && queue->receiver.emit(queue->receiver.context, TRP_ITEMS(*plans, trp_batch_plan),
+                                       own, err) < 0
                ? -1
                : (int64_t)taken;
+}
+
+static size_t column_count(const trp_queue *queue)
+{
+    return TRP_KNOWN_FIELDS + queue->options->keep.count;
+}
+
+/* Forgets the pieces of the batches before this one. */
+static void forget_pieces(trp_queue *queue, size_t batch)
+{
+    trp_queued_batch *batches = TRP_ITEMS(queue->batches, trp_queued_batch);
+    size_t count = TRP_LENGTH(queue->batches, trp_queued_batch);
+    size_t done = batch < count ? batches[batch].first : queue->grouped;
+    for (size_t b = queue->evicted; b < count; b++)
+        batches[b].first -= TRP_MIN(batches[b].first, done);
+    trp_buf_shift(&queue->pieces, done * sizeof(trp_piece));
+    queue->grouped -= done;
+    queue->retained = 0;
+    queue->held_bytes = 0;
+}
+
+/* About the memory that the pieces and their tokens take. */
+static int64_t weigh(const trp_queue *queue, const trp_piece *pieces, size_t count)
+{
+    size_t bytes = count * sizeof *pieces, per_token = 0;
+    for (size_t i = 0; i < count; i++) {
+        const trp_columns *from = pieces[i].from;
+        if (from->unread_from)
+            continue;
+        if (!i || from != pieces[i - 1].from) {
+            per_token = 0;
+            for (size_t f = 0; f < column_count(queue); f++)
+                per_token += from->columns[f].data ? trp_dtype_size(from->columns[f].dtype) : 0;
+        }
+        bytes += (size_t)pieces[i].length * per_token;
+        bytes += pieces[i].fields ? strlen(pieces[i].fields) : 0;
+    }
+    return (int64_t)bytes;
+}
+
+static bool holds_too_much(trp_queue *queue)
+{
+    const trp_pack_options *o = queue->options;
+    const trp_queued_batch *batches = TRP_ITEMS(queue->batches, trp_queued_batch);
+    for (; queue->weighed < TRP_LENGTH(queue->batches, trp_queued_batch); queue->weighed++) {
+        const trp_queued_batch *batch = &batches[queue->weighed];
+        queue->held_bytes +=
+            weigh(queue, TRP_ITEMS(queue->pieces, trp_piece) + batch->first, batch->count);
+    }
+    /* The ids in the buffer of --balance steps are memory that the user has asked for. */
+    int64_t buffered = o->balance == TRP_BALANCE_STEPS ? o->buffer_tokens : 0;
+    return (queue->held_bytes - MAX_HELD_BYTES) / (int64_t)sizeof(int32_t) > buffered;
+}
+
+/* The batch must not be the last, so that the piece after it is known. */
+static bool spill(trp_queue *queue, trp_queued_batch *batch, trp_buf *bytes, trp_arena *scratch)
+{
+    size_t count = batch->count + queue->options->label_next_row;
+    trp_arena_reset(scratch);
+    trp_piece *pieces = trp_arena_copy(scratch, TRP_ITEMS(queue->pieces, trp_piece) + batch->first,
+                                       count * sizeof *pieces);
+    if (count > batch->count && pieces[batch->count].length > 1)
+        pieces[batch->count] = trp_piece_split(&pieces[batch->count], 1);
+    bytes->size = 0;
+    trp_pieces_save(pieces, count, column_count(queue), bytes, scratch);
+    if (!queue->receiver.spill(queue->receiver.context, bytes, queue->spill_end))
+        return false;
+    batch->spilled = (trp_spill_range){queue->spill_end, bytes->size};
+    queue->spill_end += bytes->size;
+    return true;
+}
+
+/* Takes all waiting batches but the last out of memory. Those that the rank may need are spilled.
+ */
+static void evict(trp_queue *queue)
+{
+    trp_queued_batch *batches = TRP_ITEMS(queue->batches, trp_queued_batch);
+    size_t count = TRP_LENGTH(queue->batches, trp_queued_batch), b = queue->evicted;
+    trp_buf bytes = {0};
+    trp_arena scratch = {0};
+    for (; b + 1 < count; b++)
+        if (trp_steps_may_need(&queue->steps, b, count) &&
+            !spill(queue, &batches[b], &bytes, &scratch)) {
+            queue->receiver.spill = NULL;
+            break;
+        }
+    if (b > queue->evicted) {
+        forget_pieces(queue, b);
+        queue->evicted = queue->weighed = b;
+    }
+    trp_buf_free(&bytes);
+    trp_arena_free(&scratch);
 }
 
 int trp_queue_emit(trp_queue *queue, trp_error *err)
 {
     int64_t taken = emit_steps(queue, false, err);
-    if (taken <= 0)
-        return (int)taken;
-    trp_queued_batch *batches = TRP_ITEMS(queue->batches, trp_queued_batch);
-    size_t done = batches[taken - 1].first + batches[taken - 1].count;
-    trp_buf_shift(&queue->batches, (size_t)taken * sizeof *batches);
-    for (size_t b = 0; b < TRP_LENGTH(queue->batches, trp_queued_batch); b++)
-        batches[b].first -= done;
-    trp_buf_shift(&queue->pieces, done * sizeof(trp_piece));
-    queue->grouped -= done;
-    queue->retained = 0;
+    if (taken < 0)
+        return -1;
+    if (taken) {
+        forget_pieces(queue, (size_t)taken);
+        trp_buf_shift(&queue->batches, (size_t)taken * sizeof(trp_queued_batch));
+        queue->evicted = queue->weighed = queue->evicted - TRP_MIN(queue->evicted, (size_t)taken);
+        if (!queue->evicted)
+            queue->spill_end = 0;
+    }
+    if (queue->receiver.spill && holds_too_much(queue))
+        evict(queue);
     return 0;
 }
 
@@ -152,69 +263,27 @@ int trp_queue_finish(trp_queue *queue, trp_error *err)
     return 0;
 }
 
-/* Copies the pieces' tokens to the arena, end to end, and points the columns of copy at them. */
-static void copy_tokens(trp_piece *pieces, size_t count, trp_columns *copy, size_t fields,
-                        trp_arena *arena)
-{
-    size_t tokens = 0;
-    for (size_t i = 0; i < count; i++)
-        tokens += (size_t)pieces[i].length;
-    for (size_t f = 0; f < fields; f++) {
-        struct trp_column *column = &copy->columns[f];
-        if (!column->data)
-            continue;
-        size_t size = trp_dtype_size(column->dtype);
-        char *to = trp_arena_alloc(arena, tokens, size);
-        column->data = to;
-        for (size_t i = 0; i < count; to += (size_t)pieces[i++].length * size)
-            trp_piece_read(&pieces[i], f, to, column->dtype);
-    }
-    for (int64_t i = 0, at = 0; i < (int64_t)count; at += pieces[i++].length) {
-        pieces[i].at = at;
-        pieces[i].keeps_opening = false;
-        pieces[i].last = at + pieces[i].length - 1;
-    }
-}
-
-/* The pieces must have the same columns. */
-static void retain_pieces(trp_queue *queue, trp_piece *pieces, size_t count)
-{
-    const trp_columns *old = pieces[0].from;
-    if (old->unread_from)
-        return;
-    size_t fields = TRP_KNOWN_FIELDS + queue->options->keep.count;
-    trp_columns *copy =
-        trp_arena_copy(&queue->store, old, sizeof *old + fields * sizeof *old->columns);
-    copy->vocab = trp_vocab_copy(&old->vocab, &queue->store);
-    if (!old->borrowed) {
-        copy_tokens(pieces, count, copy, fields, &queue->store);
-    } else if (!queue->oldest_borrowed || pieces[0].doc_index < queue->oldest_doc_index) {
-        queue->oldest_borrowed = old->columns[TRP_INPUT_IDS].data;
-        queue->oldest_doc_index = pieces[0].doc_index;
-    }
-    for (size_t i = 0; i < count; i++) {
-        pieces[i].from = copy;
-        if (pieces[i].fields)
-            pieces[i].fields = trp_arena_text(&queue->store, pieces[i].fields);
-    }
-}
-
 static void retain_list(trp_queue *queue, const trp_buf *list, size_t *retained)
 {
-    trp_piece *pieces = TRP_ITEMS(*list, trp_piece);
     size_t count = TRP_LENGTH(*list, trp_piece);
-    for (size_t next = *retained; *retained < count; *retained = next) {
-        while (next < count && pieces[next].from == pieces[*retained].from)
-            next++;
-        retain_pieces(queue, pieces + *retained, next - *retained);
-    }
+    if (*retained >= count)
+        return;
+    trp_piece *pieces = TRP_ITEMS(*list, trp_piece);
+    for (const trp_piece *piece = pieces + *retained; piece < pieces + count; piece++)
+        if (piece->from->borrowed &&
+            (!queue->oldest_borrowed || piece->doc_index < queue->oldest_doc_index)) {
+            queue->oldest_borrowed = piece->from->columns[TRP_INPUT_IDS].data;
+            queue->oldest_doc_index = piece->doc_index;
+        }
+    trp_pieces_retain(pieces + *retained, count - *retained, column_count(queue), &queue->store);
+    *retained = count;
 }
 
 /* Once batches have left, the few pieces that remain move to a new store, to free the old one. */
 void trp_queue_retain(trp_queue *queue)
 {
     trp_arena old = {0};
-    if (!queue->retained) {
+    if (!queue->retained && !queue->lent) {
         old = queue->store;
         queue->store = (trp_arena){0};
         queue->oldest_borrowed = NULL;

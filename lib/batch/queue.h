@@ -30,8 +30,12 @@ typedef struct {
     const void *oldest_borrowed; /* input_ids of the first borrowed record in use, or NULL */
 
     /* Private. */
-    trp_plan_callback *emit;
-    void *context;
+    trp_plan_receiver receiver;
+    bool lent;      /* the store holds the tokens of pieces that best fit has taken */
+    size_t evicted; /* how many of the first batches have left memory */
+    size_t weighed; /* how many of the first batches are those, or counted in held_bytes */
+    int64_t held_bytes;
+    size_t spill_end;
     trp_buf batches;       /* trp_queued_batch */
     trp_position position; /* after the last batch */
     trp_steps steps;
@@ -41,8 +45,7 @@ typedef struct {
 } trp_queue;
 
 /* options is borrowed. The queue must not move afterwards. */
-void trp_queue_init(trp_queue *queue, const trp_pack_options *options, trp_plan_callback *emit,
-                    void *context);
+void trp_queue_init(trp_queue *queue, const trp_pack_options *options, trp_plan_receiver receiver);
 
 /* Goes on after a step that ended at this position. The input must begin at its restart point. */
 void trp_queue_resume(trp_queue *queue, trp_position position, int64_t step);
@@ -61,6 +64,12 @@ static inline size_t trp_queue_ungrouped(const trp_queue *queue)
     return TRP_LENGTH(queue->pieces, trp_piece) - queue->grouped;
 }
 
+/* Whether any piece is ungrouped or lent. */
+static inline bool trp_queue_has_unbatched(const trp_queue *queue)
+{
+    return queue->lent || trp_queue_ungrouped(queue);
+}
+
 static inline void trp_queue_push(trp_queue *queue, const trp_piece *piece)
 {
     *(trp_piece *)trp_buf_push(&queue->pieces, sizeof *piece) = *piece;
@@ -76,12 +85,18 @@ static inline int64_t trp_queue_batches(const trp_queue *queue)
 void trp_queue_group(trp_queue *queue, size_t count);
 void trp_queue_drop_ungrouped(trp_queue *queue);
 
+/* Removes the first count ungrouped pieces. The tokens of those that were retained stay in place,
+ * until the loan ends with the pieces pushed again. */
+void trp_queue_lend(trp_queue *queue, size_t count);
+void trp_queue_end_loan(trp_queue *queue);
+
 /* Call wherever keeping copies apart changes the order. Warns within the steps of --skip-steps. */
 void trp_queue_mark_reordered(trp_queue *queue);
 /* Call as soon as a batch is left short to keep copies apart: a trainer may never reach the end. */
 void trp_warn_of_short_batches(void);
 
-/* Emits this rank's batches of the steps that are complete, and forgets those steps. */
+/* Emits this rank's batches of the steps that are complete, and forgets those steps. If the
+ * batches that still wait take much memory, it spills those that the rank may need. */
 TRP_CHECKED int trp_queue_emit(trp_queue *queue, trp_error *err);
 /* Like trp_queue_emit, at the end of the input, where the last step is completed or dropped. */
 TRP_CHECKED int trp_queue_finish(trp_queue *queue, trp_error *err);

@@ -13,23 +13,23 @@ static int place(trp_splitter *s, trp_piece *piece, trp_error *err)
                : trp_in_order_add(&s->in_order, s->queue, piece, err);
 }
 
-static int add_piece(trp_splitter *s, const trp_piece *piece, trp_error *err)
+/* Uses the piece up. */
+static int add_piece(trp_splitter *s, trp_piece *piece, trp_error *err)
 {
     trp_queue *queue = s->queue;
     if (piece->in_group) {
         trp_buf_add(&queue->open_group, piece, sizeof *piece);
         return 0;
     }
-    trp_piece rest = *piece;
     if (s->packed_before) {
         int32_t packed = (int32_t)TRP_MIN(s->packed_before, piece->length);
         s->packed_before -= packed;
         queue->cursor.offset += packed;
         queue->counts.tokens_skipped += packed;
-        trp_piece_split(&rest, packed);
+        trp_piece_split(piece, packed);
     }
-    int32_t length = rest.length;
-    int rc = length ? place(s, &rest, err) : 0;
+    int32_t length = piece->length;
+    int rc = length ? place(s, piece, err) : 0;
     queue->cursor.offset += length;
     return rc;
 }
@@ -87,12 +87,12 @@ static int check_group(trp_splitter *s, size_t first, trp_error *err)
     return 0;
 }
 
-void trp_splitter_flush(trp_splitter *s, bool drop_short)
+int trp_splitter_flush(trp_splitter *s, bool drop_short, trp_error *err)
 {
     if (s->queue->options->strategy == TRP_BEST_FIT)
-        trp_fit_buffer_flush(&s->fit_buffer, s->queue, drop_short);
-    else
-        trp_in_order_flush(&s->in_order, s->queue, drop_short);
+        return trp_fit_buffer_flush(&s->fit_buffer, s->queue, drop_short, err);
+    trp_in_order_flush(&s->in_order, s->queue, drop_short);
+    return 0;
 }
 
 static int overlong_policy(const trp_pack_options *o, const trp_piece *piece)
@@ -186,17 +186,18 @@ static int add_pieces(trp_splitter *s, trp_piece *piece, int64_t length, trp_err
         counts->tokens_repeated += piece->overlap;
         if (piece->position && piece->fingerprint)
             piece->fingerprint = trp_splitmix(piece->fingerprint, 0) | 1;
-        if (add_piece(s, piece, err) < 0)
-            return -1;
         if (!piece->continues)
             break;
+        trp_piece copy = *piece;
+        if (add_piece(s, &copy, err) < 0)
+            return -1;
         piece->at += stride;
         piece->overlap = (int32_t)(limit - stride);
         piece->bytes = TRP_MIN(piece->bytes, 0);
     }
     if (piece->overlap)
         warn_if_multiplied(o, counts);
-    return 0;
+    return add_piece(s, piece, err);
 }
 
 int trp_splitter_add(trp_splitter *s, trp_piece *piece, int64_t length, trp_error *err)

@@ -30,7 +30,7 @@ TRP_CHECKED int trp_splitter_add(trp_splitter *splitter, trp_piece *piece, int64
 TRP_CHECKED int trp_splitter_end_group(trp_splitter *splitter, trp_error *err);
 
 /* Makes batches of all pieces so far, but for those of the open group. */
-void trp_splitter_flush(trp_splitter *splitter, bool drop_short);
+TRP_CHECKED int trp_splitter_flush(trp_splitter *splitter, bool drop_short, trp_error *err);
 
 /* Tells what was split, cut or dropped. Call it after trp_queue_finish. */
 void trp_splitter_report(const trp_splitter *splitter);

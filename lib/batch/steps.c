@@ -118,16 +118,18 @@ static void make_step(trp_steps *steps, const trp_waiting *waiting,
             counts->tokens_skipped += repeated ? 0 : batch->tokens;
             continue;
         }
-        const trp_piece *pieces = waiting->pieces + batch->first, *next = pieces + batch->count;
-        trp_batch_plan plan = {.pieces = pieces,
-                               .count = batch->count,
-                               .next =
-                                   o->label_next_row && next < waiting->pieces_end ? next : NULL,
+        trp_batch_plan plan = {.count = batch->count,
+                               .spilled = batch->spilled,
                                .step = steps->step,
                                .step_end = end,
                                .repeated = repeated,
                                .draws = draws[i],
                                .step_draws = draws[0]};
+        if (!batch->spilled.size) {
+            plan.pieces = waiting->pieces + batch->first;
+            if (o->label_next_row && plan.pieces + plan.count < waiting->pieces_end)
+                plan.next = plan.pieces + plan.count;
+        }
         trp_buf_add(&steps->plans, &plan, sizeof plan);
         counts->tokens_repeated += repeated ? batch->tokens : 0;
         counts->tokens_out += batch->tokens;
@@ -239,6 +241,18 @@ int trp_steps_make(trp_steps *steps, trp_waiting waiting, size_t *taken, trp_err
         *taken += count;
     }
     return waiting.last ? finish(steps, &waiting, taken, err) : 0;
+}
+
+bool trp_steps_may_need(const trp_steps *steps, size_t index, size_t count)
+{
+    const trp_pack_options *o = steps->options;
+    if (o->balance == TRP_BALANCE_STEPS ||
+        (o->balance == TRP_BALANCE_RANKS && o->batches_per_step > 1))
+        return true;
+    /* If the input ends with n >= count batches, they come again in the slots from n on. */
+    size_t last_slot = (size_t)(trp_pack_step_size(o) - o->dp_size + o->dp_rank);
+    return index % (size_t)o->dp_size == (size_t)o->dp_rank ||
+           (!o->drop_last && index + count <= last_slot);
 }
 
 void trp_steps_free(trp_steps *steps)

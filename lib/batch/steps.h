@@ -7,7 +7,8 @@
 
 /* A batch that waits for its step. */
 typedef struct {
-    size_t first, count; /* among the queue's pieces */
+    size_t first, count; /* among the queue's pieces, unless it has been spilled or let go */
+    trp_spill_range spilled;
     int64_t tokens;
     int64_t draws; /* how many numbers --rng torch draws for it */
     double cost;
@@ -50,6 +51,9 @@ typedef struct {
 /* Makes all steps that it can, and sets *taken to the number of batches that have left. */
 TRP_CHECKED int trp_steps_make(trp_steps *steps, trp_waiting batches, size_t *taken,
                                trp_error *err);
+
+/* Whether this rank may yet get the batch at this index of the count that wait for a step. */
+bool trp_steps_may_need(const trp_steps *steps, size_t index, size_t count);
 
 /* Leaves out the batches up to a position, whose step has this number. Its restart point must be
  * that of the first batch. */

@@ -4,11 +4,13 @@
 
 #include "base/notice.h"
 #include "batch/collate.h"
+#include "batch/piece_copy.h"
 #include "corpus/folder.h"
 #include "corpus/reader.h"
 #include "feed/blend_reader.h"
 #include "feed/mark.h"
 #include "feed/unread.h"
+#include "io/spool.h"
 #include "record/identity.h"
 #include "run/input_folders.h"
 #include "run/outputs.h"
@@ -33,9 +35,33 @@ typedef struct {
     _Atomic int64_t padding, loss_tokens;
     _Atomic int64_t lossless; /* batches that the documents' own labels or masks leave no loss */
     trp_token_counts counts;
-    trp_buf maps; /* of the files in which the packer has borrowed tokens */
+    trp_buf maps;             /* of the files in which the packer has borrowed tokens */
+    trp_scratch_file spilled; /* batches that wait for a large step */
     trp_arena arena;
 } packing;
+
+static bool spill_batch(void *context, const trp_buf *bytes, size_t offset)
+{
+    packing *p = context;
+    trp_error err;
+    if (trp_scratch_file_write(&p->spilled, offset, bytes->data, bytes->size, &err) == 0)
+        return true;
+    trp_notice("the batches of a step wait in memory, for want of %s", err.message);
+    return false;
+}
+
+static int load_spilled(const packing *p, trp_batch_plan *plan, trp_arena *arena, trp_error *err)
+{
+    const trp_pack_options *o = p->options;
+    char *bytes = trp_arena_alloc(arena, plan->spilled.size, 1);
+    if (trp_scratch_file_read(&p->spilled, plan->spilled.offset, bytes, plan->spilled.size, err) <
+        0)
+        return -1;
+    plan->pieces =
+        trp_pieces_load(bytes, plan->count + o->label_next_row, TRP_KNOWN_FIELDS + o->keep.count);
+    plan->next = o->label_next_row ? plan->pieces + plan->count : NULL;
+    return 0;
+}
 
 static int make_batch(void *context, size_t i, int thread_id, trp_record *batch, trp_arena *arena,
                       trp_error *err)
@@ -43,6 +69,8 @@ static int make_batch(void *context, size_t i, int thread_id, trp_record *batch,
     packing *p = context;
     trp_batch_plan plan = p->plans[i];
     plan.weighted = p->weighted;
+    if (plan.spilled.size && load_spilled(p, &plan, arena, err) < 0)
+        return -1;
     if (p->caches && trp_plan_read(&plan, p->options, &p->caches[thread_id], arena, err) < 0)
         return -1;
     trp_token_counts counts = {0};
@@ -231,7 +259,7 @@ int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field, 
                              .in_place = true},
                  .writer = outputs.writers[0],
                  .options_hash = trp_pack_hash(&options)};
-    p.packer = trp_packer_new(&options, write_batches, &p);
+    p.packer = trp_packer_new(&options, (trp_plan_receiver){write_batches, spill_batch, &p});
     if (rc == 0)
         rc = pack_input(&p, io, mark, err);
     if (rc == 0 && p.lossless)
@@ -241,6 +269,7 @@ int trp_run_pack(const trp_io *io, trp_pack_options options, const char *field, 
     p.counts.padding = p.padding;
     p.counts.loss_tokens = p.loss_tokens;
     trp_packer_free(p.packer);
+    trp_scratch_file_close(&p.spilled);
     trp_mappings_free(&p.maps);
     trp_arena_free(&p.arena);
     return trp_outputs_close(&outputs, rc, &p.counts, err);

@@ -4,6 +4,7 @@
 
 #include "batch/bestfit.h"
 #include "batch/mask.h"
+#include "batch/piece_table.h"
 #include "batch/schedule.h"
 
 static void best_fit_equals_the_quadratic_one(void **state)
@@ -15,14 +16,21 @@ static void best_fit_equals_the_quadratic_one(void **state)
         int64_t sizes[MOST], room[MOST], items[MOST];
         int64_t capacity = 1 + (int64_t)below(60), most = round % 2 ? MOST : 1 + (int64_t)below(5);
         size_t count = below(MOST), bin_of[MOST], bins = 0;
+        uint32_t links[MOST];
+        int64_t unit = round % 3 ? 1 : 30011; /* for sizes of more than 16 bits */
         for (size_t i = 0; i < count; i++) {
             int64_t before = i ? sizes[i - 1] : capacity, less = before - (int64_t)below(3) / 2;
             sizes[i] = TRP_MAX(less, 1);
+            links[i] = (uint32_t)(sizes[i] * unit);
+            bin_of[i] = SIZE_MAX;
         }
-        trp_fit_item sorted[MOST];
-        for (size_t i = 0; i < count; i++)
-            sorted[i] = (trp_fit_item){sizes[i], i};
-        size_t got = trp_best_fit(sorted, count, (trp_fit_limits){capacity, most}, bin_of, &arena);
+        trp_fit_bins fit =
+            trp_best_fit(links, count, (trp_fit_limits){capacity * unit, most}, &arena);
+        size_t got = TRP_LENGTH(fit.first, uint32_t);
+        for (size_t b = 0; b < got; b++)
+            for (uint32_t i = TRP_ITEMS(fit.first, uint32_t)[b]; i != TRP_NO_ITEM; i = fit.next[i])
+                bin_of[i] = b;
+        trp_buf_free(&fit.first);
         for (size_t i = 0; i < count; i++) {
             size_t best = bins;
             for (size_t b = 0; b < bins; b++)
@@ -39,6 +47,36 @@ static void best_fit_equals_the_quadratic_one(void **state)
         trp_arena_reset(&arena);
     }
     trp_arena_free(&arena);
+}
+
+static void a_table_gives_its_pieces_back(void **state)
+{
+    (void)state;
+    enum { MOST = 3 * TRP_TABLE_BLOCK, WORDS = sizeof(trp_piece) / sizeof(uint64_t) };
+    static uint64_t words[MOST][WORDS];
+    static trp_piece pieces[MOST];
+    for (uint64_t round = 0; round < 200; round++) {
+        size_t count = round < 3 ? round * TRP_TABLE_BLOCK + 1 : below(MOST);
+        for (size_t w = 0; w < WORDS; w++) {
+            uint64_t seed = round * WORDS + w, slope = trp_splitmix(seed, MOST) >> below(64);
+            uint64_t noise = below(4) ? UINT64_MAX >> below(64) : 0;
+            slope = below(2) ? slope : -slope;
+            for (size_t i = 0; i < count; i++)
+                words[i][w] = i * slope + (trp_splitmix(seed, i) & noise);
+        }
+        memcpy(pieces, words, sizeof pieces);
+        trp_piece_table table = {0};
+        size_t first = count > TRP_TABLE_BLOCK ? TRP_TABLE_BLOCK : 0;
+        trp_piece_table_add(&table, pieces, first);
+        trp_piece_table_add(&table, pieces + first, count - first);
+        assert_int_equal(table.count, count);
+        for (size_t i = 0; i < count; i++) {
+            trp_piece got;
+            trp_piece_table_get(&table, i, &got);
+            assert_memory_equal(&got, words[i], sizeof got);
+        }
+        trp_piece_table_free(&table);
+    }
 }
 
 static void assert_share(double count, double trials, double p)
@@ -111,6 +149,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(best_fit_equals_the_quadratic_one),
+        cmocka_unit_test(a_table_gives_its_pieces_back),
         cmocka_unit_test(counter_masks_have_their_shares),
         cmocka_unit_test(the_plan_lists_every_change),
     };
