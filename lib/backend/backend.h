@@ -197,5 +197,5 @@ static inline bool trp_gpu_takes(const trp_gpu *gpu, trp_dtype dtype)
     return gpu->device && dtype >= TRP_F16 && dtype <= TRP_F32;
 }
 
-/* On the thread pool, with oneDNN for the products. Weights stay where and as they are. */
+/* On the thread pool. Weights stay where and as they are. */
 extern const trp_backend trp_backend_cpu;

@@ -29,6 +29,48 @@ typedef enum {
     TRP_GELU,
 } trp_activation;
 
+/* RMSNorm or LayerNorm of size values. */
+typedef struct {
+    const float *weight, *bias;
+    size_t size;
+    float epsilon;
+    bool rms; /* RMSNorm; else LayerNorm */
+    bool add; /* adds the result to the output */
+} trp_row_norm;
+
+/* A panel is a matrix of floats whose rows are the level's panel_width apart. That width divides
+ * TRP_MAX_PANEL, and a product is fastest on a multiple of TRP_STRIP_ROWS rows. */
+enum { TRP_MAX_PANEL = 64, TRP_STRIP_ROWS = 24 };
+
+/* Rows of memory that will be needed soon. A product brings some of them into the cache as it
+ * computes, and moves on past those. */
+typedef struct {
+    uintptr_t row, end; /* the next row; there are no more from end on */
+    size_t row_bytes, stride, done;
+} trp_prefetch;
+
+/* c [rows, cols] = a [rows, depth] b + bias, or c += that if add, where b [depth, cols] is a panel.
+ * b and the bias may be read up to the panel's width. */
+typedef struct {
+    float *c;
+    const float *a, *b;
+    size_t rows, cols, depth;
+    size_t c_stride, a_stride, a_step; /* a[r][k] is at r * a_stride + k * a_step */
+    bool add;
+    const float *bias;      /* [cols], or NULL */
+    trp_prefetch *prefetch; /* two of them, or NULL */
+} trp_panel_product;
+
+/* An online softmax down each column of a panel of attention scores, a tile of keys at a time. */
+typedef struct {
+    float max[TRP_MAX_PANEL], sum[TRP_MAX_PANEL]; /* start at -FLT_MAX and 0 */
+    /* A column sees the tile's rows from first to end - 1. In all columns of the panel's width,
+     * both are from 0 to the number of rows. */
+    int32_t first[TRP_MAX_PANEL], end[TRP_MAX_PANEL];
+    float *output; /* a panel [head_dim, cols]: the weighted values, not yet divided by sum */
+    size_t head_dim, cols;
+} trp_online_softmax;
+
 /* scan_ints may read this many bytes before its text, and needs this much room to do anything. */
 enum { TRP_SCAN_BEFORE = 8, TRP_SCAN_ROOM = 64 };
 
@@ -97,9 +139,24 @@ typedef struct {
     void (*activate)(float *to, const float *x, const float *up, trp_activation activation,
                      size_t n);
 
+    /* to may be x. */
+    void (*normalize)(float *to, const float *x, const trp_row_norm *norm);
+
     /* A step of an online softmax: raises *max to the largest x, replaces each x with
      * exp(x - *max), and returns their sum. */
     float (*softmax_step)(float *x, size_t n, float *max);
+
+    /* Raises each max to the largest score that its column sees, and rescales sum and output to
+     * match. Replaces each score of the panel [keys, cols] with exp(score - max), or with 0 if it
+     * is not seen, and adds those to sum. Columns from cols to the panel's width may change too. */
+    void (*softmax_columns)(trp_online_softmax *softmax, float *scores, size_t keys);
+
+    size_t panel_width;
+    /* A value of c does not depend on the numbers of rows and columns, or on its place in them. */
+    void (*multiply)(const trp_panel_product *product);
+    /* to [cols, rows] = from [rows, cols], transposed. */
+    void (*transpose)(float *to, size_t to_stride, const float *from, size_t from_stride,
+                      size_t rows, size_t cols);
 } trp_kernels;
 
 /* The table in use: plain C until trp_kernel_select. */

@@ -147,6 +147,34 @@ static void activate(float *to, const float *x, const float *up, trp_activation 
         to[i] = (float)activated(x[i], activation) * (up ? up[i] : 1);
 }
 
+/* The mean of (x - center), or of its square. Separate sums let the compiler use vectors. */
+static inline float mean_of(const float *x, int64_t n, float center, bool squared)
+{
+    enum { SUMS = 16 };
+    float sums[SUMS] = {0};
+    int64_t i = 0;
+    for (; i + SUMS <= n; i += SUMS)
+#pragma GCC unroll 1
+        for (int k = 0; k < SUMS; k++)
+            sums[k] += (x[i + k] - center) * (squared ? x[i + k] - center : 1);
+    double sum = 0;
+    for (; i < n; i++)
+        sum += (x[i] - center) * (squared ? x[i] - center : 1);
+    for (int k = 0; k < SUMS; k++)
+        sum += sums[k];
+    return (float)(sum / (double)n);
+}
+
+static void normalize(float *to, const float *x, const trp_row_norm *norm)
+{
+    int64_t n = (int64_t)norm->size;
+    bool add = norm->add;
+    float mean = norm->rms ? 0 : mean_of(x, n, 0, false);
+    float scale = 1 / sqrtf(mean_of(x, n, mean, true) + norm->epsilon);
+    for (int64_t i = 0; i < n; i++)
+        to[i] = (x[i] - mean) * scale * norm->weight[i] + norm->bias[i] + (add ? to[i] : 0);
+}
+
 static float softmax_step(float *x, size_t n, float *max)
 {
     double sum = 0;
@@ -157,6 +185,46 @@ static float softmax_step(float *x, size_t n, float *max)
     return (float)sum;
 }
 
+static void softmax_columns(trp_online_softmax *s, float *scores, size_t keys)
+{
+    for (size_t c = 0; c < s->cols; c++) {
+        float *column = scores + c, max = s->max[c], sum = 0;
+        for (int64_t k = s->first[c]; k < s->end[c]; k++)
+            max = column[k * TRP_MAX_PANEL] > max ? column[k * TRP_MAX_PANEL] : max;
+        for (int64_t k = 0; k < (int64_t)keys; k++) {
+            float *score = column + k * TRP_MAX_PANEL;
+            sum += *score = k >= s->first[c] && k < s->end[c] ? expf(*score - max) : 0;
+        }
+        float rescale = expf(s->max[c] - max);
+        for (size_t i = 0; rescale != 1 && i < s->head_dim; i++)
+            s->output[i * TRP_MAX_PANEL + c] *= rescale;
+        s->sum[c] = s->sum[c] * rescale + sum;
+        s->max[c] = max;
+    }
+}
+
+static void multiply(const trp_panel_product *p)
+{
+    for (size_t r = 0; r < p->rows; r++) {
+        float sums[TRP_MAX_PANEL] = {0}, *to = p->c + r * p->c_stride;
+
+        for (size_t k = 0; k < p->depth; k++)
+            for (size_t c = 0; c < p->cols; c++)
+                sums[c] += p->a[r * p->a_stride + k * p->a_step] * p->b[k * TRP_MAX_PANEL + c];
+        for (size_t c = 0; c < p->cols; c++)
+            to[c] = sums[c] + (p->bias ? p->bias[c] : 0) + (p->add ? to[c] : 0);
+    }
+}
+
+static void transpose(float *to, size_t to_stride, const float *from, size_t from_stride,
+                      size_t rows, size_t cols)
+{
+    for (size_t r = 0; r < rows; r++)
+        for (size_t c = 0; c < cols; c++)
+            to[c * to_stride + r] = from[r * from_stride + c];
+}
+
 const trp_kernels trp_kernels_scalar = {
-    "scalar",   scan_ints, word_ends, lookup_bytes, mask,    convert,  fill,        count_within,
-    fold_crc32, moments,   softmax,   to_f32,       to_bf16, activate, softmax_step};
+    "scalar",     scan_ints,    word_ends,       lookup_bytes,  mask,     convert,  fill,
+    count_within, fold_crc32,   moments,         softmax,       to_f32,   to_bf16,  activate,
+    normalize,    softmax_step, softmax_columns, TRP_MAX_PANEL, multiply, transpose};

@@ -190,13 +190,12 @@ INLINE float max_lanes(vf32 v)
     return max;
 }
 
-/* exp(x) for x <= 0, within 3e-7 of it (1e-5 near the floor of exp(-87)); NaN stays NaN.
+/* exp(x) for -87 <= x <= 0, within 3e-7 of it (1e-5 near -87); NaN stays NaN.
  * With t = x / ln 2 and n = round(t), it is 2^n times a polynomial for 2^(t - n). */
-INLINE vf32 exp_f32(vf32 x)
+INLINE vf32 exp_in_range(vf32 x)
 {
     /* Adding 1.5 * 2^23 rounds t and leaves n in the low bits; 127 is the bias of an exponent. */
     const float log2e = 1.44269504f, rounder = 0x1.8p23f + 127;
-    x = max_f32(splat(-87.0f), x);
     vf32 shifted = x * log2e + rounder;
     vf32 f = x * log2e - (shifted - rounder);
     vf32 p = f * 1.32647011e-3f + 9.67150511e-3f;
@@ -204,4 +203,10 @@ INLINE vf32 exp_f32(vf32 x)
     p = p * f + 2.40222422e-1f;
     p = p * f + 6.93146978e-1f;
     return (p * f + 1.0f) * (vf32)((vu32)shifted << 23);
+}
+
+/* The same for any x <= 0, with a floor of exp(-87). */
+INLINE vf32 exp_f32(vf32 x)
+{
+    return exp_in_range(max_f32(splat(-87.0f), x));
 }

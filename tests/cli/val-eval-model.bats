@@ -273,8 +273,17 @@ END
     ends 1 'vocab_size differs' val-eval --merge plain <(val-eval --model "$MODELS/llama" --vocab-size 9 <<<'[1,2]')
 }
 
+@test "at a vector level, the number of threads changes no bit of a token's loss" {
+    grep -qwE 'avx2|asimd' /proc/cpuinfo || skip 'this CPU has no vector level'
+    jq -nc 'range(40) as $d | [range(9 + $d) | (. * . + $d) % 23]' >docs
+    TRAINPIPE_ISA='' val-eval --device cpu --per-token --threads 1 --model "$MODELS/llama" docs >one
+    TRAINPIPE_ISA='' val-eval --device cpu --per-token --threads 7 --model "$MODELS/llama" docs >seven
+    test -s one
+    cmp one seven
+}
+
 @test "oneDNN's settings neither round float32 nor put its log into the report" {
-    ONEDNN_VERBOSE=1 ONEDNN_DEFAULT_FPMATH_MODE=BF16 val-eval --device cpu --model "$MODELS/llama" <<<'[1,2]' >got 2>log
+    TRAINPIPE_ISA=scalar ONEDNN_VERBOSE=1 ONEDNN_DEFAULT_FPMATH_MODE=BF16 val-eval --device cpu --model "$MODELS/llama" <<<'[1,2]' >got 2>log
     gives .tokens 1 cat got
     grep -q ',matmul,' log
     if grep ',matmul,.*fpmath' log; then false; fi

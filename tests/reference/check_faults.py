@@ -224,9 +224,13 @@ def failed_allocations() -> None:
     write_inputs()
     for command in ALLOCATING:
         starve(f"{command} --threads 3", ALLOCATORS)
-    # oneDNN calls malloc many thousand times, and does not check all its other allocations.
     Path("short").write_text("[1,2,3,4,5]\n")
-    starve(f"val-eval --model {MODEL} --threads 1 -o out/a short", "malloc", 499)
+    score = f"val-eval --device cpu --model {MODEL} --threads 1 -o out/a short"
+    starve(score, ALLOCATORS)
+    # The scalar level multiplies with oneDNN, which calls malloc many thousand times, and does not
+    # check all its other allocations.
+    os.environ["TRAINPIPE_ISA"] = "scalar"
+    starve(score, "malloc", 499)
 
 
 def changed_input() -> None:

@@ -174,8 +174,12 @@ static float apply_fused(const layer *parts, const float *in, int64_t output)
 static void linear_layers(void **state)
 {
     (void)state;
-    static const int64_t shapes[][3] = {{1, 1, 1}, {1030, 7, 5}, {3, 1601, 9}, {35, 11, 3100}};
-    for (size_t i = 0; i < 12 * TRP_COUNT(shapes); i++) {
+    static const int64_t shapes[][3] = {
+        {1, 1, 1}, {1030, 7, 5}, {3, 1601, 9}, {35, 11, 3100}, {29, 131, 801}};
+    /* The last crosses the CPU's strips, panels and depth at once; an emulated GPU is slow at it.
+     */
+    size_t count = TRP_COUNT(shapes) - (large || backend == &trp_backend_cpu ? 0 : 1);
+    for (size_t i = 0; i < 12 * count; i++) {
         int64_t n = shapes[i / 12][0], first_part = shapes[i / 12][1], inputs = shapes[i / 12][2];
         bool add = i % 3 == 0;
         trp_fused_linear fused = {.count = (int)(i / 4 % 3) + 1,
@@ -183,6 +187,8 @@ static void linear_layers(void **state)
         fused.gated = fused.count == 2;
         fused.scale = i % 7 < 2 ? 0.75f : 0;
         fused.softcap = i % 5 == 0 ? 1.5f : 0;
+        if (i % 12 % 9 < 2) /* nothing follows the bias, with add and without */
+            fused = (trp_fused_linear){.count = fused.count};
         open_device(i & 1);
         layer parts[3];
         for (size_t p = 0; p < (size_t)fused.count; p++) {
@@ -463,6 +469,7 @@ static void attention(void **state)
         {50, 1, 1, 256, ALL, ALL, .shift = 33},
         {60, 1, 1, 64, ALL, 0, .shift = 30, .key_offset = 300},
         {40, 1, 1, 64, ALL, 0, .softcap = 2},
+        {70, 9, 2, 16, ALL, 0, .head_offset = 1},
         {2100, 6, 2, 64, ALL, 0, .shift = 1000},
         {1500, 8, 2, 128, ALL, 0},
         {1100, 4, 4, 128, 299, 0},
@@ -545,5 +552,11 @@ int main(int argc, char **argv)
     const struct CMUnitTest reductions[] = {cmocka_unit_test(given_logits),
                                             cmocka_unit_test(moments)};
     int failed = cmocka_run_group_tests(operations, NULL, close_device);
+    /* The CPU's other levels have other tiles, and the plain one multiplies with oneDNN. */
+    const char *best = trp_kernel->name;
+    for (size_t i = 0; argc == 1 && !trp_same(trp_kernel_level(i)->name, best); i++) {
+        trp_kernel = trp_kernel_level(i);
+        failed += cmocka_run_group_tests_name(trp_kernel->name, operations, NULL, close_device);
+    }
     return failed + (backend->moments ? cmocka_run_group_tests(reductions, NULL, close_device) : 0);
 }

@@ -415,6 +415,137 @@ static bool softmax_steps(const trp_kernels *level)
     return true;
 }
 
+/* Multiples of 1/8 from -2 to 2, whose products and sums are exact, before a guard page. */
+static float *exact_floats(size_t area, size_t n)
+{
+    float *x = before_guard(area, n * sizeof *x);
+    for (size_t i = 0; i < n; i++)
+        x[i] = (float)below(33) / 8 - 2;
+    return x;
+}
+
+static bool normalizes(const trp_kernels *level)
+{
+    for (int round = 0; round < 200; round++) {
+        size_t n = 1 + below(150);
+        float *x = exact_floats(0, n), *weight = exact_floats(1, 2 * n), in[150], before[150];
+        float *to = round & 4 ? x : exact_floats(2, n);
+        trp_row_norm norm = {weight, weight + n, n, 0.01f, round & 1, round & 2};
+        memcpy(in, x, n * sizeof *x);
+        memcpy(before, to, n * sizeof *x);
+        level->normalize(to, x, &norm);
+        double mean = 0, variance = 0;
+        for (size_t i = 0; !norm.rms && i < n; i++)
+            mean += in[i] / (double)n;
+        for (size_t i = 0; i < n; i++)
+            variance += pow(in[i] - mean, 2) / (double)n;
+        for (size_t i = 0; i < n; i++) {
+            double want = (in[i] - mean) / sqrt(variance + 0.01) * weight[i] + norm.bias[i];
+            CHECK(near(to[i], want + (norm.add ? before[i] : 0), 1e-5));
+        }
+    }
+    return true;
+}
+
+/* Two tiles of keys, so that the second rescales what the first left. */
+static bool softmax_columns(const trp_kernels *level)
+{
+    enum { KEYS = 20, HEAD_DIM = 3 };
+    size_t width = level->panel_width;
+    for (int round = 0; round < 60; round++) {
+        trp_online_softmax s = {.head_dim = HEAD_DIM, .cols = 1 + below(width)};
+        double sums[TRP_MAX_PANEL] = {0}; /* of exp(score) */
+        for (size_t c = 0; c < width; c++)
+            s.max[c] = -FLT_MAX;
+        for (int tile = 0; tile < 2; tile++) {
+            size_t keys = 1 + below(KEYS);
+            float in[KEYS * TRP_MAX_PANEL], output[HEAD_DIM * TRP_MAX_PANEL];
+            float *x = exact_floats(0, keys * width);
+            s.output = exact_floats(1, HEAD_DIM * width);
+            for (size_t c = 0; c < width; c++) {
+                s.first[c] = (int32_t)below(keys + 1) * (round & 1);
+                s.end[c] = s.first[c] + (int32_t)below(keys + 1 - (size_t)s.first[c]);
+            }
+            x[below(keys * width)] = round % 3 ? 3 : NAN;
+            memcpy(in, x, keys * width * sizeof *x);
+            memcpy(output, s.output, HEAD_DIM * width * sizeof *x);
+            trp_online_softmax old = s;
+            level->softmax_columns(&s, x, keys);
+            for (size_t c = 0; c < s.cols; c++) {
+                size_t first = (size_t)s.first[c], end = (size_t)s.end[c];
+                double max = old.max[c];
+                for (size_t k = first; k < end; k++) {
+                    max = fmax(max, in[k * width + c]);
+                    sums[c] += exp(in[k * width + c]);
+                }
+                CHECK(s.max[c] == max);
+                CHECK(near(s.sum[c], sums[c] != 0 ? sums[c] / exp(max) : 0, 2e-5));
+                for (size_t k = 0, i = c; k < keys; k++, i += width)
+                    CHECK(k >= first && k < end ? near(x[i], exp(in[i] - max), 1e-6) : x[i] == 0);
+                for (size_t i = c; i < HEAD_DIM * width; i += width)
+                    CHECK(near(s.output[i], output[i] * exp(old.max[c] - max), 2e-6));
+            }
+        }
+    }
+    return true;
+}
+
+static bool multiplies(const trp_kernels *level)
+{
+    enum { ROWS = 20, GAP = 3 };
+    size_t width = level->panel_width;
+    for (int round = 0; round < 400; round++) {
+        trp_panel_product p = {.rows = 1 + below(ROWS),
+                               .cols = round % 5 ? 1 + below(width) : width,
+                               .depth = 1 + below(30),
+                               .add = round & 1};
+        p.c_stride = p.cols + below(GAP);
+        p.a_stride = round & 2 ? p.depth + below(GAP) : 1;
+        p.a_step = round & 2 ? 1 : p.rows + below(GAP);
+        size_t cells = (p.rows - 1) * p.c_stride + p.cols;
+        p.a = exact_floats(0, (p.rows - 1) * p.a_stride + (p.depth - 1) * p.a_step + 1);
+        p.b = exact_floats(1, (p.depth + 1) * width);
+        p.bias = round & 4 ? p.b + p.depth * width : NULL;
+        p.c = exact_floats(2, cells);
+        /* Rows that would fault if they were read. */
+        uintptr_t guard = (uintptr_t)before_guard(0, 0);
+        trp_prefetch soon[2] = {{guard, guard + 400, 100, 200}};
+        p.prefetch = round & 8 ? soon : NULL;
+        float want[ROWS * (TRP_MAX_PANEL + GAP)];
+        memcpy(want, p.c, cells * sizeof *want);
+        for (size_t i = 0; i < p.rows * p.cols; i++) {
+            size_t r = i / p.cols, c = i % p.cols;
+            float *sum = &want[r * p.c_stride + c];
+            *sum = (p.add ? *sum : 0) + (p.bias ? p.bias[c] : 0);
+            for (size_t k = 0; k < p.depth; k++)
+                *sum += p.a[r * p.a_stride + k * p.a_step] * p.b[k * width + c];
+        }
+        level->multiply(&p);
+        for (size_t i = 0; i < cells; i++)
+            CHECK(p.c[i] == want[i]);
+    }
+    return true;
+}
+
+static bool transposes(const trp_kernels *level)
+{
+    for (int round = 0; round < 100; round++) {
+        size_t rows = 1 + below(50), cols = 1 + below(50);
+        size_t from_stride = cols + below(3), to_stride = rows + below(3);
+        size_t cells = (cols - 1) * to_stride + rows;
+        const float *from = exact_floats(0, (rows - 1) * from_stride + cols);
+        float *to = before_guard(1, cells * sizeof *to);
+        for (size_t i = 0; i < cells; i++)
+            to[i] = 77;
+        level->transpose(to, to_stride, from, from_stride, rows, cols);
+        for (size_t i = 0; i < cells; i++) {
+            size_t r = i % to_stride, c = i / to_stride;
+            CHECK(to[i] == (r < rows ? from[r * from_stride + c] : 77));
+        }
+    }
+    return true;
+}
+
 /* Runs the check on each level of this name. Returns 1 if all pass, and -1 if the CPU has none. */
 static int check_levels(const char *name, bool (*check)(const trp_kernels *))
 {
@@ -448,7 +579,11 @@ int main(int argc, char **argv)
                   {"softmax", takes_softmax},
                   {"to_f32 and to_bf16", converts},
                   {"activate", activates},
-                  {"softmax_step", softmax_steps}};
+                  {"softmax_step", softmax_steps},
+                  {"normalize", normalizes},
+                  {"softmax_columns", softmax_columns},
+                  {"multiply", multiplies},
+                  {"transpose", transposes}};
     int failed = 0, number = 0;
     plain = trp_kernel_level(0);
     for (int a = 1; a < argc; a++) {

@@ -3,10 +3,22 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/pool.h"
 
 enum { TASK_ROWS = 32 };
+
+/* Inputs and outputs pass through the cache too, so the weights get only part of it. */
+static int64_t cache_floats(void)
+{
+    int64_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+
+    return (bytes > 0 ? TRP_MIN(bytes, 2 << 20) : 512 << 10) / (int64_t)sizeof(float) * 5 / 8;
+}
 
 static int cpu_open(trp_device **out, trp_device_options *options, trp_error *err)
 {
@@ -14,6 +26,8 @@ static int cpu_open(trp_device **out, trp_device_options *options, trp_error *er
     trp_device *device = *out = trp_alloc(1, sizeof *device);
     device->bf16 = options->bf16;
     device->native_bf16 = options->bf16 && trp_gemm_has_bf16();
+    device->vectors = trp_kernel != trp_kernel_level(0);
+    device->cache_floats = cache_floats();
     device->per_thread =
         trp_arena_zeroed(&device->own, (size_t)trp_pool_threads(), sizeof(trp_cpu_scratch));
     return 0;
@@ -168,24 +182,6 @@ static int64_t end_row(const row_job *job, size_t task)
     return TRP_MIN(((int64_t)task + 1) * TASK_ROWS, job->in.rows);
 }
 
-/* The mean of (x - center), or of its square. Separate sums let the compiler use vectors. */
-static inline float mean_of(const float *x, int64_t n, float center, bool squared)
-{
-    enum { SUMS = 16 };
-    float sums[SUMS] = {0};
-    int64_t i = 0;
-    for (; i + SUMS <= n; i += SUMS)
-#pragma GCC unroll 1
-        for (int k = 0; k < SUMS; k++)
-            sums[k] += (x[i + k] - center) * (squared ? x[i + k] - center : 1);
-    double sum = 0;
-    for (; i < n; i++)
-        sum += (x[i] - center) * (squared ? x[i] - center : 1);
-    for (int k = 0; k < SUMS; k++)
-        sum += sums[k];
-    return (float)(sum / (double)n);
-}
-
 static void norm_rows(void *context, size_t task, int thread_id)
 {
     const row_job *job = context;
@@ -199,17 +195,11 @@ static void norm_rows(void *context, size_t task, int thread_id)
     const float *bias = trp_cpu_vector(&norm->bias, 0, size, arena);
     if (!bias)
         bias = trp_arena_zeroed(arena, (size_t)size, sizeof *bias);
-    bool add = job->add;
-    for (int64_t row = (int64_t)task * TASK_ROWS; row < end_row(job, task); row++) {
-        for (int64_t col = 0; col < job->in.cols; col += size) {
-            const float *x = trp_cpu_row(job->in, row) + col;
-            float *out = trp_cpu_row(job->out, row) + col;
-            float mean = norm->rms ? 0 : mean_of(x, size, 0, false);
-            float scale = 1 / sqrtf(mean_of(x, size, mean, true) + norm->epsilon);
-            for (int64_t i = 0; i < size; i++)
-                out[i] = (x[i] - mean) * scale * weight[i] + bias[i] + (add ? out[i] : 0);
-        }
-    }
+    trp_row_norm row_norm = {weight, bias, (size_t)size, norm->epsilon, norm->rms, job->add};
+    for (int64_t row = (int64_t)task * TASK_ROWS; row < end_row(job, task); row++)
+        for (int64_t col = 0; col < job->in.cols; col += size)
+            trp_kernel->normalize(trp_cpu_row(job->out, row) + col, trp_cpu_row(job->in, row) + col,
+                                  &row_norm);
 }
 
 static void normalize(trp_device *device, trp_view out, trp_view in, const trp_norm *norm, bool add)
@@ -240,6 +230,8 @@ static void rope_rows(void *context, size_t task, int thread_id)
         const float *cosine = trp_cpu_row(job->in, row), *sine = cosine + pairs;
         for (int64_t col = 0; col < job->out.cols; col += job->head_dim) {
             float *restrict a = trp_cpu_row(job->out, row) + col, *restrict b = a + pairs;
+            trp_cpu_prefetch_now(
+                trp_cpu_prefetch(trp_view_cols(job->out, col, 2 * pairs), row + 1, 1));
             for (int64_t i = 0; i < pairs; i++) {
                 float rotated = a[i] * cosine[i] - b[i] * sine[i];
                 b[i] = b[i] * cosine[i] + a[i] * sine[i];
@@ -290,7 +282,7 @@ const trp_backend trp_backend_cpu = {
     .version = TRP_BACKEND_VERSION,
     .chunk_floats = 16 << 20,
     .logits_floats = 3 << 20,
-    .query_block = TRP_CPU_QUERY_BLOCK,
+    .query_block = 192,
     .open = cpu_open,
     .close = cpu_close,
     .activation_type = activation_type,

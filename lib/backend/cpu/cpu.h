@@ -4,8 +4,6 @@
 #include "backend/backend.h"
 #include "backend/cpu/gemm.h"
 
-enum { TRP_CPU_QUERY_BLOCK = 96 };
-
 typedef struct {
     _Alignas(64) trp_gemm gemm;
     trp_arena arena; /* for one task */
@@ -13,6 +11,8 @@ typedef struct {
 
 struct trp_device {
     bool bf16, native_bf16;
+    bool vectors;         /* the kernels have a vector level; else oneDNN does all products */
+    int64_t cache_floats; /* how many weights a core's second-level cache keeps during a product */
     trp_cpu_scratch *per_thread;
     trp_arena own, buffers;
 };
@@ -26,6 +26,22 @@ void trp_cpu_softcap(float *x, int64_t n, float cap);
 static inline float *trp_cpu_row(trp_view view, int64_t row)
 {
     return (float *)view.data + row * view.stride;
+}
+
+/* Rows of a view, which may lie past its end. */
+static inline trp_prefetch trp_cpu_prefetch(trp_view view, int64_t first, int64_t count)
+{
+    size_t stride = (size_t)view.stride * sizeof(float);
+    uintptr_t row = (uintptr_t)view.data + (size_t)first * stride;
+    return (trp_prefetch){row, row + (size_t)count * stride, (size_t)view.cols * sizeof(float),
+                          stride};
+}
+
+static inline void trp_cpu_prefetch_now(trp_prefetch rows)
+{
+    for (; rows.row < rows.end; rows.row += rows.stride)
+        for (size_t at = 0; at < rows.row_bytes; at += 64)
+            __builtin_prefetch((const void *)(rows.row + at), 0, 2);
 }
 
 void trp_cpu_linear(trp_device *device, trp_view out, trp_view in, const trp_fused_linear *linear,

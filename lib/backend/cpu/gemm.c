@@ -4,8 +4,6 @@
 #include <dnnl_debug.h>
 #include <sched.h>
 
-#include "simd/kernel.h"
-
 /* oneDNN asks OpenMP how many threads the calling thread may start. A build on TBB has no such
  * function, and there nested work shares TBB's threads. */
 extern void omp_set_num_threads(int threads) __attribute__((weak));
@@ -146,6 +144,16 @@ void trp_gemm_strided(trp_gemm *gemm, trp_gemm_shape s, float scale, const float
     disable_openmp();
     TRY(dnnl_sgemm('N', s.transposed ? 'T' : 'N', s.m, s.n, s.k, scale, a, a_stride, b, b_stride,
                    s.add, c, c_stride));
+}
+
+void trp_gemm_panel(trp_gemm *gemm, const trp_panel_product *p)
+{
+    bool transposed = p->a_step != 1;
+    disable_openmp();
+    TRY(dnnl_sgemm(transposed ? 'T' : 'N', 'N', (int64_t)p->rows, (int64_t)p->cols,
+                   (int64_t)p->depth, 1, p->a,
+                   (int64_t)(transposed ? p->a_step : TRP_MAX(p->a_stride, p->depth)), p->b,
+                   (int64_t)trp_kernel->panel_width, p->add, p->c, (int64_t)p->c_stride));
 }
 
 /* Small integers, whose products and sums are exact. */

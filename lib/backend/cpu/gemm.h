@@ -1,9 +1,11 @@
-/* Matrix products on one thread, through oneDNN 2 or 3. Our own pool supplies the threads, so that
+/* Matrix products on one thread, through oneDNN 2 or 3, for what our kernels lack: bfloat16
+ * instructions, and CPUs without a vector level. Our own pool supplies the threads, so that
  * oneDNN's never compete with it. */
 #pragma once
 
 #include "base/dtype.h"
 #include "base/memory.h"
+#include "simd/kernel.h"
 
 /* One thread's primitives. Start with zeros. */
 typedef struct {
@@ -28,6 +30,9 @@ void trp_gemm_run(trp_gemm *gemm, trp_gemm_shape shape, const void *a, const voi
 void trp_gemm_strided(trp_gemm *gemm, trp_gemm_shape shape, float scale, const float *a,
                       int64_t a_stride, const float *b, int64_t b_stride, float *c,
                       int64_t c_stride);
+
+/* As multiply in trp_kernels, with nothing to compile. a_stride or a_step is 1. */
+void trp_gemm_panel(trp_gemm *gemm, const trp_panel_product *product);
 
 /* Whether this CPU multiplies bfloat16 itself, and passes a self-test in it. */
 bool trp_gemm_has_bf16(void);
