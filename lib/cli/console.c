@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
@@ -141,6 +142,23 @@ static void on_failed_new(void)
     die("out of memory");
 }
 
+/* oneDNN does not check all its allocations, and crashes after one that failed. So a crash with
+ * almost no memory left is reported as that; any other is raised again, for the usual handler. */
+static struct sigaction usual_crash;
+
+static void on_crash(int number, siginfo_t *info, void *context)
+{
+    enum { LITTLE = 128 << 20 };
+    (void)context;
+    bool fault = info->si_code > 0; /* which happens again on return; else a process sent it */
+    if (fault && mmap(NULL, LITTLE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
+                     MAP_FAILED)
+        die("out of memory");
+    sigaction(number, &usual_crash, NULL);
+    if (!fault)
+        raise(number);
+}
+
 static void on_signal(int number)
 {
     if (number == SIGBUS)
@@ -176,8 +194,11 @@ void trp_console_start(const char *tool, const bool *quiet)
     const char *setting = getenv("TRAINPIPE_PROGRESS");
     bool progress = isatty(STDERR_FILENO) && !(setting && trp_same(setting, "0"));
     trp_hooks = (trp_callbacks){on_notice, on_log, progress ? on_progress : NULL, on_out_of_memory};
-    if (set_new_handler)
+    if (set_new_handler) {
         set_new_handler(on_failed_new);
+        sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_crash, .sa_flags = SA_SIGINFO},
+                  &usual_crash);
+    }
     /* What nohup ignores stays ignored; a closed pipe ends a filter whatever its parent did. */
     for (size_t i = 0; i < TRP_COUNT(endings); i++)
         if (signal(endings[i], on_signal) == SIG_IGN && endings[i] != SIGPIPE)

@@ -112,3 +112,27 @@ unsanitized() {
     jq -nc '{input_ids: [range(262144) | [1]]}' >rows
     ends 1 2147483647 capped 300 cp-shard --threads 1 --cp-size 4096 rows
 }
+
+@test "under any cap on its memory, a model gives its loss or says that memory ran out" {
+    unsanitized
+    local score=(val-eval --device cpu --threads 2 --model "$TESTS/conformance/cases/models/llama" ids)
+    local least=16 ran=0 refused=0 isa size status
+    echo '[1,2,3,4,5]' >ids
+    until capped $least val-eval --version &>/dev/null; do ((least += 2, least < 2000)); done
+    # At the scalar level the products are oneDNN's, which does not check all its allocations.
+    for isa in avx512 scalar; do
+        TRAINPIPE_ISA=$isa "${score[@]}" | jq .loss >want
+        for size in $(seq $least 3 $((least + 100))) $((least + 1000)); do
+            status=0
+            TRAINPIPE_ISA=$isa capped "$size" "${score[@]}" >got 2>said || status=$?
+            if ((status)); then
+                same "$isa, $size MiB: $status $(grep -ci memory said)" "$isa, $size MiB: 1 1"
+                ((++refused))
+            else
+                gives .loss "$(<want)" cat got
+                ((++ran))
+            fi
+        done
+    done
+    ((ran && refused))
+}
