@@ -129,7 +129,7 @@ def run_row(row: Row, job: Job) -> list[str]:
     lower = [] if job.cpu_time or job.mpi else lower
     rivals = [processes(top, job.amount, *job.pipeline, cpu_time=job.cpu_time), *job.peers]
     rivals += [processes("limit", job.amount, *job.limit)] if job.limit else []
-    rates = measure.rates(rivals + [measure.at_level(job, level) for level in lower])
+    rates = measure.rates(rivals + [measure.at_level(job, level) for level in lower], job.seconds)
     ours = rates[top]
 
     def rate(name: str) -> str:

@@ -51,6 +51,7 @@ class Job:
     tenfold: list[Command] | None = None  # the pipeline on ten times the input
     cpu_time: bool = False
     mpi: bool = False  # the tool runs under mpirun, so its memory is not measured
+    seconds: float = 30  # each rival is timed again until it has used this long
 
 
 @dataclass(frozen=True)

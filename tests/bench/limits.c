@@ -3,7 +3,7 @@
  *
  *   limits scan FILE BYTES   reads FILE through a fresh mapping and checksums BYTES in the cache
  *   limits multiply FLOPS    does that many float32 operations, as multiply-adds in registers
- *   limits async writer             copies a pipe to a pipe, with one checksum for each side
+ *   limits copy              copies a pipe to a pipe, with one checksum for each side
  *
  * The first two use all CPUs. */
 #include <fcntl.h>
@@ -82,7 +82,7 @@ static int on_all_cpus(void *work(void *))
     return 0;
 }
 
-static int async_writer(void)
+static int copy_pipe(void)
 {
     static char block[STEP];
     fcntl(STDIN_FILENO, F_SETPIPE_SZ, 1 << 20);
@@ -100,7 +100,7 @@ int main(int argc, char **argv)
 {
     amount = strtoull(argv[argc - 1], NULL, 10);
     if (argc == 2 && !strcmp(argv[1], "copy"))
-        return async_writer();
+        return copy_pipe();
     if (argc == 3 && !strcmp(argv[1], "multiply"))
         return on_all_cpus(multiply);
     if (argc != 4 || strcmp(argv[1], "scan"))

@@ -9,7 +9,7 @@ from pathlib import Path
 from harness import BIN, Command, Job, Rival, processes, started
 
 ROUNDS = 9
-ENOUGH_SECONDS = 30.0
+GROWTH_SECONDS = 15.0
 # What a level needs beyond the one before, as /proc/cpuinfo names it.
 LEVELS = {"avx2": "avx2", "avx512": "avx512bw", "neon": "asimd"}
 
@@ -22,15 +22,15 @@ class Memory:
     anonymous: int
 
 
-def rates(rivals: list[Rival]) -> dict[str, float]:
+def rates(rivals: list[Rival], seconds: float) -> dict[str, float]:
     """The best rate of each. They take turns, so that a slow spell of the machine hits all alike.
 
-    One that has used up its time drops out.
+    One that has used up its seconds drops out.
     """
     times: dict[str, list[float]] = {rival.name: [] for rival in rivals}
     for _ in range(ROUNDS):
         for rival in rivals:
-            if sum(times[rival.name]) < ENOUGH_SECONDS:
+            if sum(times[rival.name]) < seconds:
                 times[rival.name].append(rival.seconds())
     return {rival.name: rival.amount / min(times[rival.name]) for rival in rivals}
 
@@ -81,5 +81,5 @@ def growth(pipeline: list[Command], tenfold: list[Command]) -> tuple[float, Memo
         long, after = time.perf_counter() - long, short()
         ratios.append(2 * long / (before + after))
         before = after
-        if len(ratios) == 5 or time.perf_counter() - start > ENOUGH_SECONDS / 2:
+        if len(ratios) == 5 or time.perf_counter() - start > GROWTH_SECONDS:
             return statistics.median(ratios), peak

@@ -1,8 +1,11 @@
 """The rows of val-eval --model. The peer starts with its model loaded and warm."""
 
+import functools
 import json
 import math
 import shutil
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +15,13 @@ import workloads
 from harness import CONDA, CPUS, Job, Rival, Skipped, agree, call, limit, processes, report, tool
 from transformers import AutoModelForCausalLM, logging
 
-
-def linear_layers(model: Any) -> list[Any]:
-    return [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
-
-
-def bare_products(model: Any, tokens: int) -> Rival:
-    layers = linear_layers(model)
-    inputs = {
-        layer.in_features: torch.randn(tokens, layer.in_features, dtype=layer.weight.dtype)
-        for layer in layers
-    }
-
-    def multiply() -> None:
-        for layer in layers:
-            layer(inputs[layer.in_features])
-
-    return call("its linear layers alone", tokens, multiply, 0.8)
+SECONDS = 10  # for each rival: one run takes several
 
 
 def operations(model: Any, sequences: int, length: int) -> int:
     """Two for each weight and token, and four for each query, earlier key and channel."""
-    weights: int = sum(layer.weight.numel() for layer in linear_layers(model))
+    layers = [layer for layer in model.modules() if isinstance(layer, torch.nn.Linear)]
+    weights: int = sum(layer.weight.numel() for layer in layers)
     channels: int = model.config.num_hidden_layers * model.config.hidden_size
     return sequences * length * (2 * weights + 2 * (length + 1) * channels)
 
@@ -72,39 +60,91 @@ def llama_cpp(model: Any, precision: str, sequences: int, length: int) -> Rival:
     return Rival(name, sequences * length, lambda: sum(report(command)["samples_ns"]) / 1e9)
 
 
-def evaluate(precision: str, dtype: torch.dtype, tolerance: float) -> Job:
+class MeanLoss(torch.nn.Module):
+    """A model and its loss, as one graph. OpenVINO runs softmax faster than log_softmax."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, ids: torch.Tensor) -> Any:
+        probabilities = self.model(ids, use_cache=False).logits.softmax(-1)
+        return -probabilities.gather(-1, ids.roll(-1, 1)[..., None])[:, :-1].log().mean()
+
+
+def openvino_loss(model: Any, ids: torch.Tensor) -> Callable[[], float]:
+    """Compiled for throughput at a fixed shape, with a sequence for each request. Without the
+    precision hint, OpenVINO would choose bf16 or f16 where the CPU has those."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it would report usage
+    import openvino
+
+    graph = openvino.convert_model(torch.export.export(MeanLoss(model).eval(), (ids[:1],)))
+    graph.reshape([1, ids.shape[1]])
+    hints = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
+    compiled = openvino.Core().compile_model(graph, "CPU", hints)
+    nodes = [node.get_rt_info() for node in compiled.get_runtime_model().get_ops()]
+    precisions = {
+        node["runtimePrecision"].astype(str)
+        for node in nodes
+        if node["layerType"].astype(str) == "FullyConnected"
+    }
+    agree(precisions == {"f32"}, f"OpenVINO multiplies in {sorted(precisions)}")
+    queue = openvino.AsyncInferQueue(compiled)
+    losses: list[float] = []
+    queue.set_callback(lambda request, _: losses.append(request.get_output_tensor().data.item()))
+
+    def loss() -> float:
+        losses.clear()
+        for sequence in ids.numpy():
+            queue.start_async([sequence[None]])
+        queue.wait_all()
+        return sum(losses) / len(ids)
+
+    return loss
+
+
+def evaluate(precision: str, dtype: torch.dtype, tolerance: float, target: float) -> Job:
     folder, documents = workloads.llama(), workloads.passages()
     command = tool("val-eval", "--model", folder, "--precision", precision, documents)
     ids = torch.tensor([json.loads(line) for line in documents.read_text().splitlines()])
     logging.disable_progress_bar()  # type: ignore[no-untyped-call, unused-ignore]
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype).requires_grad_(False)
+    ours, tokens = report(command)["loss"], ids.numel()
 
-    def loss() -> float:
-        return float(model(ids, labels=ids, use_cache=False).loss)
+    def peer(name: str, loss: Callable[[], float], target: float) -> Rival:
+        theirs = loss()
+        agree(math.isclose(ours, theirs, rel_tol=tolerance), f"loss {ours}; {name} has {theirs}")
+        return call(name, tokens, loss, target)
 
-    ours, theirs = report(command)["loss"], loss()
-    agree(math.isclose(ours, theirs, rel_tol=tolerance), f"the loss is {ours}, not {theirs}")
-    tokens, flops = ids.numel(), operations(model, *ids.shape)
-    peers = [call("transformers", tokens, loss, 2), bare_products(model, tokens)]
-    notes = [f"the limit is {flops / 1e12:.2f} TFLOP in float32; bf16 instructions can pass it"]
-    notes.append("at the scalar level, oneDNN's products still use vectors")
-    if dtype == torch.bfloat16 and "bf16" not in Path("/proc/cpuinfo").read_text():
-        notes.append("this CPU has no bf16, so the ratios show only how slowly PyTorch emulates it")
+    peers = [
+        peer("transformers", lambda: float(model(ids, labels=ids, use_cache=False).loss), target)
+    ]
+    notes = ["at the scalar level, oneDNN does the products, and still uses vectors"]
+    if dtype == torch.float32:
+        flops = operations(model, *ids.shape)
+        name = f"its {flops / 1e12:.2f} TFLOP in registers (limits.c)"
+        peers.append(peer("OpenVINO", openvino_loss(model, ids), 1.4))
+        peers.append(processes(name, tokens, limit("multiply", flops), target=0.8))
     if (CONDA / "bin/llama-bench").exists():
         peers.append(llama_cpp(model, precision, *ids.shape))
     else:
         notes.append("SKIPPED llama.cpp, which needs the environment of conda.yml")
-    return Job(
-        tokens, [command], peers, notes, [limit("multiply", flops)], workloads.tenfold(command)
-    )
+    return Job(tokens, [command], peers, notes, tenfold=workloads.tenfold(command), seconds=SECONDS)
 
 
 def in_f32() -> Job:
-    return evaluate("f32", torch.float32, 1e-5)
+    return evaluate("f32", torch.float32, 1e-5, 1.6)
 
 
 def in_bf16() -> Job:
-    return evaluate("bf16", torch.bfloat16, 1e-2)
+    if "bf16" not in Path("/proc/cpuinfo").read_text():
+        raise Skipped("this CPU has no bf16 instructions")
+    return evaluate("bf16", torch.bfloat16, 1e-2, 2)
+
+
+@functools.cache
+def loss_of(*command: str) -> float:
+    return float(report(list(command))["loss"])
 
 
 def on_two_ranks(flag: str) -> Job:
@@ -115,6 +155,7 @@ def on_two_ranks(flag: str) -> Job:
     alone = tool("val-eval", "--threads", 1, "--device", "cpu", "--model", model, sequence)
     mpirun = ["env", "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1", "mpirun"]
     shared = [*mpirun, "-n", "2", "--bind-to", "none", *alone, "--mpi", flag, "2"]
-    got, want = report(shared)["loss"], report(alone)["loss"]
+    got, want = loss_of(*shared), loss_of(*alone)
     agree(math.isclose(got, want, rel_tol=1e-6), f"the loss is {got}, not {want}")
-    return Job(4096, [shared], [processes("one rank", 4096, alone, target=1.5)], mpi=True)
+    one_rank = processes("one rank", 4096, alone, target=1.5)
+    return Job(4096, [shared], [one_rank], mpi=True, seconds=SECONDS)
