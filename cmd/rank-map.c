@@ -33,6 +33,7 @@ int main(int argc, char **argv)
     };
     trp_rank_plan_options *plan = &job.plan;
     const trp_option options[] = {
+        HEADING("The cluster"),
         INT("world-size", &job.world_size, 1, MAX, "the number of ranks"),
         INT("tp-size", &plan->grid.tp_size, 1, MAX, "tensor-parallel size"),
         INT("cp-size", &plan->grid.cp_size, 1, MAX, "context-parallel size"),
@@ -45,6 +46,7 @@ int main(int argc, char **argv)
         INT("seed", &plan->seed, 0, INT64_MAX / 2, "the seed that the ranks' seeds come from"),
         FLAG("stage-seeds", &plan->stage_seeds, "first add 100 x pp_rank to the seed"),
         INT("layers", &plan->layers, 1, TRP_MAX_PLAN_LAYERS, "assign N layers to the stages"),
+        HEADING("What to do"),
         TEXT("rank", "R|env", &job.rank,
              "one rank, with its groups; env asks torchrun, MPI or Slurm for rank and world size"),
         FLAG("shell", &job.shell, "print that rank as variables, for eval"),

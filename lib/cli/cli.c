@@ -25,27 +25,36 @@ static bool quiet, wants_help, wants_version;
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const trp_option none[] = {{0}};
 static const trp_option token_options[] = {
+    HEADING("Input"),
     CHOICE("raw-dtype", &io.raw.dtype, ONE_OF("uint16", "uint32"),
            "the ids of token files that have no header"),
     INT("eos-id", &io.raw.eos_id, 0, INT32_MAX, "the id that ends a document in a flat token file"),
     {0}};
 static const trp_option blend_options[] = {
+    HEADING("Input"),
     TEXT("blend", "FILE", &io.blend,
          "read the feed that this JSON file describes, in place of files"),
     FLAG("held-out", &io.held_out, "read the documents that the blend holds out instead"),
     {0}};
 static const trp_option json_options[] = {
-    FLAG("json", &io.json, "write JSON lines, not a tensor stream"), {0}};
+    HEADING("Output"), FLAG("json", &io.json, "write JSON lines, not a tensor stream"), {0}};
 static const trp_option stats_options[] = {
-    TEXT("stats", "FILE", &io.stats, "write counts that account for every token"), {0}};
+    HEADING("Output"),
+    TEXT("stats", "FILE", &io.stats, "write counts that account for every token"),
+    {0}};
 static const trp_option metric_options[] = {
+    HEADING("Device and dashboards"),
     {"device", "auto|cpu|cuda[:N]", "where the arithmetic runs", TRP_OPT_TEXT, &device,
      .choices = devices},
     TEXT("tensorboard", "DIR", &io.tensorboard, "also write the metrics as TensorBoard events"),
     TEXT("plot", "FILE", &io.plot, "also draw them, as SVG"),
     {0}};
-static const trp_option common_options[] = {
+static const trp_option output_options[] = {
+    HEADING("Output"),
     TEXT("output", "FILE", &io.output, "write FILE, whole or not at all; .gz and .zst compress"),
+    {0}};
+static const trp_option common_options[] = {
+    HEADING("General"),
     INT("threads", &threads, 1, TRP_MAX_THREADS, "threads to use (the CPUs this process may use)"),
     FLAG("quiet", &quiet, "print nothing but errors on standard error"),
     FLAG("help", &wants_help, "show this text"),
@@ -119,6 +128,8 @@ static void set_option(const trp_option *option, const char *text)
     if (!*text && option->kind != TRP_OPT_IDS && option->kind != TRP_OPT_FLAG)
         trp_cli_misuse("--%s has an empty value", option->name);
     switch (option->kind) {
+    case TRP_OPT_HEADING:
+        break;
     case TRP_OPT_FLAG:
         *(bool *)option->target = true;
         break;
@@ -161,7 +172,7 @@ static const trp_option *find_option(const trp_option *const *tables, const char
         *p = '-';
     for (; *tables; tables++) {
         for (const trp_option *option = *tables; option->name; option++) {
-            if (strlen(option->name) == length && !memcmp(option->name, word, length))
+            if (length && strlen(option->name) == length && !memcmp(option->name, word, length))
                 return option;
             if (!similar && length > 2 && strstr(option->name, name))
                 similar = option->name;
@@ -233,6 +244,7 @@ trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
     const trp_option *const tables[] = {command->options,
                                         command->reads_blends ? blend_options : none,
                                         command->reads_documents ? token_options : none,
+                                        output_options,
                                         command->writes_records ? json_options : none,
                                         command->writes_stats ? stats_options : none,
                                         command->writes_metrics ? metric_options : none,

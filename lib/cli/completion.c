@@ -23,7 +23,7 @@ static void print_bash(const char *name, const trp_option *const *tables)
            name);
     for (const trp_option *const *table = tables; *table; table++) {
         for (const trp_option *option = *table; option->name; option++) {
-            if (option->kind == TRP_OPT_FLAG)
+            if (option->kind == TRP_OPT_FLAG || option->kind == TRP_OPT_HEADING)
                 continue;
             printf("    --%s) words='", option->name);
             print_words(option);
@@ -33,7 +33,8 @@ static void print_bash(const char *name, const trp_option *const *tables)
     printf("    *) [[ $2 == -* ]] && words='");
     for (; *tables; tables++)
         for (const trp_option *option = *tables; option->name; option++)
-            printf(" --%s", option->name);
+            if (option->kind != TRP_OPT_HEADING)
+                printf(" --%s", option->name);
     printf("' ;;\n"
            "    esac\n"
            "    mapfile -t COMPREPLY < <(compgen -W \"$words\" -- \"$2\")\n"
@@ -65,6 +66,8 @@ static void print_zsh(const char *name, const trp_option *const *tables)
     printf("#compdef %s\n_arguments -S '-o+[the same as --output]:FILE:_files' \\\n", name);
     for (; *tables; tables++) {
         for (const trp_option *option = *tables; option->name; option++) {
+            if (option->kind == TRP_OPT_HEADING)
+                continue;
             bool flag = option->kind == TRP_OPT_FLAG;
             printf("    '*--%s%s[", option->name, flag ? "" : "=");
             print_zsh_text(option->help);

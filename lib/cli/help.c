@@ -47,12 +47,20 @@ static void print_option(const trp_option *option, trp_arena *arena)
 void trp_help_print(const trp_command *command, const trp_option *const *tables)
 {
     trp_arena arena = {0};
-    printf("Usage: %s [OPTION]... %s\n%s\n%sDefaults are in parentheses.\n\n", command->name,
+    printf("Usage: %s [OPTION]... %s\n%s\n%sDefaults are in parentheses.\n", command->name,
            command->operands ? command->operands : "[FILE]...", command->purpose,
            command->operands ? "" : "With no FILE, or with -, read standard input. ");
-    for (; *tables; tables++)
-        for (const trp_option *option = *tables; option->name; option++)
-            print_option(option, &arena);
+    const char *heading = NULL;
+    if ((*tables)->kind != TRP_OPT_HEADING)
+        printf("\n");
+    for (; *tables; tables++) {
+        for (const trp_option *option = *tables; option->name; option++) {
+            if (option->kind != TRP_OPT_HEADING)
+                print_option(option, &arena);
+            else if (!trp_same(heading, option->help))
+                printf("\n%s:\n", heading = option->help);
+        }
+    }
     printf("\nExample:\n  %s\n\nThe manual is %s(1).\n", command->example, command->name);
     trp_arena_free(&arena);
 }

@@ -21,6 +21,7 @@ const trp_option *trp_mpi_options(const trp_command *command)
     static const trp_option cp =
         INT("cp-size", &grid.cp_size, 1, INT32_MAX, "with --mpi: context-parallel ranks");
     static trp_option options[] = {
+        HEADING("Clusters"),
         FLAG("mpi", &use_mpi, "work as a rank of an mpirun or srun job"),
         {0}, /* whichever of tp and cp the command lacks */
         INT("pp-size", &grid.pp_size, 1, INT32_MAX, "with --mpi: pipeline stages"),
@@ -30,7 +31,7 @@ const trp_option *trp_mpi_options(const trp_command *command)
         TEXT("order", "AXES", &grid.order, "with --mpi: the axes, fastest first (tp-cp-ep-dp-pp)"),
         {0},
     };
-    options[1] = command->tp_size ? cp : tp;
+    options[2] = command->tp_size ? cp : tp;
     return command->tp_size || command->cp_size ? options : &options[TRP_COUNT(options) - 1];
 }
 

@@ -5,14 +5,15 @@
 #include "base/util.h"
 
 typedef enum {
-    TRP_OPT_FLAG,   /* bool */
-    TRP_OPT_INT,    /* int64_t, from min to max */
-    TRP_OPT_SHARE,  /* double, from 0 to 1 */
-    TRP_OPT_TEXT,   /* const char * */
-    TRP_OPT_CHOICE, /* int: the index among choices */
-    TRP_OPT_NAMES,  /* trp_strings: A,B,..., repeatable, at most max */
-    TRP_OPT_IDS,    /* trp_ints: A,B,..., repeatable */
-    TRP_OPT_INPUT,  /* NAME=FILE, repeatable; joins the files */
+    TRP_OPT_FLAG,    /* bool */
+    TRP_OPT_INT,     /* int64_t, from min to max */
+    TRP_OPT_SHARE,   /* double, from 0 to 1 */
+    TRP_OPT_TEXT,    /* const char * */
+    TRP_OPT_CHOICE,  /* int: the index among choices */
+    TRP_OPT_NAMES,   /* trp_strings: A,B,..., repeatable, at most max */
+    TRP_OPT_IDS,     /* trp_ints: A,B,..., repeatable */
+    TRP_OPT_INPUT,   /* NAME=FILE, repeatable; joins the files */
+    TRP_OPT_HEADING, /* no option: in --help, the title of those that follow */
 } trp_option_kind;
 
 typedef struct {
@@ -34,6 +35,7 @@ typedef struct {
 #define NAMES(name, target, most, help) {name, "A,B", help, TRP_OPT_NAMES, TARGET(trp_strings *, target), .max = (most)}
 #define IDS(name, target, help) {name, "A,B", help, TRP_OPT_IDS, TARGET(trp_ints *, target)}
 #define INPUT(name, help) {name, "NAME=FILE", help, TRP_OPT_INPUT}
+#define HEADING(title) {"", NULL, title, TRP_OPT_HEADING}
 #define ONE_OF(...) ((const char *const[]){__VA_ARGS__, NULL})
 /* clang-format on */
 
