@@ -5,11 +5,12 @@
 #
 # These also install the Debian packages that they miss; see tests/need.
 # make deb         a Debian package, in build
-# make demo        the main job on a small sample
-# make test        all tests that need no network; make test-large runs those that take minutes
+# make demo        the main jobs on small samples
+# make test        every tool, in about five minutes
+# make test-all    that, make test-instrumented (sanitizers, emulators) and make test-trainers (torch)
+# make test-large  inputs of gigabytes
 # make lint        formatting, layering and static checks; make format mends the first
 # make fuzz        libFuzzer on every parser
-# make test-trainers  the Python modules that need torch, beside transformers and TRL
 # make test-peers  comparisons with the Python originals
 # make bench       speed beside the peers
 # make gpu-check   the CUDA code on a real GPU; make gpu-kit packs the rest for a bare machine
@@ -65,7 +66,7 @@ $(BUILD)/bin/%: $(BUILD)/cmd/%.o $(LIBRARY)
 demo:
 	@tests/need build demo
 	@$(MAKE) -s $(JOBS) all
-	@PATH="$(abspath $(BUILD))/bin:$$PATH" man/examples/demo $(BUILD)/demo
+	@PATH="$(abspath $(BUILD))/bin:$$PATH:$(CURDIR)/tests/bin" man/examples/demo $(BUILD)/demo
 
 clean:
 	rm -rf $(BUILD)

@@ -1,6 +1,7 @@
 # The targets for tests, lint and benchmarks. The Makefile includes this.
 
-.PHONY: test test-programs test-large test-trainers test-peers bench lint lint-c lint-rest format
+.PHONY: test test-all test-programs test-instrumented test-large test-trainers test-peers
+.PHONY: bench lint lint-c lint-rest format
 
 SANITIZE := -O1 -g -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 UNITS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
@@ -41,12 +42,23 @@ $(BUILD)/tests/unit/kernels-neon: $(KERNEL_INPUTS)
 test-programs: all $(UNITS) $(BUILD)/tests/unit/kernels $(BUILD)/tests/collectives
 
 test: $(TEST_VENV)/.installed
-	@tests/need build test deb mpi $(if $(FOREIGN_$(ARCH)),cross)
+	@tests/need build test deb mpi
+	@$(MAKE) -s $(JOBS) test-programs
+	@tests/run plain $(BUILD) scalar $(LEVELS)
+
+test-instrumented: $(TEST_VENV)/.installed
+	@tests/need build test mpi $(if $(FOREIGN_$(ARCH)),cross)
 	@$(MAKE) -s $(JOBS) test-programs $(FOREIGN_$(ARCH))
 	@$(MAKE) -s $(JOBS) test-programs BUILD=$(BUILD)/sanitized CFLAGS='$(SANITIZE)' NVCC=none
 	@$(MAKE) -s $(JOBS) all BUILD=$(BUILD)/threads CFLAGS='-O1 -g -fsanitize=thread' NVCC=none MPICC=none
 	@$(MAKE) -s $(JOBS) emulated
-	@tests/run $(BUILD) scalar $(LEVELS)
+	@tests/run instrumented $(BUILD) scalar $(LEVELS)
+
+# One after another, even under -j, since they share the build.
+test-all:
+	@$(MAKE) -s test
+	@$(MAKE) -s test-instrumented
+	@$(MAKE) -s test-trainers
 
 test-large:
 	@tests/need build test

@@ -1,4 +1,4 @@
-# The checks of the CUDA code: under emulation for make test, and on a GPU.
+# The checks of the CUDA code: under emulation for make test-instrumented, and on a GPU.
 
 .PHONY: emulated gpu-kit gpu-check
 
