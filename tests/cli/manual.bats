@@ -117,11 +117,11 @@ check_examples() {
     check_examples trainpipe.7
 }
 
-@test "the pipeline of the README prints what it shows" {
+@test "the jobs of the README print what it shows" {
     # shellcheck disable=SC2016
     sed -n '/^```console/,/^```$/{/^```/!p}' "$man/../README.md" >page
     sed -n 's/^\$ //p; /^    /p' page >commands.sh
-    ln -s "$man" man
+    cp -R "$man/examples/tiny" .
     bash -euo pipefail commands.sh >printed 2>&1
     [ -s printed ]
     grep -v '^\$ \|^    ' page | diff -u - printed
@@ -138,7 +138,11 @@ check_examples() {
     "$man/examples/demo" "out dir" >first
     "$man/examples/demo" "out dir" >second
     diff first second
+    grep -qF '<user>On the ebb?<end><assistant>[The dredger landed' first
     cd "out dir"
+    cmp batches.svg "$man/examples/batches.svg" # the README's picture
+    jq -se 'map(.tokens / 400 | round) == [5, 3, 2]' plan.jsonl
+    jq -se '.[0].choice_acc < 0.5 and .[2].choice_acc > 0.7' choices.jsonl
     tensor-cat --check shard[0-3].tps
     tensor-cat --select input_ids,labels scheduled.tps >want
     prints want tensor-cat --select input_ids,labels merged.tps
@@ -147,4 +151,10 @@ check_examples() {
     jq -se '(.[0].bits_per_byte - 8 | fabs) < 0.2 and .[1].loss < .[0].loss and .[2].loss < .[1].loss' \
         validation.jsonl
     jq -se '.[0].tev_mean < .[1].tev_mean and .[1].tev_mean < .[2].tev_mean' tev.jsonl
+}
+
+@test "without the Python package, the demo says what it skips" {
+    TRAINPIPE_PYTHON=/nonexistent "$man/examples/demo" out >printed
+    grep -q 'Skipped: chat templates need chat-render' printed
+    grep -q choice_acc printed
 }
