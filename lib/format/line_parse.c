@@ -117,6 +117,7 @@ typedef struct {
     uint64_t present; /* a bit for each slot */
     int misshapen;    /* a slot that is not a flat list of numbers, or -1 */
     bool has_text, has_logits, has_sources;
+    bool ignored_weights;    /* loss_weights is no flat list, so it is a key of the user's own */
     bool signed_ids;         /* the ids came under InternLM's key */
     const char *ignored_key; /* a key that looks like a mask or like boundaries, or NULL */
     trp_row_marks marks;
@@ -256,7 +257,10 @@ static found_fields read_members(trp_line_parser *parser, trp_json *json,
             found.present &= ~(uint64_t)1;
             found.signed_ids = tokens;
         }
-        if (slot >= 0 && trp_array_depth(*json) != 1) {
+        if (slot == TRP_LOSS_WEIGHTS && trp_array_depth(*json) != 1) {
+            found.ignored_weights = true;
+            good = trp_json_skip(json, 1);
+        } else if (slot >= 0 && trp_array_depth(*json) != 1) {
             found.misshapen = slot;
             good = slot != TRP_INPUT_IDS && trp_json_skip(json, 1);
         } else if (slot >= 0) {
@@ -334,6 +338,9 @@ static int parse_document(trp_line_parser *parser, trp_json *json, const trp_rea
                         trp_field_names[found.misshapen]);
     if (found.signed_ids && !(found.present >> TRP_LOSS_MASK & 1) && mask_negative_ids(parser))
         found.present |= 1u << TRP_LOSS_MASK;
+    if (found.ignored_weights)
+        trp_notice_once("\"loss_weights\" is ignored where it is not a flat list with a number for "
+                        "each token");
     if (found.ignored_key)
         trp_notice_once(
             "\"%s\" is ignored; labels or loss_mask say which tokens take a loss, and a "

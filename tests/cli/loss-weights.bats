@@ -43,7 +43,12 @@ aligned() {
     ends 1 'line 1.*loss_weights\[1\] is 1e\+39, but must be a finite' \
         tensor-cat <<<'{"input_ids":[5,6],"loss_weights":[1,1e39]}'
     ends 1 'loss_weights has 1 values for 2 tokens' tensor-cat <<<'{"input_ids":[5,6],"loss_weights":[1]}'
-    ends 1 'loss_weights is not a flat list' tensor-cat <<<'{"input_ids":[5,6],"loss_weights":2}'
+}
+
+@test "a key loss_weights that is no flat list is ignored, with a warning" {
+    printf '{"input_ids":[5,6],"loss_weights":%s}\n' 2 '{"a":1}' '"high"' '[[1,2]]' >in
+    ends 0 '"loss_weights" is ignored' tensor-cat in
+    gives keys "$(printf '["input_ids"] %.0s' 1 2 3)"'["input_ids"]' tensor-cat --json in
 }
 
 @test "24 kept fields fit beside the known ones" {

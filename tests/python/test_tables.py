@@ -174,3 +174,11 @@ def test_loss_weights_are_read_unasked(tmp_path):
     )
     status, [batch], _ = run("pack-collate", "--max-tokens", "4", "--json", path)
     assert (status, batch["loss_weights"]) == (0, [[4, 2, 1]])
+
+
+def test_a_column_loss_weights_of_scalars_is_ignored_with_a_warning(tmp_path):
+    path = tmp_path / "weighted.parquet"
+    parquet.write_table(pa.table({"input_ids": [[1, 2]], "loss_weights": [0.5]}), path)
+    status, documents, said = run("tensor-cat", "--json", path)
+    assert (status, documents) == (0, [{"input_ids": [1, 2]}])
+    assert '"loss_weights" is ignored' in said

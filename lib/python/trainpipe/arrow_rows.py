@@ -94,6 +94,10 @@ class Documents:
         if self.field in texts or (texts and not any(isinstance(t, LISTS) for t in schema.types)):
             raise ValueError(f"holds text ({', '.join(texts)}), not token ids; use tok-encode")
         known = [name for name in PER_TOKEN[1:] if name in schema.names]
+        weights = type_of(schema, "loss_weights") if "loss_weights" in known else pa.null()
+        if not is_number_list(weights) and weights != pa.null():
+            warnings.warn('"loss_weights" is ignored, as it is not lists of numbers', stacklevel=1)
+            known.remove("loss_weights")
         known += [c.name for c in schema if c.name in MARKS and is_number_list(c.type)]
         keep = [*self.keep, *group_columns(schema)]
         types = {name: type_of(schema, name) for name in (self.field, *known, *keep)}
