@@ -184,8 +184,9 @@ static trp_doc_table gather_index(const trp_doc_index *doc_index, const trp_doc_
 {
     int64_t *offsets = trp_arena_alloc(arena, count + 1, sizeof *offsets);
     int64_t *doc_id = trp_arena_alloc(arena, count, sizeof *doc_id);
-    int64_t *bytes =
-        doc_index->schema.some_without_bytes ? NULL : trp_arena_alloc(arena, count, sizeof *bytes);
+    /* A loss over repeated tokens would give too many bits per byte. */
+    bool sized = !doc_index->schema.some_without_bytes && !trp_doc_index_repeats_tokens(doc_index);
+    int64_t *bytes = sized ? trp_arena_alloc(arena, count, sizeof *bytes) : NULL;
     const char **fields =
         doc_index->has_fields ? trp_arena_alloc(arena, count, sizeof *fields) : NULL;
     offsets[0] = 0;

@@ -66,6 +66,12 @@ void trp_doc_index_set_fields(trp_doc_index *doc_index, uint32_t segment, const 
 TRP_CHECKED int trp_doc_index_add(trp_doc_index *doc_index, uint32_t segment, trp_doc_span span,
                                   trp_group_role role, trp_error *err);
 
+/* Whether some document was cut with an overlap, or with special tokens for each piece. */
+static inline bool trp_doc_index_repeats_tokens(const trp_doc_index *doc_index)
+{
+    return doc_index->split_documents && (doc_index->split.overlap || doc_index->split.wrap);
+}
+
 /* Whether the entry is a piece, and not the first of its document. */
 bool trp_doc_index_is_later_piece(const trp_doc_index *doc_index, const trp_doc_entry *entry);
 

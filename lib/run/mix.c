@@ -122,7 +122,7 @@ static void describe_mix(mixing *m)
                           &m->arena);
     if (doc_index->split_documents || doc_index->has_pieces)
         trp_meta_set(&m->meta, "pieces", "true", &m->arena);
-    if (doc_index->split_documents && (doc_index->split.overlap || doc_index->split.wrap))
+    if (trp_doc_index_repeats_tokens(doc_index))
         trp_meta_set_int(&m->meta, "overlap", doc_index->split.overlap, &m->arena);
     /* pack-collate finds an epoch's end by the first copy. Copies within an epoch mislead it, as do
      * equal pieces of one document and epochs that differ, and it tracks only so many documents. */

@@ -86,6 +86,14 @@ wrapped() {
     ends 0 'scored twice.*start of each piece' val-eval --model "$TESTS/conformance/cases/models/llama" --per-token windows
 }
 
+@test "windows that repeat tokens have no bytes, which would give too many bits per byte" {
+    wrapped 1 10 | jq -c '.bytes = 8' >doc
+    gives 'map(.bytes) | add' 8 jq -s . <(doc-mix --split 6 --json doc)
+    gives .bytes 8 doc-mix --split 10 --overlap 1 --wrap --json doc
+    gives .bytes 'null null' doc-mix --split 6 --overlap 1 --json doc
+    gives .bytes 'null null' doc-mix --split 6 --wrap --json doc
+}
+
 @test "the equal windows of a gap in a genome do not pass for copies, so batches stay full" {
     jq -nc '[0, (range(4000) | 78), range(100; 4100), 2]' >chromosome
     for strategy in greedy fill best-fit; do

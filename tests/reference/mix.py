@@ -92,7 +92,9 @@ def mix(files: list[list[Record]], o: Record) -> list[Record]:
     """The documents that it writes, with only the meta that it adds."""
     everything = [doc for file in files for doc in file]
     fields = {name for doc in everything for name in doc if name not in NOT_FIELDS}
-    sized = all("bytes" in doc for doc in everything)
+    any_split = any(len(doc["input_ids"]) > o.get("split", math.inf) for doc in everything)
+    repeats_tokens = any_split and (o.get("overlap") or "wrap" in o)
+    sized = all("bytes" in doc for doc in everything) and not repeats_tokens
     places = count()
 
     def completed(doc: Record) -> Record:
@@ -106,14 +108,13 @@ def mix(files: list[list[Record]], o: Record) -> list[Record]:
     if "weights" not in o:
         corpora = [[document for corpus in corpora for document in corpus]]
     first = [piece for k, corpus in enumerate(corpora) for piece in one_per(corpus, o, k, 0)]
-    any_split = any(len(document) > 1 for corpus in corpora for document in corpus)
     meta: Record = {}
     if any_split or "one_per" in o or len(first) > 65536 or has_copies(everything):
         tokens = sum(len(doc["input_ids"]) for doc in first)
         meta = {"epoch_documents": len(first), "epoch_tokens": tokens}
     if any_split:
         meta["pieces"] = True
-    if any_split and (o.get("overlap") or "wrap" in o):
+    if repeats_tokens:
         meta["overlap"] = o.get("overlap", 0)
     if "special_ids" in o:
         meta["special_ids"] = [int(id) for id in o["special_ids"].split(",")]
