@@ -24,7 +24,7 @@ FOR_THE_LOSS = (
 )
 IGNORED_WEIGHTS = (
     "the loss of a model of transformers ignores loss_weights; "
-    "trainpipe.forms.weighted_loss(model, batch, causal=True) applies them"
+    "trainpipe.forms.weighted_loss(model, batch, causal=...) applies them"
 )
 
 
