@@ -62,10 +62,10 @@ static int read_vocab(preparation *p, trp_arena *arena, trp_error *err)
     return 0;
 }
 
-static trp_token_range range_of(const preparation *p, size_t task)
+static trp_dna_range range_of(const preparation *p, size_t task)
 {
     int64_t first = (int64_t)task * TASK_TOKENS;
-    return (trp_token_range){first, TRP_MIN(first + TASK_TOKENS, p->tokens)};
+    return (trp_dna_range){first, TRP_MIN(first + TASK_TOKENS, p->tokens)};
 }
 
 static void run_tasks(preparation *p, trp_task *work)
@@ -78,7 +78,7 @@ static void narrow_ids(void *context, size_t task, int thread_id)
     (void)thread_id;
     preparation *p = context;
     const trp_tensor *ids = p->in->tensors;
-    trp_token_range range = range_of(p, task);
+    trp_dna_range range = range_of(p, task);
     int32_t wide[2048], seen = 0;
     for (int64_t at = range.first, n; at < range.end; at += n) {
         n = TRP_MIN((int64_t)TRP_COUNT(wide), range.end - at);
@@ -155,8 +155,8 @@ static bool is_reversed(const trp_dna_options *o, int64_t place)
 }
 
 /* Whether the segment has no bar, and is taken for part of a tag only for an odd letter. */
-static bool is_doubtful(const uint8_t *text, trp_token_range segment, const trp_token_range *tags,
-                        size_t count)
+static bool is_tag_without_punctuation(const uint8_t *text, trp_dna_range segment,
+                                       const trp_dna_range *tags, size_t count)
 {
     size_t length = (size_t)(segment.end - segment.first);
     const uint8_t *from = text + segment.first;
@@ -165,22 +165,22 @@ static bool is_doubtful(const uint8_t *text, trp_token_range segment, const trp_
 }
 
 /* A segment is what lies between a document's special tokens. */
-static void prepare_segment(preparation *p, trp_token_range segment, bool reversed)
+static void prepare_segment(preparation *p, trp_dna_range segment, bool reversed)
 {
     trp_buf *all = &p->prep->tags;
-    size_t before = TRP_LENGTH(*all, trp_token_range);
+    size_t before = TRP_LENGTH(*all, trp_dna_range);
     if (segment.first == segment.end || !(reversed || p->options->mask_tags))
         return;
     trp_find_tags(p->text, segment, all);
     trp_buf_room(all, 0); /* so that the list is not NULL */
-    const trp_token_range *tags = TRP_ITEMS(*all, trp_token_range) + before;
-    size_t count = TRP_LENGTH(*all, trp_token_range) - before;
-    bool doubtful = is_doubtful(p->text, segment, tags, count);
-    if (doubtful && p->options->mask_tags)
+    const trp_dna_range *tags = TRP_ITEMS(*all, trp_dna_range) + before;
+    size_t count = TRP_LENGTH(*all, trp_dna_range) - before;
+    bool guessed = is_tag_without_punctuation(p->text, segment, tags, count);
+    if (guessed && p->options->mask_tags)
         trp_notice_once("--mask-tags takes a short sequence with a character that is no IUPAC code "
                         "for a piece of a tag, as Evo 2 does, and masks all of it");
     if (reversed)
-        trp_reverse_complement(p->out, segment, tags, doubtful ? 0 : count);
+        trp_reverse_complement(p->out, segment, tags, guessed ? 0 : count);
 }
 
 static int prepare_segments(preparation *p, size_t *bad_index, trp_error *err)
@@ -193,7 +193,7 @@ static int prepare_segments(preparation *p, size_t *bad_index, trp_error *err)
             int64_t stop = skip_letters(p, at, end);
             if (stop < end && p->kinds[p->text[stop]] == INVALID)
                 return refuse(p, stop, bad_index, err);
-            prepare_segment(p, (trp_token_range){at, stop}, reversed);
+            prepare_segment(p, (trp_dna_range){at, stop}, reversed);
             at = stop + 1;
         }
     }
@@ -283,7 +283,7 @@ static void finish_tokens(void *context, size_t task, int thread_id)
 {
     (void)thread_id;
     const preparation *p = context;
-    trp_token_range range = range_of(p, task);
+    trp_dna_range range = range_of(p, task);
     int uppercase = p->options->uppercase;
     bool upper_labels = uppercase == TRP_UPPERCASE_LABELS || uppercase == TRP_UPPERCASE_ALL;
     bool upper_inputs = uppercase == TRP_UPPERCASE_INPUTS || uppercase == TRP_UPPERCASE_ALL;
@@ -312,8 +312,8 @@ static void finish_tokens(void *context, size_t task, int thread_id)
 
 static void mask_tags(const preparation *p)
 {
-    const trp_token_range *tags = TRP_ITEMS(p->prep->tags, trp_token_range);
-    for (size_t i = 0; i < TRP_LENGTH(p->prep->tags, trp_token_range); i++)
+    const trp_dna_range *tags = TRP_ITEMS(p->prep->tags, trp_dna_range);
+    for (size_t i = 0; i < TRP_LENGTH(p->prep->tags, trp_dna_range); i++)
         memset(p->mask + tags[i].first, 0, (size_t)(tags[i].end - tags[i].first));
 }
 

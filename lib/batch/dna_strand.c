@@ -111,7 +111,7 @@ static void swap_fields(void *context, size_t task, int thread_id)
             swap(t, job->left + done, job->right - done, TRP_MIN(job->n - done, TASK_TOKENS));
 }
 
-void trp_reverse_complement(trp_record *docs, trp_token_range segment, const trp_token_range *tags,
+void trp_reverse_complement(trp_record *docs, trp_dna_range segment, const trp_dna_range *tags,
                             size_t tag_count)
 {
     size_t low = 0, high = tag_count; /* the tags from left to right */

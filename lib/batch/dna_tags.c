@@ -30,7 +30,7 @@ static bool is_dna(const uint8_t *text, int64_t first, int64_t end)
 
 /* Whether the text before the first bar, or all of it if there is none, is part of a tag. A tag
  * opens with a rank, as in d__, or with the ; after a rank that was left out. */
-static bool begins_in_tag(const uint8_t *text, trp_token_range segment, int64_t bar)
+static bool begins_in_tag(const uint8_t *text, trp_dna_range segment, int64_t bar)
 {
     int64_t after = segment.end - bar - 1;
     if (bar - segment.first >= MAX_TAG)
@@ -45,10 +45,10 @@ static bool begins_in_tag(const uint8_t *text, trp_token_range segment, int64_t 
 static void add(trp_buf *tags, int64_t first, int64_t end)
 {
     if (first < end)
-        trp_buf_add(tags, &(trp_token_range){first, end}, sizeof(trp_token_range));
+        trp_buf_add(tags, &(trp_dna_range){first, end}, sizeof(trp_dna_range));
 }
 
-void trp_find_tags(const uint8_t *text, trp_token_range segment, trp_buf *tags)
+void trp_find_tags(const uint8_t *text, trp_dna_range segment, trp_buf *tags)
 {
     int64_t bar = find_bar(text, segment.first, segment.end);
     bool in_tag = begins_in_tag(text, segment, bar);

@@ -8,7 +8,7 @@
 /* Tokens first to end - 1. */
 typedef struct {
     int64_t first, end;
-} trp_token_range;
+} trp_dna_range;
 
 /* By byte: an IUPAC code in either case, or one of - @ #. */
 extern const bool trp_is_dna_letter[256];
@@ -20,6 +20,6 @@ static inline uint8_t trp_is_acgt(uint8_t c)
     return (uint8_t)((c == 'a') + (c == 'c') + (c == 'g') + (c == 't'));
 }
 
-/* Appends to tags a trp_token_range for each bar and each tag of a segment of the text that has no
+/* Appends to tags a trp_dna_range for each bar and each tag of a segment of the text that has no
  * special token. They are in order and do not overlap. */
-void trp_find_tags(const uint8_t *text, trp_token_range segment, trp_buf *tags);
+void trp_find_tags(const uint8_t *text, trp_dna_range segment, trp_buf *tags);

@@ -87,7 +87,7 @@ static int write_lines(trp_accumulator *acc, const char *lines, size_t bytes, tr
 
 /* Takes lines from the file of the rank that spooled them to rank 0's output. Both ranks call this.
  */
-static int relay_lines(trp_accumulator *acc, const trp_eval_message *m, trp_error *err)
+static int transfer_lines(trp_accumulator *acc, const trp_eval_message *m, trp_error *err)
 {
     const trp_group *world = &acc->cluster->world;
     size_t bytes = m->spooled.bytes;
@@ -135,7 +135,7 @@ static int merge_message(trp_accumulator *acc, const trp_eval_message *m, const 
     if (m->kind == TRP_TOKEN_LINES)
         return write_lines(acc, text, m->text_bytes - 1, err);
     if (m->kind == TRP_SPOOLED_LINES)
-        return relay_lines(acc, m, err);
+        return transfer_lines(acc, m, err);
     if (m->kind == TRP_CHOICE_SUMS)
         return merge_choice(acc, m, m->text_bytes ? text : NULL, err);
     trp_validation report = empty_report(acc, m->dataset, m->doc_id);
@@ -203,7 +203,7 @@ static int send_spooled_lines(trp_accumulator *acc, trp_error *err)
     trp_eval_message m;
     for (size_t at = 0; at < acc->messages.size; at += sizeof m + m.text_bytes) {
         m = message_at(acc->messages.data + at);
-        if (m.kind == TRP_SPOOLED_LINES && relay_lines(acc, &m, err) < 0)
+        if (m.kind == TRP_SPOOLED_LINES && transfer_lines(acc, &m, err) < 0)
             return -1;
     }
     return 0;

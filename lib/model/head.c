@@ -179,7 +179,7 @@ static void download_chunk(const head *h, const size_t *places, int64_t ids, con
 }
 
 /* Each rank has written its rows and ids into zeros, so a sum joins them. */
-static int join_and_give(const trp_pass *p, const host_logits *logits)
+static int reduce_logits(const trp_pass *p, const host_logits *logits)
 {
     const trp_parallel *parallel = &p->model->parallel;
     size_t floats = logits->count * logits->vocab_size;
@@ -217,7 +217,7 @@ int trp_head_logits(trp_pass *p, int64_t vocab_size)
             begin_chunk(&h, (int64_t)at, TRP_MIN(chunk, (int64_t)(end - at)));
             download_chunk(&h, own.places + at, ids, &logits);
         }
-        if (trp_pass_download(p, NULL, NULL, 0) < 0 || join_and_give(p, &logits) < 0)
+        if (trp_pass_download(p, NULL, NULL, 0) < 0 || reduce_logits(p, &logits) < 0)
             return -1;
     }
     return 0;
