@@ -123,10 +123,17 @@ static void warn_unless_dna(const preparation *p)
     trp_dna_prep *prep = p->prep;
     for (int64_t t = 0; t < p->tokens && prep->sampled < SAMPLE_TOKENS; t++) {
         prep->sampled_bases += strchr("acgtun", p->text[t] | 32) != NULL;
-        if (++prep->sampled == SAMPLE_TOKENS && prep->sampled_bases < SAMPLE_TOKENS / 2)
+        prep->sampled_uracils += (p->text[t] | 32) == 'u';
+        if (++prep->sampled < SAMPLE_TOKENS)
+            continue;
+        if (prep->sampled_bases < SAMPLE_TOKENS / 2)
             trp_notice("most of the first %d tokens are not A, C, G, T, U or N in ASCII; is this "
                        "DNA, and one id for each letter?",
                        SAMPLE_TOKENS);
+        else if (prep->sampled_uracils > SAMPLE_TOKENS / 16 &&
+                 (p->options->acgt_only || p->options->reverse_complement > 0))
+            trp_notice("this seems to be RNA, but --acgt-only takes no loss on U, and "
+                       "--reverse-complement writes T; turn U into T first: sed '/^>/!y/Uu/Tt/'");
     }
 }
 
@@ -339,11 +346,11 @@ int trp_dna_prepare(trp_dna_prep *prep, const trp_record *docs, trp_record *prep
                      .tokens = docs->tensors->shape[0]};
     if (read_vocab(&p, arena, err) < 0 || read_ids(&p, bad_index, arena, err) < 0)
         return -1;
+    warn_unless_dna(&p);
     for (size_t f = 1; p.options->reverse_complement > 0 && f < docs->count; f++)
         writable(&p, docs->tensors[f].name, docs->tensors[f].dtype, arena);
     if (prepare_segments(&p, bad_index, err) < 0)
         return -1;
-    warn_unless_dna(&p);
     add_fields(&p, arena);
     if (prepared->count > TRP_MAX_FIELDS)
         return trp_fail(err, "more per-token fields than the limit of %d", TRP_MAX_FIELDS);

@@ -21,8 +21,8 @@ typedef struct {
 
     /* Private. */
     int64_t documents;
-    int64_t sampled, sampled_bases; /* of the input's first tokens */
-    trp_buf tags;                   /* the trp_dna_range of each tag in the record */
+    int64_t sampled, sampled_bases, sampled_uracils; /* of the input's first tokens */
+    trp_buf tags; /* the trp_dna_range of each tag in the record */
 } trp_dna_prep;
 
 /* Takes all records of the input, in order; their ids may be of any type. prepared borrows from

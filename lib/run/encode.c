@@ -227,7 +227,17 @@ static int encode_file(encoder *e, const char *path)
     return rc;
 }
 
-static void warn_of_lost_text(const worker *workers, size_t threads)
+static bool knows_letter(const trp_tokenizer *tokenizer, char letter)
+{
+    trp_buf ids = {0};
+    trp_token_losses losses = {0};
+    trp_error err;
+    int rc = trp_tokenize(tokenizer, (trp_specials){0}, &letter, 1, 0, &ids, &losses, &err);
+    trp_buf_free(&ids);
+    return rc >= 0 && !losses.unknown;
+}
+
+static void warn_of_lost_text(const trp_tokenizer *tokenizer, const worker *workers, size_t threads)
 {
     int64_t unknown = 0, dropped = 0;
     for (const worker *w = workers; w < workers + threads; w++) {
@@ -235,7 +245,10 @@ static void warn_of_lost_text(const worker *workers, size_t threads)
         dropped += w->encoder.losses.dropped;
     }
     if (unknown)
-        trp_notice("tokens that the tokenizer does not know: %" PRId64, unknown);
+        trp_notice("tokens that the tokenizer does not know: %" PRId64 "%s", unknown,
+                   knows_letter(tokenizer, 'A') && !knows_letter(tokenizer, 'a')
+                       ? "; it has no lower case, so upper-case any such sequences"
+                       : "");
     if (dropped)
         trp_notice("characters dropped, as the tokenizer has no id for them: %" PRId64, dropped);
 }
@@ -280,7 +293,7 @@ static int encode_inputs(encoder *e, trp_strings files)
     trp_inputs_free(&inputs);
     if (rc < 0)
         return -1;
-    warn_of_lost_text(e->workers, threads);
+    warn_of_lost_text(e->tokenizer, e->workers, threads);
     if (job->chat)
         trp_chat_encoder_report(&e->chat, job->specials.split || e->tokenizer->split_special);
     return e->named_skips && report_skips(e) < 0 ? -1 : report_lacking_fields(e, threads);

@@ -228,6 +228,10 @@ static void report(const mixing *m)
             trp_notice("%s: %.2f epochs, %" PRId64 " tokens drawn from %" PRId64 "%s",
                        name_of(m, i), drawn / (double)TRP_MAX(source->tokens, 1),
                        source->tokens_drawn, source->tokens, share);
+        if (source->clusters.count > 1 && source->clusters.count == source->clusters.member_count)
+            trp_notice("%s: no two documents share a value of the --one-per field, so every epoch "
+                       "takes all; does it name their clusters?",
+                       name_of(m, i));
         drift = TRP_MAX(drift, trp_mixer_drift(mixer, source));
     }
     if (drift > TOLERANCE)

@@ -72,6 +72,14 @@ MASK='.loss_mask | map(if . then "1" else "0" end) | add'
     ends 1 'batch' dna-prep <<<'{"input_ids":[[65]]}'
 }
 
+@test "RNA brings a warning where U is not treated as T" {
+    dna "$(bases 5000 | tr Tt Uu)" >rna
+    ends 0 'seems to be RNA' dna-prep --acgt-only rna
+    ends 0 'seems to be RNA' dna-prep --reverse-complement 0.5 rna
+    ends 0 '^$' dna-prep --uppercase all rna
+    ends 0 '^$' dna-prep --acgt-only < <(dna "$(bases 5000)")
+}
+
 @test "bad options are exit 2" {
     local weight
     for weight in -1 nan 1e39 0.1x; do

@@ -119,6 +119,12 @@ wrapped() {
     gives unique '[[0,1],[2,3],[4,5]]' jq -s 'group_by(.meta.mix_epoch) | map(map(.input_ids[0]))' drawn
 }
 
+@test "a field that puts no two documents in one cluster brings a warning" {
+    printf '{"input_ids":[5],"c":"%s"}\n' a b >apart
+    ends 0 'no two documents share a value' doc-mix --one-per c apart
+    ends 0 '2 clusters of 4 documents$' doc-mix --one-per c < <(cat apart apart)
+}
+
 @test "a document without a cluster is refused" {
     printf '%s\n' '{"input_ids":[5],"c":"a"}' '{"input_ids":[6],"c":""}' >blank
     ends 1 'blank: --one-per c: document 1 has no value' doc-mix --one-per c blank

@@ -274,6 +274,12 @@ END
     ends 1 "vocab.txt: .*not ESM's.*tokenizer.json" tok-encode --tokenizer . <<<L
 }
 
+@test "a vocabulary without lower case says so when it meets unknown tokens" {
+    printf '%s\n' '<cls>' '<pad>' '<eos>' '<unk>' A G '<mask>' >vocab.txt
+    ends 0 'does not know: 1; it has no lower case' tok-encode --tokenizer . <<<AggaG
+    ends 0 'does not know: 1$' tok-encode --tokenizer esm2 <<<'Agga*'
+}
+
 @test "a vocab.txt without <eos> is ESM's only if the config says so" {
     printf '%s\n' '<unk>' '<cls>' '</s>' '<pad>' '<mask>' A >vocab.txt
     config '{tokenizer_class: "EsmTokenizer", eos_token: null}'

@@ -147,6 +147,23 @@ def test_an_encoder_under_flash_attention_sees_each_sequence_alone(
     torch.testing.assert_close(with_flash_attention(model)(**batch).loss, want)
 
 
+def test_as_is_warns_of_a_batch_without_loss(tmp_path):
+    (tmp_path / "gap.fa").write_text(">a\nACGTNNNN\n")
+    command = f"tok-encode --tokenizer bytes {tmp_path}/gap.fa | dna-prep --acgt-only"
+    with pytest.warns(UserWarning, match="no token with a loss") as caught:
+        batches = list(Batches(f"{command} | pack-collate --max-tokens 4", forms.as_is))
+    assert (len(batches), len(caught)) == (2, 1)
+
+
+def test_a_state_is_saved_and_loaded_as_in_bionemo(tmp_path):
+    (tmp_path / "three").write_text("[1,2]\n[3,4]\n[5,6]\n")
+    command = f"pack-collate --max-tokens 2 {tmp_path}/three"
+    first, second = Batches(command, forms.as_is), Batches(command, forms.as_is)
+    next(iter(first))
+    second.load_state_dict(first.state_dict() | {"num_workers": first.num_workers, "num_ranks": 1})
+    assert [batch["input_ids"].tolist() for batch in second] == [[[3, 4]], [[5, 6]]]
+
+
 def test_as_is_warns_of_padded_sequences_unless_transformer_engine_reads_them(
     with_flash_attention, monkeypatch
 ):

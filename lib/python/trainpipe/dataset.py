@@ -37,6 +37,8 @@ class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
     batch_size=None. With mask_repeated, the copies that fill the last step have no loss.
     """
 
+    num_workers = 0  # as of a DataLoader; BioNeMo's recipes save it beside the state
+
     def __init__(
         self,
         command: Command,

@@ -45,6 +45,11 @@ def as_is(record: Record) -> Batch:
             "padded sequences at the wrong places; use trainpipe.forms.flash_attention",
             stacklevel=2,
         )
+    if record.meta.get("loss_tokens") == 0 and record.meta.get("cp_size", 1) == 1:
+        warnings.warn(
+            "a batch has no token with a loss, as in a run of N, so its mean loss is NaN",
+            stacklevel=2,
+        )
     return batch
 
 
