@@ -132,6 +132,7 @@ def test_bad_rows(cause):
 
 
 def test_bad_text():
+    refused(1, "are sequence; --field names", "--text", save(pa.table({"sequence": ["a"]})))
     refused(1, "row 1: text is null", "--text", save(pa.table({"text": ["a", None]})))
     refused(1, "not text", "--text", save(pa.table({"text": [1]})))
     refused(1, "UTF-8", "--text", save(pa.table({"text": pa.array([b"\xff"]).view(pa.string())})))

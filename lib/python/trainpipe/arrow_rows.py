@@ -48,10 +48,11 @@ def is_scalar(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests)
 
 
-def type_of(schema: pa.Schema, name: str) -> pa.DataType:
+def type_of(schema: pa.Schema, name: str, advice: str = "") -> pa.DataType:
     if schema.names.count(name) != 1:
         fault = "more than one" if name in schema.names else "no"
-        raise ValueError(f"{fault} column {name}; the columns are {', '.join(schema.names)}")
+        columns = ", ".join(schema.names)
+        raise ValueError(f"{fault} column {name}; the columns are {columns}{advice}")
     return schema.field(name).type
 
 

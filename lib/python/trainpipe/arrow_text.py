@@ -28,7 +28,8 @@ class Text:
         ).encode
 
     def columns(self, schema: pa.Schema) -> list[str]:
-        types = {name: type_of(schema, name) for name in (self.field, *self.keep)}
+        types = {self.field: type_of(schema, self.field, "; --field names the one with the text")}
+        types |= {name: type_of(schema, name) for name in self.keep}
         if not is_text(types[self.field]) and types[self.field] != pa.null():
             raise ValueError(f"{self.field} holds {types[self.field]}, not text; see --field")
         self.refuse_kept_bytes(types)
