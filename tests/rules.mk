@@ -16,6 +16,7 @@ TRAINERS_VENV ?= $(BUILD)/venv/trainers
 LINT_VENV := $(BUILD)/venv/lint
 TEST_VENV := $(BUILD)/venv/test
 
+$(BUILD)/tests/unit/dashboard_test: private LDFLAGS += -Wl,--wrap=strcmp
 $(UNITS): %: %.o $(LIBRARY)
 	$(LINK) -o $@ $^ -lcmocka -lcjson $(LDLIBS)
 

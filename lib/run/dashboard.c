@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/notice.h"
+#include "base/span.h"
 #include "report/tensorboard.h"
 #include "run/outputs.h"
 
@@ -75,14 +76,16 @@ static int write_events(trp_dashboard *board, trp_error *err)
 static size_t line_named(trp_dashboard *board, const char *name)
 {
     trp_strings *lines = &board->chart.lines;
-    for (size_t i = 0; i < lines->count; i++)
-        if (trp_same(lines->at[i], name))
-            return i;
+    uint64_t key = trp_span_hash((trp_span){name, strlen(name)}) | 1;
+    for (size_t number; (number = trp_hash_map_get(&board->line_numbers, key)); key += 2)
+        if (trp_same(lines->at[number - 1], name))
+            return number - 1;
     if (board->most_lines && lines->count == board->most_lines) {
         trp_notice_once("--plot leaves out all but the first %zu lines", lines->count);
         return SIZE_MAX;
     }
     trp_strings_add(lines, trp_arena_text(&board->arena, name), &board->arena);
+    *trp_hash_map_at(&board->line_numbers, key) = lines->count;
     return lines->count - 1;
 }
 
@@ -128,6 +131,7 @@ int trp_dashboard_close(trp_dashboard *board, trp_sink *reports, const trp_io *i
     }
     trp_buf_free(&board->pending);
     trp_buf_free(&board->svg);
+    trp_hash_map_free(&board->line_numbers);
     trp_arena_free(&board->arena);
     return trp_reports_close_with(reports, board->plot, io, rc, err);
 }

@@ -1,6 +1,7 @@
 /* Where metrics go besides the reports: --tensorboard and --plot. */
 #pragma once
 
+#include "base/hash_map.h"
 #include "io/sink.h"
 #include "report/plot.h"
 #include "run/run.h"
@@ -14,7 +15,8 @@ typedef struct {
     trp_sink *plot;     /* or NULL */
     trp_buf svg;        /* if the caller has drawn into this, it is written in place of the chart */
     trp_chart chart;
-    size_t most_lines; /* of the chart, or 0 for no limit */
+    trp_hash_map line_numbers; /* from 1, by the hash of the name; a collision takes a later key */
+    size_t most_lines;         /* of the chart, or 0 for no limit */
     trp_arena arena;
 } trp_dashboard;
 
