@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/bytes16.h"
 #include "base/utf8.h"
 
 bool trp_json_fault(trp_json *json, const char *fault)
@@ -99,21 +100,38 @@ bool trp_number_whole(trp_number *number)
     return (double)number->integer == number->real;
 }
 
-/* The first quote, backslash or control character. Every CPU that we run on has vectors of 16. */
-static const char *plain_run(const char *p, const char *end)
+/* The first quote, backslash or control character. Copies the bytes before it, unless to is NULL.
+ */
+static inline const char *plain_run(const char *p, const char *end, char *to)
 {
-    typedef uint8_t bytes __attribute__((vector_size(16)));
-    for (bytes v; end - p >= 16; p += 16) {
-        uint64_t hits[2];
-        memcpy(&v, p, 16);
-        v = (bytes)((v == '"') | (v == '\\') | (v < ' '));
-        memcpy(hits, &v, 16);
-        if (hits[0] | hits[1])
-            return p + (hits[0] ? __builtin_ctzll(hits[0]) : 64 + __builtin_ctzll(hits[1])) / 8;
+    size_t n = 0, size = (size_t)(end - p);
+    for (; size - n >= sizeof(trp_bytes16); n += sizeof(trp_bytes16)) {
+        trp_bytes16 v = trp_bytes16_load(p + n);
+        __builtin_prefetch((const void *)((uintptr_t)p + n + 1024));
+        if (to)
+            memcpy(to + n, &v, sizeof v);
+        uint64_t hits = trp_bytes16_hits((v == '"') | (v == '\\') | (v < ' '));
+        if (hits)
+            return p + n + trp_bytes16_first(hits);
     }
-    while (p < end && *p != '"' && *p != '\\' && (uint8_t)*p >= ' ')
-        p++;
-    return p;
+    for (; n < size && p[n] != '"' && p[n] != '\\' && (uint8_t)p[n] >= ' '; n++)
+        if (to)
+            to[n] = p[n];
+    return p + n;
+}
+
+/* As plain_run, and appends to out, which grows no faster than the string. */
+static inline const char *append_plain_run(const char *p, const char *end, trp_buf *out)
+{
+    for (;;) {
+        char *to = trp_buf_room(out, 64);
+        const char *limit = p + TRP_MIN((size_t)(end - p), out->capacity - out->size);
+        const char *stop = plain_run(p, limit, to);
+        out->size += (size_t)(stop - p);
+        if (stop < limit || stop == end)
+            return stop;
+        p = stop;
+    }
 }
 
 /* Reads \uXXXX. */
@@ -121,24 +139,26 @@ static bool code_unit(trp_json *json, uint32_t *unit)
 {
     if (json->end - json->p < 6 || json->p[0] != '\\' || json->p[1] != 'u')
         return false;
-    *unit = 0;
+    uint32_t value = 0;
+    bool bad = false;
     for (int i = 2; i < 6; i++) {
-        uint32_t c = (uint8_t)json->p[i], digit = c - '0', letter = (c | 0x20) - 'a';
-        if (digit > 9 && letter > 5)
-            return false;
-        *unit = *unit << 4 | (digit <= 9 ? digit : letter + 10);
+        uint32_t c = (uint8_t)json->p[i];
+        bad |= (c - '0' > 9) & ((c | 0x20) - 'a' > 5);
+        value = value << 4 | ((c & 15) + 9 * (c >> 6));
     }
+    if (bad)
+        return false;
+    *unit = value;
     json->p += 6;
     return true;
 }
 
 static bool escape(trp_json *json, trp_buf *out)
 {
-    static const char names[8] = "\"\\/bfnrt", values[8] = "\"\\/\b\f\n\r\t";
-    const char *name = json->end - json->p > 1 ? memchr(names, json->p[1], sizeof names) : NULL;
-    uint32_t code, low;
-    if (name) {
-        code = (uint8_t)values[name - names];
+    static const uint8_t named[256] = {['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
+                                       ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t'};
+    uint32_t code = json->end - json->p > 1 ? named[(uint8_t)json->p[1]] : 0, low;
+    if (code) {
         json->p += 2;
     } else if (!code_unit(json, &code)) {
         return trp_json_fault(json, "unknown escape in a string");
@@ -155,14 +175,11 @@ static bool escape(trp_json *json, trp_buf *out)
     return true;
 }
 
-bool trp_json_string(trp_json *json, trp_buf *out)
+__attribute__((noinline)) static bool rest_of_string(trp_json *json, trp_buf *out)
 {
-    if (!trp_json_eat(json, '"'))
-        return trp_json_fault(json, "expected a string in double quotes");
     for (;;) {
-        const char *stop = plain_run(json->p, json->end);
-        if (out)
-            trp_buf_add(out, json->p, (size_t)(stop - json->p));
+        const char *stop =
+            out ? append_plain_run(json->p, json->end, out) : plain_run(json->p, json->end, NULL);
         json->p = stop;
         if (next_is(json, '"', '"'))
             return true;
@@ -173,15 +190,52 @@ bool trp_json_string(trp_json *json, trp_buf *out)
     }
 }
 
+/* Most strings are keys or tokens, which end within one vector. */
+bool trp_json_string(trp_json *json, trp_buf *out)
+{
+    if (!trp_json_eat(json, '"'))
+        return trp_json_fault(json, "expected a string in double quotes");
+    const char *p = json->p;
+    if (json->end - p <= 16 || (out && out->capacity - out->size < 16))
+        return rest_of_string(json, out);
+    const char *stop = plain_run(p, p + 16, out ? out->data + out->size : NULL);
+    if (*stop != '"')
+        return rest_of_string(json, out);
+    if (out)
+        out->size += (size_t)(stop - p);
+    json->p = stop + 1;
+    return true;
+}
+
+/* Passes over a line end and the spaces after it, faster than trp_json_peek does. */
+static inline void skip_indent(trp_json *json)
+{
+    if (json->end - json->p <= 16 || *json->p != '\n')
+        return;
+    uint64_t hits = trp_bytes16_hits(trp_bytes16_load(json->p + 1) != ' ');
+    json->p += 1 + (hits ? trp_bytes16_first(hits) : 16);
+}
+
+/* Passes over a bracket or a comma, if it is next, and over the indent around it. */
+static inline bool punctuation(trp_json *json, char c)
+{
+    skip_indent(json);
+    if (!trp_json_eat(json, c))
+        return false;
+    if (c != ']' && c != '}')
+        skip_indent(json);
+    return true;
+}
+
 bool trp_json_member(trp_json *json, size_t index, trp_buf *key)
 {
     if (json->fault)
         return false;
-    if (index == 0 && !trp_json_eat(json, '{'))
+    if (index == 0 && !punctuation(json, '{'))
         return trp_json_fault(json, "expected '{'");
-    if (trp_json_eat(json, '}'))
+    if (punctuation(json, '}'))
         return false;
-    if (index > 0 && !trp_json_eat(json, ','))
+    if (index > 0 && !punctuation(json, ','))
         return trp_json_fault(json, "expected ',' or '}'");
     if (key)
         key->size = 0;
@@ -199,11 +253,11 @@ bool trp_json_element(trp_json *json, size_t index)
 {
     if (json->fault)
         return false;
-    if (index == 0 && !trp_json_eat(json, '['))
+    if (index == 0 && !punctuation(json, '['))
         return trp_json_fault(json, "expected '['");
-    if (trp_json_eat(json, ']'))
+    if (punctuation(json, ']'))
         return false;
-    return index == 0 || trp_json_eat(json, ',') || trp_json_fault(json, "expected ',' or ']'");
+    return index == 0 || punctuation(json, ',') || trp_json_fault(json, "expected ',' or ']'");
 }
 
 bool trp_json_skip(trp_json *json, int depth)
@@ -211,6 +265,8 @@ bool trp_json_skip(trp_json *json, int depth)
     int c = trp_json_peek(json);
     if (c == '"')
         return trp_json_string(json, NULL);
+    if (c >= '0' && c <= '9')
+        return trp_json_number(json, NULL);
     if (c != '[' && c != '{')
         return trp_json_word(json, "true") || trp_json_word(json, "false") ||
                trp_json_word(json, "null") || trp_json_number(json, NULL);

@@ -8,11 +8,10 @@
 #include "base/utf8.h"
 #include "base/util.h"
 
-void trp_print_string(trp_buf *out, const char *text, size_t size)
+void trp_print_escaped(trp_buf *out, const char *text, size_t size)
 {
     static const char values[5] = "\"\\\n\r\t", names[5] = "\"\\nrt";
     enum { STEP = 256, LONGEST = sizeof "\\u0000" };
-    trp_buf_puts(out, "\"");
     for (const char *p = text, *end = text + size; p < end;) {
         const char *stop = p + TRP_MIN(end - p, STEP);
         char *to = trp_buf_room(out, (size_t)(stop - p) * LONGEST);
@@ -33,6 +32,12 @@ void trp_print_string(trp_buf *out, const char *text, size_t size)
         }
         out->size = (size_t)(to - out->data);
     }
+}
+
+void trp_print_string(trp_buf *out, const char *text, size_t size)
+{
+    trp_buf_puts(out, "\"");
+    trp_print_escaped(out, text, size);
     trp_buf_puts(out, "\"");
 }
 

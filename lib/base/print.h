@@ -8,6 +8,8 @@
 
 /* Bytes that are not UTF-8 become U+FFFD. */
 void trp_print_string(trp_buf *out, const char *text, size_t size);
+/* The same without the quotes. */
+void trp_print_escaped(trp_buf *out, const char *text, size_t size);
 /* Not JSON: the text as printable UTF-8, with U+FFFD for anything else. escapes is NULL, or has for
  * each ASCII character NULL or what stands for it. */
 void trp_print_plain(trp_buf *out, const char *text, const char *const escapes[128]);

@@ -5,87 +5,48 @@
 #include "batch/labels.h"
 #include "record/documents.h"
 
-const bool *trp_loss_of_documents(const trp_record *docs, trp_arena *arena)
+void trp_read_block(int64_t *values, const trp_tensor *tensor, size_t first, size_t count)
 {
-    size_t count = trp_tensor_count(&docs->tensors[0]);
-    bool *loss = memset(trp_arena_alloc(arena, count, sizeof *loss), true, count);
+    const char *from = (const char *)tensor->data + first * trp_dtype_size(tensor->dtype);
+    trp_convert(values, TRP_I64, from, tensor->dtype, count);
+}
+
+static void loss_of_documents(bool *loss, const trp_record *docs, size_t first, size_t count)
+{
+    int64_t values[TRP_DECODE_BLOCK];
+    memset(loss, true, count);
     for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS; field++) {
         const trp_tensor *tensor = trp_record_find(docs, trp_field_names[field]);
-        const int64_t *values = tensor ? trp_tensor_as(tensor, TRP_I64, arena) : NULL;
-        for (size_t i = 0; values && i < count; i++)
+        if (!tensor)
+            continue;
+        trp_read_block(values, tensor, first, count);
+        for (size_t i = 0; i < count; i++)
             loss[i] &= values[i] != (field == TRP_LABELS ? TRP_NO_LOSS : 0);
     }
-    return loss;
 }
 
-const bool *trp_loss_of_batch(const trp_record *batch, trp_arena *arena)
+static void loss_of_batch(bool *loss, const trp_record *batch, size_t first, size_t count)
+{
+    int64_t values[TRP_DECODE_BLOCK];
+    const trp_tensor *labels = trp_batch_labels(batch);
+    /* A shifted label belongs to the next token of its row. */
+    size_t shift = trp_same(labels->name, "shift_labels"), lacking = shift > first;
+    size_t width = (size_t)trp_batch_tokens(batch)->shape[1];
+    trp_read_block(values + lacking, labels, first + lacking - shift, count - lacking);
+    for (size_t i = 0; i < count; i++)
+        loss[i] = (first + i) % width >= shift && values[i] != TRP_NO_LOSS;
+}
+
+void trp_loss_of_block(bool *loss, const trp_record *record, size_t first, size_t count)
+{
+    (trp_record_holds_documents(record) ? loss_of_documents : loss_of_batch)(loss, record, first,
+                                                                             count);
+}
+
+bool trp_batch_shows_loss(const trp_record *batch)
 {
     const trp_tensor *labels = trp_batch_labels(batch);
-    size_t count = trp_tensor_count(trp_batch_tokens(batch));
-    if (!labels || trp_tensor_count(labels) != count)
-        return NULL;
-    /* A shifted label belongs to the next token of its row. */
-    size_t shift = trp_same(labels->name, "shift_labels");
-    size_t width = (size_t)trp_batch_tokens(batch)->shape[1];
-    const int64_t *values = trp_tensor_as(labels, TRP_I64, arena);
-    bool *loss = trp_arena_alloc(arena, count, sizeof *loss);
-    for (size_t i = 0; i < count; i++)
-        loss[i] = i % width >= shift && values[i - shift] != TRP_NO_LOSS;
-    return loss;
-}
-
-/* The size of the whole characters that both texts begin with. */
-static size_t shared_size(trp_span text, trp_span other)
-{
-    size_t n = 0;
-    while (n < TRP_MIN(text.size, other.size) && text.at[n] == other.at[n])
-        n++;
-    while (n && n < text.size && (text.at[n] & 0xc0) == 0x80)
-        n--;
-    return n;
-}
-
-static void add_span(trp_buf *spans, trp_span text, bool takes_loss)
-{
-    size_t count = TRP_LENGTH(*spans, trp_loss_span);
-    trp_loss_span *last = count ? &TRP_ITEMS(*spans, trp_loss_span)[count - 1] : NULL;
-    if (last && last->takes_loss == takes_loss)
-        last->text.size += text.size;
-    else if (text.size)
-        trp_buf_add(spans, &(trp_loss_span){text, takes_loss}, sizeof *last);
-}
-
-/* How a token is written depends on those before it, so each prefix is decoded whole. */
-int trp_loss_spans(trp_buf *spans, trp_span text, const trp_tokenizer *tokenizer,
-                   const int32_t *ids, const bool *takes_loss, size_t count, trp_error *err)
-{
-    trp_buf prefix = {0};
-    int rc = 0;
-    spans->size = 0;
-    for (size_t n = 1, start = 0; rc >= 0 && n <= count; n++) {
-        if (n < count && takes_loss[n] == takes_loss[n - 1])
-            continue;
-        prefix.size = 0;
-        rc = tokenizer->decode(tokenizer, ids, n, 0, &prefix, err);
-        size_t stop = shared_size(text, trp_span_of(&prefix));
-        stop = TRP_MAX(stop, start);
-        add_span(spans, (trp_span){text.at + start, stop - start}, takes_loss[n - 1]);
-        start = stop;
-    }
-    trp_buf_free(&prefix);
-    return rc;
-}
-
-void trp_loss_spans_print(trp_buf *out, const trp_buf *spans)
-{
-    trp_buf_puts(out, "[");
-    for (size_t i = 0; i < TRP_LENGTH(*spans, trp_loss_span); i++) {
-        const trp_loss_span *span = &TRP_ITEMS(*spans, trp_loss_span)[i];
-        trp_buf_puts(out, i ? ",[" : "[");
-        trp_print_string(out, span->text.at, span->text.size);
-        trp_buf_puts(out, span->takes_loss ? ",true]" : ",false]");
-    }
-    trp_buf_puts(out, "]");
+    return labels && trp_tensor_count(labels) == trp_tensor_count(trp_batch_tokens(batch));
 }
 
 void trp_show_text(trp_buf *out, trp_span text)
@@ -105,13 +66,33 @@ void trp_show_text(trp_buf *out, trp_span text)
     }
 }
 
-void trp_loss_spans_show(trp_buf *out, const trp_buf *spans, bool colour)
+/* By style, and by whether the span takes loss: its opening and its closing. */
+static const char *const marks[][2][2] = {
+    [TRP_LOSS_AS_JSON] = {{"[\"", "\",false]"}, {"[\"", "\",true]"}},
+    [TRP_LOSS_IN_BRACKETS] = {{"", ""}, {"[[", "]]"}},
+    [TRP_LOSS_IN_COLOUR] = {{"", ""}, {"\x1b[4;32m", "\x1b[0m"}},
+};
+
+void trp_span_printer_add(trp_span_printer *p, trp_span text, bool takes_loss, trp_buf *out)
 {
-    const char *opening = colour ? "\x1b[4;32m" : "[[", *closing = colour ? "\x1b[0m" : "]]";
-    for (size_t i = 0; i < TRP_LENGTH(*spans, trp_loss_span); i++) {
-        const trp_loss_span *span = &TRP_ITEMS(*spans, trp_loss_span)[i];
-        trp_buf_puts(out, span->takes_loss ? opening : "");
-        trp_show_text(out, span->text);
-        trp_buf_puts(out, span->takes_loss ? closing : "");
+    bool json = p->style == TRP_LOSS_AS_JSON;
+    if (p->open && p->takes_loss != takes_loss) {
+        trp_span_printer_finish(p, out);
+        trp_buf_puts(out, json ? "," : "");
     }
+    if (!p->open)
+        trp_buf_puts(out, marks[p->style][takes_loss][0]);
+    p->open = true;
+    p->takes_loss = takes_loss;
+    if (json)
+        trp_print_escaped(out, text.at, text.size);
+    else
+        trp_show_text(out, text);
+}
+
+void trp_span_printer_finish(trp_span_printer *p, trp_buf *out)
+{
+    if (p->open)
+        trp_buf_puts(out, marks[p->style][p->takes_loss][1]);
+    p->open = false;
 }

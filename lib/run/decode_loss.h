@@ -1,29 +1,37 @@
-/* tok-encode --show-loss: which of a decoded text takes loss. */
+/* tok-encode --show-loss: which tokens take loss, and how their text is shown. */
 #pragma once
 
 #include "base/span.h"
 #include "record/record.h"
-#include "tokenizer/tokenizer.h"
 
-/* A bool for each token of the documents, true unless their labels or a mask deny it loss. */
-const bool *trp_loss_of_documents(const trp_record *docs, trp_arena *arena);
-/* The same for each position of a batch, from its labels; NULL if it has none. */
-const bool *trp_loss_of_batch(const trp_record *batch, trp_arena *arena);
+enum { TRP_DECODE_BLOCK = 1024 };
 
+/* Reads count <= TRP_DECODE_BLOCK elements of a tensor, from first on. */
+void trp_read_block(int64_t *values, const trp_tensor *tensor, size_t first, size_t count);
+
+/* Sets a bool for each token of such a block, true unless the documents' labels or a mask deny it
+ * loss, or the batch's labels do. */
+void trp_loss_of_block(bool *loss, const trp_record *record, size_t first, size_t count);
+/* Whether a batch has the labels for that. */
+bool trp_batch_shows_loss(const trp_record *batch);
+
+typedef enum {
+    TRP_LOSS_NOT_SHOWN,
+    TRP_LOSS_AS_JSON,
+    TRP_LOSS_IN_BRACKETS,
+    TRP_LOSS_IN_COLOUR
+} trp_loss_style;
+
+/* Prints the spans of one text: as the items of a JSON list of [text, takes_loss], or for a
+ * terminal. */
 typedef struct {
-    trp_span text; /* not empty */
-    bool takes_loss;
-} trp_loss_span;
+    trp_loss_style style;
+    bool open, takes_loss; /* of the last span; false at first */
+} trp_span_printer;
 
-/* Replaces the contents of spans with the trp_loss_span that make up text, which is the decoding of
- * ids. A character that is spread over several tokens goes with the last. */
-TRP_CHECKED int trp_loss_spans(trp_buf *spans, trp_span text, const trp_tokenizer *tokenizer,
-                               const int32_t *ids, const bool *takes_loss, size_t count,
-                               trp_error *err);
+/* The text joins the last span if their loss agrees. */
+void trp_span_printer_add(trp_span_printer *printer, trp_span text, bool takes_loss, trp_buf *out);
+void trp_span_printer_finish(trp_span_printer *printer, trp_buf *out);
 
-/* As a JSON list of [text, takes_loss]. */
-void trp_loss_spans_print(trp_buf *out, const trp_buf *spans);
-/* For a terminal: with loss in colour, or else in brackets, and control characters spelled out. */
-void trp_loss_spans_show(trp_buf *out, const trp_buf *spans, bool colour);
 /* Text that cannot steer a terminal. */
 void trp_show_text(trp_buf *out, trp_span text);

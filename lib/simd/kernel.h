@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "simd/words.h"
 
 /* Sums of d and of d * d, where d is a value less the shift. A shift near the values keeps their
  * variance accurate however large their mean is. Each member has one entry a row, or a column. */
@@ -94,11 +95,11 @@ typedef struct {
      * other item, and may stop sooner when fewer than 64 bytes or TRP_SCAN_ROOM values are left. */
     size_t (*scan_ints)(const char **text, const char *end, int32_t *out, size_t room);
 
-    /* For UTF-8 text that begins with a word of GPT-2's pattern (digits 0), or of Llama 3's with
-     * numbers of at most 1 or 3 digits: stores where its first words end, and returns their count.
-     * It stops at any word that words.h finds hard, or when fewer than TRP_WORD_BLOCK bytes or
-     * places in ends are left. room is at most 1024. The plain form finds none. */
-    size_t (*word_ends)(const char *text, size_t size, int digits, uint16_t *ends, size_t room);
+    /* For UTF-8 text that begins with a word: stores where its first words end, and returns their
+     * count. It stops at any word that words.h finds hard, or when fewer than TRP_WORD_BLOCK bytes
+     * or places in ends are left. The plain form finds none. */
+    size_t (*word_ends)(const char *text, size_t size, trp_word_pattern pattern, const char **ends,
+                        size_t room);
 
     /* Stores table[byte] for the first bytes of the text, and returns their count. It stops at a
      * byte over 127 or an entry of 0xff, and may stop up to 64 bytes sooner. out has room for size

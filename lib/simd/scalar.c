@@ -26,9 +26,10 @@ static size_t scan_ints(const char **text, const char *end, int32_t *out, size_t
 }
 
 /* Without vectors, the caller's own way through the characters is the faster. */
-static size_t word_ends(const char *text, size_t size, int digits, uint16_t *ends, size_t room)
+static size_t word_ends(const char *text, size_t size, trp_word_pattern pattern, const char **ends,
+                        size_t room)
 {
-    (void)text, (void)size, (void)digits, (void)ends, (void)room;
+    (void)text, (void)size, (void)pattern, (void)ends, (void)room;
     return 0;
 }
 

@@ -142,6 +142,27 @@ INLINE vu64 eight_digits(vu8 digits)
 #endif
 /* clang-format on */
 
+/* Bit i tells whether byte i has this value, or lies from low to high. AVX-512 compares straight
+ * into bits, which GCC does not see in byte_bits. */
+INLINE uint64_t bytes_equal(vu8 v, uint8_t value)
+{
+#ifdef TRP_ISA_avx512
+    return _mm512_cmpeq_epi8_mask((__m512i)v, (__m512i)((vu8){0} + value));
+#else
+    return byte_bits(v == value);
+#endif
+}
+
+INLINE uint64_t bytes_within(vu8 v, uint8_t low, uint8_t high)
+{
+    vi8 shifted = (vi8)(v + (uint8_t)(128 - low)), stop = (vi8){0} + (int8_t)(high - low - 127);
+#ifdef TRP_ISA_avx512
+    return _mm512_cmpgt_epi8_mask((__m512i)stop, (__m512i)shifted);
+#else
+    return byte_bits(shifted < stop);
+#endif
+}
+
 INLINE size_t size_of(trp_dtype dtype)
 {
     return dtype == TRP_F64 ? 8 : dtype == TRP_F32 ? 4 : 2;

@@ -5,7 +5,6 @@
 #include "simd/items.h"
 #include "simd/kernel.h"
 #include "simd/simd.h"
-#include "simd/words.h"
 
 INLINE vi8 is_digit(vu8 c)
 {
@@ -73,42 +72,59 @@ static size_t scan_ints(const char **text, const char *end, int32_t *out, size_t
 INLINE trp_byte_classes classify(const char *p)
 {
     trp_byte_classes c = {0};
+    uint64_t e2 = 0, x80 = 0, x90_to_a7 = 0;
     for (int at = 0; at < TRP_WORD_BLOCK; at += WIDTH) {
         vu8 v = LOAD(vu8, p + at);
-        c.letter |= byte_bits((vi8)((v | 0x20) + (128 - 'a')) < -128 + 26) << at;
-        c.digit |= byte_bits(is_digit(v)) << at;
-        c.space |= byte_bits(((vi8)(v + (128 - '\t')) < -128 + 5) | (v == ' ')) << at;
-        c.blank |= byte_bits(v == ' ') << at;
-        c.line_end |= byte_bits((v == '\n') | (v == '\r')) << at;
-        c.apostrophe |= byte_bits(v == '\'') << at;
-        c.not_ascii |= byte_bits((vi8)v < 0) << at;
+        c.letter |= bytes_within(v | 0x20, 'a', 'z') << at;
+        c.digit |= bytes_within(v, '0', '9') << at;
+        c.space |= bytes_within(v, '\t', '\r') << at;
+        c.blank |= bytes_equal(v, ' ') << at;
+        c.line_end |= (bytes_equal(v, '\n') | bytes_equal(v, '\r')) << at;
+        c.apostrophe |= bytes_equal(v, '\'') << at;
+        c.not_ascii |= bytes_within(v, 0x80, 0xff) << at;
+        e2 |= bytes_equal(v, 0xe2) << at;
+        x80 |= bytes_equal(v, 0x80) << at;
+        x90_to_a7 |= bytes_within(v, 0x90, 0xa7) << at;
     }
+    c.space |= c.blank;
+    c.typographic = e2 & x80 >> 1 & x90_to_a7 >> 2;
     return c;
 }
 
-INLINE size_t word_ends_as(const char *text, size_t size, int digits, uint16_t *ends, size_t room)
+/* The stride is fixed, so that no block waits for the result of the one before it. */
+INLINE size_t word_ends_as(const char *text, size_t size, trp_word_pattern pattern,
+                           const char **ends, size_t room)
 {
-    size_t count = 0, at = 0;
-    uint64_t starts;
-    while (size - at >= TRP_WORD_BLOCK && room - count >= TRP_WORD_BLOCK &&
-           (starts = trp_word_starts(classify(text + at), digits))) {
-        size_t found = (size_t)__builtin_popcountll(starts), block = at;
-        at += 63 - (size_t)__builtin_clzll(starts);
+    const uint64_t before_margin = UINT64_MAX >> TRP_WORD_CONTEXT;
+    uint64_t judged = before_margin;
+    size_t count = 0;
+    for (size_t at = 0; size - at >= TRP_WORD_BLOCK && room - count >= TRP_WORD_BLOCK;
+         at += TRP_WORD_BLOCK - 2 * TRP_WORD_CONTEXT) {
+        const char *block = text + at, **to = ends + count;
+        trp_word_starts w = trp_find_word_starts(block, classify(block), pattern);
+        uint64_t hard = w.hard & judged, starts = w.starts & judged & ~1ull & (hard - 1) & ~hard;
+        count += (size_t)__builtin_popcountll(starts);
         /* In fixed groups, as in scan_ints. */
-        for (size_t i = 0; i < found; i += 16)
+        for (; starts; to += 16)
             for (size_t k = 0; k < 16; k++, starts &= starts - 1) {
-                ends[count + i + k] = (uint16_t)(block + trailing_zeros(starts));
+                to[k] = block + trailing_zeros(starts);
                 __asm__(""); /* or GCC gathers these stores in a vector, which is slower */
             }
-        count += found;
+        if (hard)
+            break;
+        judged = before_margin & UINT64_MAX << TRP_WORD_CONTEXT;
     }
     return count;
 }
 
-static size_t word_ends(const char *text, size_t size, int digits, uint16_t *ends, size_t room)
+static size_t word_ends(const char *text, size_t size, trp_word_pattern pattern, const char **ends,
+                        size_t room)
 {
-    return digits ? word_ends_as(text, size, digits, ends, room)
-                  : word_ends_as(text, size, 0, ends, room);
+    return pattern == TRP_GPT2_WORDS ? word_ends_as(text, size, TRP_GPT2_WORDS, ends, room)
+           : pattern == TRP_STARCODER_WORDS
+               ? word_ends_as(text, size, TRP_STARCODER_WORDS, ends, room)
+           : pattern == TRP_LLAMA3_WORDS ? word_ends_as(text, size, TRP_LLAMA3_WORDS, ends, room)
+                                         : word_ends_as(text, size, TRP_QWEN_WORDS, ends, room);
 }
 
 static size_t lookup_bytes(const uint8_t table[128], const char *text, size_t size, int32_t *out)

@@ -2,17 +2,28 @@
 
 #include <stdlib.h>
 
+#include "base/bytes16.h"
 #include "tokenizer/unicode.h"
+
+static void add_start(trp_added_vocabulary *added, uint8_t first, uint8_t second)
+{
+    if (added->starts[first][second])
+        return;
+    added->starts[first][second] = true;
+    for (size_t i = added->start_count++; i < TRP_FEW_STARTS; i++)
+        memcpy(added->first_starts[i], (uint8_t[]){first, second}, 2);
+}
 
 void trp_added_vocabulary_add(trp_added_vocabulary *added, trp_added_token token, trp_arena *arena)
 {
     added->tokens = trp_arena_extend(arena, added->tokens, added->count, sizeof token);
     added->tokens[added->count++] = token;
     const uint8_t *bytes = (const uint8_t *)token.text.at;
-    if (token.text.size == 1)
-        memset(added->starts[bytes[0]], true, sizeof added->starts[0]);
+    if (token.text.size > 1)
+        add_start(added, bytes[0], bytes[1]);
     else
-        added->starts[bytes[0]][bytes[1]] = true;
+        for (unsigned second = 0; second < 256; second++)
+            add_start(added, bytes[0], (uint8_t)second);
 }
 
 /* Of tokens that are normalized alike, longest_at finds the last: that with the lowest id. */
@@ -76,6 +87,16 @@ static const char *candidate(const trp_added_vocabulary *added, const char *p, c
     if ((first == '<' || first == '[') && first == *added->tokens[added->count - 1].text.at) {
         p = memchr(p, first, (size_t)(end - p));
         return p ? p : end;
+    }
+    /* Others begin in few ways, as GPT-NeoX's runs of spaces do. */
+    for (; added->start_count <= TRP_FEW_STARTS && end - p > 16; p += 16) {
+        trp_bytes16 firsts = trp_bytes16_load(p), seconds = trp_bytes16_load(p + 1);
+        trp_mask16 found = {0};
+        for (size_t i = 0; i < TRP_FEW_STARTS; i++)
+            found |= (firsts == added->first_starts[i][0]) & (seconds == added->first_starts[i][1]);
+        uint64_t hits = trp_bytes16_hits(found);
+        if (hits)
+            return p + trp_bytes16_first(hits);
     }
     while (end - p > 1 && !added->starts[(uint8_t)p[0]][(uint8_t)p[1]])
         p++;

@@ -11,11 +11,15 @@ typedef struct {
     bool special;
 } trp_added_token;
 
+enum { TRP_FEW_STARTS = 4 };
+
 /* A zeroed struct is empty. */
 typedef struct {
     trp_added_token *tokens; /* in an arena */
     size_t count;
     bool starts[256][256]; /* the two bytes that a token may begin with */
+    size_t start_count;    /* of those pairs */
+    uint8_t first_starts[TRP_FEW_STARTS][2];
     /* The tokens of one byte that match wherever they stand and begin no other token; or NULL. */
     trp_char_table *single_chars;
 } trp_added_vocabulary;

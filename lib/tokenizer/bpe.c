@@ -1,19 +1,41 @@
 #include "tokenizer/bpe.h"
 
+#include "base/pool.h"
+#include "tokenizer/merge_list.h"
 #include "tokenizer/unicode.h"
+
+typedef struct {
+    trp_tokenizer_model *model;
+    const trp_json_value *component;
+    trp_merge_list merges;
+} reader;
+
+static void read_vocab_or_merges(void *context, size_t task, int thread_id)
+{
+    (void)thread_id;
+    reader *r = context;
+    if (task == 0)
+        trp_tokenizer_model_read_vocab(r->model, r->component);
+    else
+        trp_merge_list_parse(&r->merges);
+}
 
 void trp_bpe_read(trp_tokenizer_model *m, const trp_json_value *component)
 {
     const trp_json_value *merges = trp_json_get(component, "merges"),
                          *dropout = trp_json_get(component, "dropout");
+    bool has_merges = merges && merges->kind == TRP_JSON_ARRAY;
+    trp_span prefix = trp_json_get_string(component, "continuing_subword_prefix", "");
+    reader r = {m, component, {.list = merges, .prefix_size = prefix.size}};
+    trp_pool_run(has_merges ? 2 : 1, read_vocab_or_merges, &r);
     if (dropout && trp_json_as_int(dropout) != 0)
         trp_json_reject(component, "dropout is not supported, as it makes the ids random");
     m->suffix = trp_json_get_string(component, "end_of_word_suffix", "");
     m->drops_unknown = !trp_json_get(component, "unk_token");
     m->fuse_unk = trp_json_get_bool(component, "fuse_unk", false);
     m->ignore_merges = trp_json_get_bool(component, "ignore_merges", false);
-    if (merges && merges->kind == TRP_JSON_ARRAY)
-        trp_merges_read(&m->merges, merges, &m->vocabulary, m->prefix.size);
+    if (has_merges)
+        m->merges = trp_merge_list_resolve(&r.merges, &m->vocabulary);
     else
         trp_json_reject(component, "\"merges\" must be a list");
 }
@@ -70,16 +92,21 @@ static void add_chars(const trp_tokenizer_model *m, trp_span word, trp_tokenize_
         trp_add_unk_token(m, scratch, ids);
 }
 
+void trp_bpe_split(const trp_tokenizer_model *m, trp_span word, trp_tokenize_scratch *scratch,
+                   trp_buf *ids)
+{
+    int32_t whole = m->ignore_merges ? trp_token_to_id(&m->vocabulary, word) : TRP_UNSET;
+    if (whole != TRP_UNSET)
+        trp_ids_add(ids, whole);
+    else
+        add_chars(m, word, scratch, ids);
+}
+
 void trp_bpe_tokenize(const trp_tokenizer_model *m, trp_span word, trp_tokenize_scratch *scratch,
                       trp_buf *ids)
 {
-    int32_t whole = m->ignore_merges ? trp_token_to_id(&m->vocabulary, word) : TRP_UNSET;
-    if (whole != TRP_UNSET) {
-        trp_ids_add(ids, whole);
-        return;
-    }
     size_t first = TRP_LENGTH(*ids, int32_t);
-    add_chars(m, word, scratch, ids);
+    trp_bpe_split(m, word, scratch, ids);
     size_t n = TRP_LENGTH(*ids, int32_t) - first;
     if (n > INT32_MAX)
         scratch->error = "a word is over the limit of 2147483647 characters";

@@ -3,7 +3,7 @@
 
 #include "tokenizer/model.h"
 
-/* Reads the merges and options of a model whose vocabulary has been read. */
+/* Reads the vocabulary, merges and options. */
 void trp_bpe_read(trp_tokenizer_model *model, const trp_json_value *component);
 
 /* Sets joins[byte] for each byte that some token has just before the mark, a character. */
@@ -14,3 +14,5 @@ void trp_bpe_find_joins(const trp_tokenizer_model *model, trp_span mark, bool *j
 bool trp_bpe_is_separable(const trp_tokenizer_model *model, trp_span mark, bool *joins);
 
 trp_word_tokenizer trp_bpe_tokenize;
+/* Only its first half: appends the ids to which the merges apply. */
+trp_word_tokenizer trp_bpe_split;

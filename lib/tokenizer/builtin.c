@@ -82,6 +82,12 @@ static int decode_bytes(const trp_tokenizer *tokenizer, const int32_t *ids, size
     return 0;
 }
 
+static bool divides_anywhere(const trp_tokenizer *tokenizer, int32_t id)
+{
+    (void)tokenizer, (void)id;
+    return true;
+}
+
 static const trp_tokenizer esm2 = {
     .vocab = {.size = ESM2_SIZE,
               .pad_id = PAD,
@@ -94,6 +100,7 @@ static const trp_tokenizer esm2 = {
     .after = {(const int64_t[]){EOS}, 1},
     .encode = encode_esm2,
     .decode = decode_esm2,
+    .may_divide_at = divides_anywhere,
 };
 
 /* Evo 2 has no opening token; its end token serves as one. */
@@ -107,6 +114,7 @@ static const trp_tokenizer bytes = {
     .unk_id = TRP_UNSET,
     .encode = encode_bytes,
     .decode = decode_bytes,
+    .may_divide_at = divides_anywhere,
 };
 
 const trp_tokenizer *trp_tokenizer_builtin(const char *name)

@@ -210,6 +210,30 @@ void trp_decoder_free(trp_decoder *decoder)
         trp_pattern_free(&decoder->steps[i].pattern);
 }
 
+static bool contains(trp_span text, trp_span part)
+{
+    return trp_span_find(text.at, trp_span_end(text), part) != NULL;
+}
+
+/* No step may look past the token, or write it otherwise for being the last. */
+bool trp_decoder_may_divide_at(const trp_decoder *decoder, trp_span token)
+{
+    bool joined = false, only_spaced = true; /* by the steps so far */
+    for (const decoder_step *s = decoder->steps; s && s < decoder->steps + decoder->count; s++) {
+        if (joined && s->run != fuse && (s->run != strip || s->stop))
+            return false;
+        if (s->run == bpe_decoder && (decoder->count > 1 || contains(token, s->text)))
+            return false;
+        if (s->run == byte_fallback && (!only_spaced || contains(token, TRP_SPAN("<0x"))))
+            return false;
+        if (s->run == byte_level && s != decoder->steps)
+            return false;
+        joined |= s->joins;
+        only_spaced &= s->run == replace && trp_span_equal(s->text, TRP_SPAN(" "));
+    }
+    return true;
+}
+
 void trp_decoder_push(trp_decoder_scratch *scratch, trp_span token)
 {
     trp_span_add(&scratch->lists[0].text, token);

@@ -22,6 +22,9 @@ typedef struct {
 void trp_decoder_read(trp_decoder *decoder, const trp_json_value *component);
 void trp_decoder_free(trp_decoder *decoder);
 
+/* As may_divide_at in tokenizer.h. */
+bool trp_decoder_may_divide_at(const trp_decoder *decoder, trp_span token);
+
 /* Queues the next token. */
 void trp_decoder_push(trp_decoder_scratch *scratch, trp_span token);
 /* Appends the text of the queued tokens, and empties the queue. */

@@ -4,24 +4,49 @@
 
 #include "tokenizer/unicode.h"
 
+/* For a first guess at the number of tokens. */
+enum { USUAL_MEMBER_BYTES = 20 };
+
+/* Reads one member. The token is appended to text, with a NUL after it. */
+static bool read_token(trp_json *json, const trp_json_value *vocab, trp_buf *text, size_t *size,
+                       int32_t *id)
+{
+    trp_number number;
+    size_t at = text->size;
+    /* Not trp_json_member, which refuses a NUL in a key. The syntax has been checked. */
+    bool good = trp_json_string(json, text) && trp_json_eat(json, ':') &&
+                trp_json_number(json, &number) && trp_number_whole(&number) &&
+                number.integer >= 0 && number.integer <= TRP_MAX_TOKEN_ID;
+    *size = text->size - at;
+    *id = good ? (int32_t)number.integer : TRP_UNSET;
+    trp_buf_add(text, "", 1);
+    if (!good)
+        trp_json_reject(vocab, "\"%s\" needs an id that is a number from 0 to %d", text->data + at,
+                        TRP_MAX_TOKEN_ID);
+    trp_json_eat(json, ',');
+    return good;
+}
+
 static void read_vocab(trp_vocabulary *vocabulary, const trp_json_value *vocab)
 {
     trp_json json = trp_json_over(vocab->text.at, vocab->text.size);
+    size_t count;
+    trp_vocabulary_reserve(vocabulary,
+                           TRP_MIN(vocab->text.size / USUAL_MEMBER_BYTES, TRP_MAX_TOKEN_ID));
+    trp_json_eat(&json, '{');
     trp_buf text = {0};
-    /* Not trp_json_member, which refuses a NUL in a key. The syntax has been checked. */
-    for (trp_json_eat(&json, '{'); trp_json_peek(&json) == '"'; trp_json_eat(&json, ',')) {
-        trp_number id;
-        text.size = 0;
-        bool good = trp_json_string(&json, &text) && trp_json_eat(&json, ':') &&
-                    trp_json_number(&json, &id) && trp_number_whole(&id);
-        trp_span token = {trp_arena_copy(vocab->tree->arena, text.data, text.size), text.size};
-        if (!good || id.integer < 0 || id.integer > TRP_MAX_TOKEN_ID) {
-            trp_json_reject(vocab, "\"%s\" needs an id that is a number from 0 to %d", token.at,
-                            TRP_MAX_TOKEN_ID);
-            break;
-        }
-        trp_vocabulary_add(vocabulary, token, (int32_t)id.integer);
-    }
+    do {
+        trp_span tokens[TRP_TOKEN_BATCH];
+        int32_t ids[TRP_TOKEN_BATCH];
+        count = text.size = 0;
+        while (count < TRP_TOKEN_BATCH && trp_json_peek(&json) == '"' &&
+               read_token(&json, vocab, &text, &tokens[count].size, &ids[count]))
+            count++;
+        const char *copy = trp_arena_copy(vocab->tree->arena, text.data, text.size);
+        for (size_t i = 0; i < count; copy += tokens[i++].size + 1)
+            tokens[i].at = copy;
+        trp_vocabulary_add_many(vocabulary, tokens, ids, count);
+    } while (count == TRP_TOKEN_BATCH);
     trp_buf_free(&text);
 }
 
@@ -58,6 +83,7 @@ void trp_tokenizer_model_read_vocab(trp_tokenizer_model *m, const trp_json_value
 void trp_tokenizer_model_free(trp_tokenizer_model *m)
 {
     trp_vocabulary_free(&m->vocabulary);
+    trp_merges_free(&m->merges);
     trp_trie_free(&m->trie);
     trp_trie_free(&m->user_defined);
     trp_buf_free(&m->scores);

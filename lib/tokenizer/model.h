@@ -2,9 +2,11 @@
  * share. */
 #pragma once
 
+#include "tokenizer/component.h"
 #include "tokenizer/merges.h"
 #include "tokenizer/model_proto.h"
 #include "tokenizer/trie.h"
+#include "tokenizer/vocab.h"
 
 typedef enum {
     TRP_BPE,

@@ -9,7 +9,6 @@
 #include "base/path.h"
 #include "checkpoint/hub.h"
 #include "tokenizer/pipeline.h"
-#include "tokenizer/word_cache.h"
 
 static int read_folder(trp_pipeline *p, const char *folder, trp_tokenizer_config *config,
                        bool decoding, trp_error *err)
@@ -145,7 +144,6 @@ int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool d
         trp_pipeline_free(p);
         return -1;
     }
-    p->cache = trp_word_cache_new();
     *tokenizer = &p->tokenizer;
     return 0;
 }

@@ -15,7 +15,7 @@ typedef struct trp_pipeline_scratch {
     _Alignas(64) const trp_pipeline *pipeline;
     trp_buf *ids, byte_level_word;
     bool split_special;
-    bool in_cache; /* entered at a text's first word, since all threads contend for the lock */
+    trp_word_cache_client cache;
     trp_matcher matcher;
     trp_normalizer_scratch normalizer;
     trp_pre_tokenizer_scratch pre_tokenizer;
@@ -31,29 +31,43 @@ static trp_word_tokenizer *const tokenizers[] = {
     [TRP_SENTENCEPIECE_BPE] = trp_sentencepiece_bpe_tokenize,
 };
 
-static bool encode_new_word(void *context, trp_span word, trp_buf *ids)
+/* Returns whether the ids may be cached. */
+static bool run_model(scratch *s, trp_word_tokenizer *tokenize, trp_span word, trp_buf *ids)
 {
-    scratch *s = context;
     if (s->pipeline->pre_tokenizer.needs_byte_level) {
         s->byte_level_word.size = 0;
         trp_byte_level_encode(word, &s->byte_level_word);
         word = trp_span_of(&s->byte_level_word);
     }
     size_t dropped = s->model.dropped;
-    tokenizers[s->pipeline->model.kind](&s->pipeline->model, word, &s->model, ids);
+    tokenize(&s->pipeline->model, word, &s->model, ids);
     return s->model.dropped == dropped && !s->model.error;
 }
 
-static void encode_words(void *context, const trp_span *words, size_t count, const char *limit)
+static bool encode_new_word(void *context, trp_span word, trp_buf *ids)
 {
     scratch *s = context;
-    if (!s->in_cache)
-        trp_word_cache_enter(s->pipeline->cache);
-    s->in_cache = true;
-    trp_word_cache_encode(&(trp_word_cache_client){.cache = s->pipeline->cache,
-                                                   .encode = encode_new_word,
-                                                   .context = s},
-                          words, count, limit, s->ids);
+    return run_model(s, tokenizers[s->pipeline->model.kind], word, ids);
+}
+
+static void encode_new_bpe_words(void *context, trp_new_word *words, size_t count, trp_buf *ids)
+{
+    scratch *s = context;
+    size_t dropped = s->model.dropped;
+    for (trp_new_word *w = words; w < words + count; w++) {
+        w->first = TRP_LENGTH(*ids, int32_t);
+        w->cacheable = run_model(s, trp_bpe_split, w->text, ids);
+        w->count = TRP_LENGTH(*ids, int32_t) - w->first;
+    }
+    s->model.dropped = dropped;
+    trp_merges_apply_many(&s->pipeline->model.merges, TRP_ITEMS(*ids, int32_t), words, count,
+                          &s->model.merges);
+}
+
+static void encode_words(void *context, trp_words words, const char *limit)
+{
+    scratch *s = context;
+    trp_word_cache_encode(&s->cache, words, limit, s->ids);
 }
 
 /* Encodes the added tokens of a text, and passes what lies between them to the next stage. */
@@ -113,13 +127,12 @@ static void begin_encoding(scratch *s, bool split_special, trp_buf *ids)
     s->ids = ids;
     s->split_special = split_special;
     s->model.dropped = 0;
+    s->cache.encode_many = s->pipeline->model.kind == TRP_BPE ? encode_new_bpe_words : NULL;
 }
 
 static int64_t end_encoding(scratch *s, trp_error *err)
 {
-    if (s->in_cache)
-        trp_word_cache_leave(s->pipeline->cache);
-    s->in_cache = false;
+    trp_word_cache_leave(&s->cache);
     return take_error(s, err) < 0 ? -1 : (int64_t)s->model.dropped;
 }
 
@@ -187,6 +200,16 @@ static int decode(const trp_tokenizer *tokenizer, const int32_t *ids, size_t cou
     return take_error(s, err);
 }
 
+static bool may_divide_at(const trp_tokenizer *tokenizer, int32_t id)
+{
+    const trp_pipeline *p = tokenizer->pipeline;
+    trp_span token = trp_pipeline_id_to_token(p, id);
+    if (!token.at || !p->model.pieces)
+        return token.at && trp_decoder_may_divide_at(&p->decoder, token);
+    return !p->sentencepiece_decoder.denormalizer && !trp_id_to_token(&p->added, id).at &&
+           p->model.pieces[id].type == TRP_PIECE_NORMAL;
+}
+
 trp_pipeline *trp_pipeline_new(void)
 {
     trp_pipeline *p = trp_alloc(1, sizeof *p);
@@ -196,11 +219,14 @@ trp_pipeline *trp_pipeline_new(void)
                                    .unk_id = TRP_UNSET,
                                    .encode = encode,
                                    .decode = decode,
+                                   .may_divide_at = may_divide_at,
                                    .pipeline = p};
+    p->cache = trp_word_cache_new(&p->arena);
     p->per_thread = trp_arena_alloc(&p->arena, (size_t)trp_pool_threads(), sizeof(scratch));
     for (scratch *s = p->per_thread; s < p->per_thread + trp_pool_threads(); s++)
         *s =
             (scratch){.pipeline = p,
+                      .cache = {.cache = p->cache, .encode = encode_new_word, .context = s},
                       .pre_tokenizer = trp_pre_tokenizer_scratch_new(encode_words, s, &s->matcher)};
     return p;
 }

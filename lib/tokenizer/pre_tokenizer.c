@@ -2,7 +2,6 @@
  * number of words. */
 #include "tokenizer/pre_tokenizer.h"
 
-#include "tokenizer/scanner.h"
 #include "tokenizer/unicode.h"
 
 /* What becomes of a delimiter: the library's SplitDelimiterBehavior. */
@@ -157,7 +156,11 @@ static void read_step(void *context, const trp_json_value *component)
     if (s->needs_byte_level)
         add_step(s, (step_spec){.byte_level = true}, component->tree->arena);
     step_spec step = read_typed_step(r, type, component);
-    if (type != BYTE_LEVEL || step.replacement.size || step.scanner)
+    step_spec *last = s->count ? &s->steps[s->count - 1] : NULL;
+    if (last && last->properties == TRP_NUMERIC && last->behavior == ISOLATED &&
+        step.scanner == trp_scan_gpt2 && !step.replacement.size)
+        *last = (step_spec){.scanner = trp_scan_starcoder}; /* both steps in one pass */
+    else if (type != BYTE_LEVEL || step.replacement.size || step.scanner)
         add_step(s, step, component->tree->arena);
     s->needs_byte_level = type == BYTE_LEVEL;
     r->rewritten |= type == BYTE_LEVEL || type == METASPACE;
@@ -201,8 +204,8 @@ typedef struct {
     bool at_start;     /* the text is at the start of its document */
     const char *limit; /* of readable memory */
     const char *start; /* of the text */
-    trp_span *words;
-    size_t count;
+    trp_word_bounds *bounds;
+    size_t count;      /* of the words in bounds that wait for the next step */
     trp_span open;     /* the word that the next piece may join */
     bool is_delimiter; /* the last piece */
 } pass;
@@ -219,22 +222,28 @@ static pass new_pass(const trp_pre_tokenizer *pre_tokenizer, trp_pre_tokenizer_s
 
 static void run_step(pass p, trp_span text);
 
-static void flush(pass *p)
+static void pass_on(const pass *p, trp_words words)
 {
     if (p->depth + 1 >= p->pre_tokenizer->count)
-        p->scratch->consume(p->scratch->context, p->words, p->count, p->limit);
+        p->scratch->consume(p->scratch->context, words, p->limit);
     else
-        for (size_t i = 0; i < p->count; i++)
+        for (size_t i = 0; i < words.count; i++)
             run_step(new_pass(p->pre_tokenizer, p->scratch, p->depth + 1,
-                              p->at_start && p->words[i].at == p->start, p->limit),
-                     p->words[i]);
+                              p->at_start && words.starts[i] == p->start, p->limit),
+                     trp_word_at(words, i));
+}
+
+static void flush(pass *p)
+{
+    pass_on(p, (trp_words){p->bounds->starts, p->bounds->ends, p->count});
     p->count = 0;
 }
 
 static void close_word(pass *p)
 {
-    if (p->open.size)
-        p->words[p->count++] = p->open;
+    p->bounds->starts[p->count] = p->open.at;
+    p->bounds->ends[p->count] = trp_span_end(p->open);
+    p->count += p->open.size > 0;
     if (p->count == TRP_WORD_BATCH)
         flush(p);
 }
@@ -328,16 +337,16 @@ static trp_span rewrite(pass *p, const step_spec *step, trp_span text)
 static void run_step(pass p, trp_span text)
 {
     const step_spec *step = &p.pre_tokenizer->steps[p.depth];
-    trp_span words[TRP_WORD_BATCH];
-    p.words = words;
+    trp_word_bounds bounds;
+    p.bounds = &bounds;
     if (step->byte_level || step->replacement.size)
         text = rewrite(&p, step, text);
     p.start = text.at;
     if (!step->scanner)
         split_at_delimiters(&p, step, text);
     else
-        for (const char *at = text.at, *end = trp_span_end(text); at < end; flush(&p))
-            p.count = step->scanner(&at, end, words);
+        for (const char *at = text.at, *end = trp_span_end(text); at < end;)
+            pass_on(&p, step->scanner(&at, end, &bounds));
 }
 
 void trp_pre_tokenize(const trp_pre_tokenizer *pre_tokenizer, trp_span text, bool at_start,
@@ -345,10 +354,11 @@ void trp_pre_tokenize(const trp_pre_tokenizer *pre_tokenizer, trp_span text, boo
 {
     scratch->input_size = text.size;
     scratch->output_size = 0;
+    const char *end = trp_span_end(text);
     if (text.size && pre_tokenizer->count)
-        run_step(new_pass(pre_tokenizer, scratch, 0, at_start, trp_span_end(text)), text);
+        run_step(new_pass(pre_tokenizer, scratch, 0, at_start, end), text);
     else if (text.size)
-        scratch->consume(scratch->context, &text, 1, trp_span_end(text));
+        scratch->consume(scratch->context, (trp_words){&text.at, &end, 1}, end);
 }
 
 void trp_pre_tokenizer_scratch_free(trp_pre_tokenizer_scratch *scratch)

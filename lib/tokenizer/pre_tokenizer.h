@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tokenizer/normalizer.h"
+#include "tokenizer/scanner.h"
 
 enum { TRP_MAX_PRE_TOKENIZERS = 32 };
 
@@ -13,9 +14,8 @@ typedef struct {
     bool needs_byte_level;
 } trp_pre_tokenizer;
 
-/* Takes up to TRP_WORD_BATCH words, none of them empty. Memory is readable up to limit. */
-typedef void trp_word_consumer(void *context, const trp_span *words, size_t count,
-                               const char *limit);
+/* Takes a batch of words. Memory is readable up to limit. */
+typedef void trp_word_consumer(void *context, trp_words words, const char *limit);
 
 /* One thread's memory, and the consumer of its words. */
 typedef struct {

@@ -1,7 +1,6 @@
 #include "tokenizer/scanner.h"
 
 #include "simd/kernel.h"
-#include "simd/words.h"
 #include "tokenizer/unicode.h"
 
 #define INLINE static inline __attribute__((always_inline))
@@ -25,16 +24,14 @@ INLINE const char *run_end(const char *p, const char *end, unsigned mask, unsign
 }
 
 /* 's|'t|'re|'ve|'m|'ll|'d at p; NULL if there is none. */
-static const char *contraction_end(const char *p, const char *end, bool any_case)
+static const char *contraction_end(const char *p, const char *end, trp_word_pattern pattern)
 {
-    if (end - p < 2)
-        return NULL;
-    int fold = any_case ? 0x20 : 0, a = (uint8_t)p[1] | fold;
-    int b = end - p > 2 ? (uint8_t)p[2] | fold : 0;
-    if (a == 's' || a == 't' || a == 'm' || a == 'd')
-        return p + 2;
-    bool long_s = any_case && trp_span_starts(trp_span_between(p, end), TRP_SPAN("'\u017f"));
-    return long_s || ((a == 'r' || a == 'v') && b == 'e') || (a == 'l' && b == 'l') ? p + 3 : NULL;
+    size_t size =
+        end - p < 2 ? 0 : trp_contraction_size(p[1], (char)(end - p > 2 ? p[2] : 0), pattern);
+    if (trp_is_like_llama3(pattern) &&
+        trp_span_starts(trp_span_between(p, end), TRP_SPAN("'\u017f")))
+        size = 3; /* the long s is an s in any case */
+    return size ? p + size : NULL;
 }
 
 /* \s+(?!\S)|\s+ for white space from p to stop: its last character goes with the next word. */
@@ -46,15 +43,21 @@ INLINE const char *space_end(const char *p, const char *stop, const char *end)
 
 #define GPT2 "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
-INLINE const char *gpt2_word_end(const char *p, const char *end)
+/* A character with one of the properties in alone is a word, and ends the text for those before it.
+ */
+INLINE const char *gpt2_word_end(const char *p, const char *end, unsigned alone)
 {
     const char *next;
-    if (*p == '\'' && (next = contraction_end(p, end, false)))
+    if (*p == '\'' && (next = contraction_end(p, end, TRP_GPT2_WORDS)))
         return next;
-    next = p + ((*p == ' ') & (end - p > 1));
-    unsigned class = take_class(&next, end);
-    next = run_end(next, end, CLASSES, class);
-    return class == TRP_SPACE ? space_end(p, next, end) : next;
+    const char *first = next = p + ((*p == ' ') & (end - p > 1));
+    unsigned class = trp_char_properties(trp_char_next(&next, end)) & (CLASSES | alone);
+    if (class & alone)
+        return first > p ? first : next;
+    next = run_end(next, end, CLASSES | alone, class);
+    if (class != TRP_SPACE || (alone && next < end && trp_char_is(next, end, alone)))
+        return next;
+    return space_end(p, next, end);
 }
 
 #define LLAMA3(numbers)                                                                            \
@@ -78,7 +81,7 @@ static const char *lines_end(const char *p, const char *end)
 INLINE const char *llama3_word_end(const char *p, const char *end, int digits)
 {
     const char *second;
-    if (*p == '\'' && (second = contraction_end(p, end, true)))
+    if (*p == '\'' && (second = contraction_end(p, end, TRP_LLAMA3_WORDS)))
         return second;
     second = p;
     unsigned class = take_class(&second, end);
@@ -100,46 +103,51 @@ INLINE const char *llama3_word_end(const char *p, const char *end, int digits)
     return p;
 }
 
-/* GPT-2's words if digits is 0; else those of Llama 3's pattern, with numbers that long. */
-INLINE size_t scan_pattern(const char **from, const char *end, trp_span *words, int digits)
+INLINE const char *pattern_word_end(const char *p, const char *end, trp_word_pattern pattern)
 {
-    const char *p = *from;
+    return trp_is_like_llama3(pattern)
+               ? llama3_word_end(p, end, pattern == TRP_QWEN_WORDS ? 1 : 3)
+               : gpt2_word_end(p, end, pattern == TRP_STARCODER_WORDS ? TRP_NUMERIC : 0);
+}
+
+/* Takes turns: the kernel finds the easy words, and then one word is found here. */
+INLINE trp_words scan_pattern(const char **from, const char *end, trp_word_bounds *bounds,
+                              trp_word_pattern pattern)
+{
+    const char *p = bounds->starts[0] = *from, **ends = bounds->starts + 1;
     size_t count = 0;
-    uint16_t bounds[TRP_WORD_BATCH + 1];
-    bounds[0] = 0;
     while (p < end && count <= TRP_WORD_BATCH - TRP_WORD_BLOCK) {
-        const char *start = p;
-        size_t left = (size_t)(end - p), found = 0;
-        if (left >= TRP_WORD_BLOCK && (uint8_t)(p[0] | p[1]) < 0x80)
-            found = trp_kernel->word_ends(p, left, digits, bounds + 1, TRP_WORD_BATCH - count);
-        for (size_t i = 0; i < found; i++)
-            words[count + i] = (trp_span){start + bounds[i], (size_t)(bounds[i + 1] - bounds[i])};
-        count += found;
-        p += bounds[found];
-        if (count > TRP_WORD_BATCH - TRP_WORD_BLOCK)
-            break;
-        /* Each end that was found is the start of another word, so some text is left. */
-        start = p;
-        p = digits ? llama3_word_end(p, end, digits) : gpt2_word_end(p, end);
-        words[count++] = trp_span_between(start, p);
+        size_t left = (size_t)(end - p);
+        if (left >= TRP_WORD_BLOCK && (uint8_t)(p[0] | p[1]) < 0x80) {
+            count += trp_kernel->word_ends(p, left, pattern, ends + count, TRP_WORD_BATCH - count);
+            p = bounds->starts[count];
+        }
+        /* Each end that the kernel finds is the start of another word, so some text is left. */
+        if (count <= TRP_WORD_BATCH - TRP_WORD_BLOCK)
+            ends[count++] = p = pattern_word_end(p, end, pattern);
     }
     *from = p;
-    return count;
+    return (trp_words){bounds->starts, ends, count};
 }
 
-size_t trp_scan_gpt2(const char **p, const char *end, trp_span *words)
+trp_words trp_scan_gpt2(const char **p, const char *end, trp_word_bounds *bounds)
 {
-    return scan_pattern(p, end, words, 0);
+    return scan_pattern(p, end, bounds, TRP_GPT2_WORDS);
 }
 
-static size_t scan_llama3(const char **p, const char *end, trp_span *words)
+trp_words trp_scan_starcoder(const char **p, const char *end, trp_word_bounds *bounds)
 {
-    return scan_pattern(p, end, words, 3);
+    return scan_pattern(p, end, bounds, TRP_STARCODER_WORDS);
 }
 
-static size_t scan_qwen(const char **p, const char *end, trp_span *words)
+static trp_words scan_llama3(const char **p, const char *end, trp_word_bounds *bounds)
 {
-    return scan_pattern(p, end, words, 1);
+    return scan_pattern(p, end, bounds, TRP_LLAMA3_WORDS);
+}
+
+static trp_words scan_qwen(const char **p, const char *end, trp_word_bounds *bounds)
+{
+    return scan_pattern(p, end, bounds, TRP_QWEN_WORDS);
 }
 
 /* Each punctuation mark is a word. */
@@ -157,28 +165,27 @@ INLINE const char *whitespace_word_end(const char *p, const char *end)
     return run_end(p, end, TRP_SPACE | TRP_WORD, properties & TRP_WORD);
 }
 
-INLINE size_t scan_between_spaces(const char **from, const char *end, trp_span *words,
-                                  const char *word_end(const char *, const char *))
+INLINE trp_words scan_between_spaces(const char **from, const char *end, trp_word_bounds *bounds,
+                                     const char *word_end(const char *, const char *))
 {
     const char *p = *from;
     size_t count = 0;
     while (count < TRP_WORD_BATCH && (p = run_end(p, end, TRP_SPACE, TRP_SPACE)) < end) {
-        const char *start = p;
-        p = word_end(p, end);
-        words[count++] = trp_span_between(start, p);
+        bounds->starts[count] = p;
+        bounds->ends[count++] = p = word_end(p, end);
     }
     *from = p;
-    return count;
+    return (trp_words){bounds->starts, bounds->ends, count};
 }
 
-size_t trp_scan_bert(const char **p, const char *end, trp_span *words)
+trp_words trp_scan_bert(const char **p, const char *end, trp_word_bounds *bounds)
 {
-    return scan_between_spaces(p, end, words, bert_word_end);
+    return scan_between_spaces(p, end, bounds, bert_word_end);
 }
 
-size_t trp_scan_whitespace(const char **p, const char *end, trp_span *words)
+trp_words trp_scan_whitespace(const char **p, const char *end, trp_word_bounds *bounds)
 {
-    return scan_between_spaces(p, end, words, whitespace_word_end);
+    return scan_between_spaces(p, end, bounds, whitespace_word_end);
 }
 
 trp_scanner *trp_scanner_for(trp_span regex)

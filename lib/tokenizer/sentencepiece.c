@@ -131,7 +131,7 @@ static int build_model(trp_pipeline *p, const trp_model_proto *proto, trp_error 
         trp_unigram_index_pieces(m);
         return m->trie.count ? 0 : trp_fail(err, "it has no normal pieces");
     }
-    trp_sentencepiece_bpe_index(m, &p->arena);
+    trp_sentencepiece_bpe_index(m);
     split_for_word_cache(p);
     return 0;
 }

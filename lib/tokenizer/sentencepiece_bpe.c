@@ -33,7 +33,7 @@ static uint32_t rank_of(float score)
     return bits > INT32_MAX ? bits : INT32_MAX - bits;
 }
 
-void trp_sentencepiece_bpe_index(trp_tokenizer_model *m, trp_arena *arena)
+void trp_sentencepiece_bpe_index(trp_tokenizer_model *m)
 {
     trp_buf rules = {0};
     for (int32_t id = 0; (size_t)id < trp_vocabulary_size(&m->vocabulary); id++) {
@@ -47,8 +47,7 @@ void trp_sentencepiece_bpe_index(trp_tokenizer_model *m, trp_arena *arena)
                 trp_buf_add(&rules, &rule, sizeof rule);
         }
     }
-    m->merges =
-        trp_merges_new(TRP_ITEMS(rules, trp_merge_rule), TRP_LENGTH(rules, trp_merge_rule), arena);
+    m->merges = trp_merges_new(TRP_ITEMS(rules, trp_merge_rule), TRP_LENGTH(rules, trp_merge_rule));
     trp_buf_free(&rules);
 }
 

@@ -5,6 +5,6 @@
 #include "tokenizer/model.h"
 
 /* Derives the merges from the model's pieces. */
-void trp_sentencepiece_bpe_index(trp_tokenizer_model *model, trp_arena *arena);
+void trp_sentencepiece_bpe_index(trp_tokenizer_model *model);
 
 trp_word_tokenizer trp_sentencepiece_bpe_tokenize;

@@ -20,6 +20,9 @@ struct trp_tokenizer {
     /* Appends text. The ids are below vocab.size. */
     int (*decode)(const trp_tokenizer *tokenizer, const int32_t *ids, size_t count, int thread_id,
                   trp_buf *text, trp_error *err);
+    /* True if the text of any ids A, id, B is that of A, id and then what id, B has beyond that of
+     * id alone; provided that the latter is UTF-8, not empty, and without U+FFFD. */
+    bool (*may_divide_at)(const trp_tokenizer *tokenizer, int32_t id);
     struct trp_pipeline *pipeline; /* NULL if it is built in */
 };
 

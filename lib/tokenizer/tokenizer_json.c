@@ -21,11 +21,11 @@ static void read_model(trp_tokenizer_model *m, const trp_json_value *component)
                                                           implied_type(component, vocab));
     if (m->kind == TRP_UNIGRAM)
         trp_unigram_read(m, component);
+    else if (m->kind == TRP_BPE)
+        trp_bpe_read(m, component);
     else
         trp_tokenizer_model_read_vocab(m, component);
     trp_tokenizer_model_index_chars(m, trp_json_get_bool(component, "byte_fallback", false));
-    if (m->kind == TRP_BPE)
-        trp_bpe_read(m, component);
 }
 
 /* Tokenizers from SentencePiece leave a whole text as one word, which no cache would meet twice. */

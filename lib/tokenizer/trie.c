@@ -1,17 +1,17 @@
 #include "tokenizer/trie.h"
 
-#include <stdlib.h>
+#include "base/huge_pages.h"
 
 static void grow(trp_trie *trie)
 {
     trp_trie_edge *old = trie->edges;
     size_t old_slots = trie->slot_count;
     trie->slot_count = TRP_MAX(4 * old_slots, 1024);
-    trie->edges = trp_alloc(trie->slot_count, sizeof *old);
+    trie->edges = trp_huge_alloc(trie->slot_count * sizeof *old);
     for (size_t i = 0; i < old_slots; i++)
         if (old[i].child)
             *trp_trie_find(trie, old[i].parent, old[i].code) = old[i];
-    free(old);
+    trp_huge_free(old);
 }
 
 void trp_trie_add(trp_trie *trie, trp_span token, int32_t id)
@@ -34,5 +34,5 @@ void trp_trie_add(trp_trie *trie, trp_span token, int32_t id)
 
 void trp_trie_free(trp_trie *trie)
 {
-    free(trie->edges);
+    trp_huge_free(trie->edges);
 }

@@ -1,19 +1,22 @@
-/* Entries lie in the order of their arrival, so the common words, which come early, share a few
- * pages. An entry never changes once the index names it, and the lock serves only to
- * empty the cache when it is full. */
+/* A hash table with linear probing, in which the usual word costs one cache line. An entry never
+ * changes once it is published, and the lock serves only to empty the table when it is full. */
 #include "tokenizer/word_cache.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
+#include "base/huge_pages.h"
+
 enum {
-    INDEX_BITS = 19,
-    ENTRIES = (10 << 15) - 64, /* so that all fits in six huge pages */
-    PROBES = 16,
-    SHORT = 16,    /* a word of up to this many bytes is its own key */
-    LONGEST = 256, /* a longer word is not cached */
+    SLOT_BITS = 19,
+    MAX_WORDS = 5 << (SLOT_BITS - 3),
+    PROBES = 32,
+    OVERFLOW_BYTES = (4 << 20) - 4096, /* so that all fits in ten huge pages */
+    SHORT = 16,                        /* a word of up to this many bytes is its own key */
+    LONGEST = 256,                     /* a longer word is not cached */
     FEW = 3,
+    COUNTED_TOGETHER = 64, /* new words, so that threads seldom share the counter's cache line */
 };
 
 /* A short word's bytes, filled up with 0xff; or a hash, and then 0xfe and the size. UTF-8 has
@@ -22,69 +25,75 @@ typedef struct {
     uint64_t low, high;
 } key;
 
-/* More than a few ids, and after them the text of a long word, run on into the next entries. */
+/* An entry's state is one of these, or else the number of its ids, from 1 to FEW. */
+enum { FREE = 0, OVERFLOWS = FEW + 1, BEING_WRITTEN };
+
 typedef struct {
     key key;
-    uint16_t count;
-    uint16_t inline_count; /* the count, if the word is short and has few ids; else 0 */
-    int32_t ids[FEW];
+    union {
+        int32_t ids[FEW];
+        struct {
+            uint32_t at, size; /* of the ids, in bytes; the text of a long word follows them */
+        } overflow;
+    };
+    _Atomic uint32_t state;
 } entry;
 
+typedef struct {
+    entry entries[(1 << SLOT_BITS) + PROBES];
+    char overflow[OVERFLOW_BYTES];
+} table;
+
 struct trp_word_cache {
-    entry entries[ENTRIES]; /* the first is no word's */
-    _Atomic uint32_t index[(1 << INDEX_BITS) + PROBES];
-    _Alignas(64) atomic_size_t used;
-    trp_arena arena;
+    _Alignas(64) table *table;
+    atomic_bool full;
+    /* What threads write has cache lines of its own. */
+    _Alignas(64) atomic_size_t words;
+    atomic_size_t overflow_used;
     _Alignas(64) pthread_rwlock_t lock;
 };
 
-static void clear(trp_word_cache *cache)
+trp_word_cache *trp_word_cache_new(trp_arena *arena)
 {
-    memset(cache->index, 0, sizeof cache->index);
-    cache->entries[0] = (entry){0};
-    cache->used = 1;
-}
-
-trp_word_cache *trp_word_cache_new(void)
-{
-    trp_arena arena = {0};
-    trp_word_cache *cache = trp_arena_alloc(&arena, 1, sizeof *cache);
-    cache->arena = arena;
+    trp_word_cache *cache = trp_arena_zeroed(arena, 1, sizeof *cache);
+    cache->table = trp_huge_alloc(sizeof(table));
     cache->lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
-    clear(cache);
     return cache;
 }
 
 void trp_word_cache_free(trp_word_cache *cache)
 {
-    trp_arena arena = cache ? cache->arena : (trp_arena){0};
-    trp_arena_free(&arena);
+    trp_huge_free(cache->table);
 }
 
-void trp_word_cache_enter(trp_word_cache *cache)
+void trp_word_cache_leave(trp_word_cache_client *client)
 {
-    pthread_rwlock_rdlock(&cache->lock);
+    if (client->entered)
+        pthread_rwlock_unlock(&client->cache->lock);
+    client->entered = false;
 }
 
-void trp_word_cache_leave(trp_word_cache *cache)
+/* If the cache is full, every thread comes here within a batch of words, or leaves; the last one
+ * gets the lock. */
+static void enter(trp_word_cache_client *client)
 {
-    pthread_rwlock_unlock(&cache->lock);
-}
-
-/* Every thread comes here within a batch of words, or leaves; the last one gets the lock. */
-static void clear_when_idle(trp_word_cache *cache)
-{
-    trp_word_cache_leave(cache);
-    while (cache->used >= ENTRIES) {
+    trp_word_cache *cache = client->cache;
+    while (cache->full) {
+        trp_word_cache_leave(client);
         if (pthread_rwlock_trywrlock(&cache->lock) != 0) {
             usleep(100);
             continue;
         }
-        if (cache->used >= ENTRIES)
-            clear(cache);
+        if (cache->full) {
+            memset(cache->table->entries, 0, sizeof cache->table->entries);
+            cache->words = cache->overflow_used = 0;
+            cache->full = false;
+        }
         pthread_rwlock_unlock(&cache->lock);
     }
-    trp_word_cache_enter(cache);
+    if (!client->entered)
+        pthread_rwlock_rdlock(&cache->lock);
+    client->entered = true;
 }
 
 __attribute__((noinline)) static key key_slow_path(trp_span word)
@@ -96,10 +105,11 @@ __attribute__((noinline)) static key key_slow_path(trp_span word)
     return k;
 }
 
-static inline key key_of(trp_span word, const char *limit)
+/* The SHORT bytes from the word's start on must be readable. */
+static inline key key_of(trp_span word)
 {
     static const uint8_t zeros_then_ones[2 * SHORT] = {[SHORT... 2 * SHORT - 1] = 0xff};
-    if (__builtin_expect(word.size > SHORT || limit - word.at < SHORT, 0))
+    if (__builtin_expect(word.size > SHORT, 0))
         return key_slow_path(word);
     key k, fill;
     memcpy(&k, word.at, sizeof k);
@@ -107,82 +117,153 @@ static inline key key_of(trp_span word, const char *limit)
     return (key){k.low | fill.low, k.high | fill.high};
 }
 
-static inline bool same_key(key a, key b)
+static inline bool same_key(const key *a, const key *b)
 {
-    return !((a.low ^ b.low) | (a.high ^ b.high));
+    return a->low == b->low && a->high == b->high;
 }
 
-static inline const entry *entry_at(const trp_word_cache *cache, uint32_t slot)
+static inline entry *home_of(table *t, key k)
 {
-    return &cache->entries[atomic_load_explicit(&cache->index[slot], memory_order_acquire)];
+    return &t->entries[(k.low * 0x9e3779b97f4a7c15 + k.high * 0xbf58476d1ce4e5b9) >>
+                       (64 - SLOT_BITS)];
 }
 
-static bool append_cached(const entry *e, trp_span word, trp_buf *ids)
+static inline uint32_t state_of(const entry *e)
 {
-    trp_span found = {(const char *)e + offsetof(entry, ids), e->count * sizeof(int32_t)};
-    if (word.size > SHORT && memcmp(trp_span_end(found), word.at, word.size) != 0)
-        return false;
-    trp_span_add(ids, found);
-    return true;
+    return atomic_load_explicit(&e->state, memory_order_acquire);
 }
 
-/* Another thread may take the slot first; the word is then cached when it next comes. */
-static void insert(trp_word_cache *cache, uint32_t slot, key k, trp_span word, trp_span ids)
+/* The word's ids, as bytes. The span is NULL if the word is not cached. */
+static trp_span find(const table *t, const entry *home, const key *k, trp_span word)
 {
-    size_t text = word.size > SHORT ? word.size : 0, count = ids.size / sizeof(int32_t);
-    size_t room = (offsetof(entry, ids) + ids.size + text - 1) / sizeof(entry) + 1;
-    size_t at = count <= UINT16_MAX ? atomic_fetch_add(&cache->used, room) : ENTRIES;
-    if (at + room > ENTRIES)
-        return;
-    cache->entries[at] = (entry){k, (uint16_t)count, text || count > FEW ? 0 : (uint16_t)count};
-    char *rest = (char *)&cache->entries[at] + offsetof(entry, ids);
-    memcpy(rest, ids.at, ids.size);
-    memcpy(rest + ids.size, word.at, text);
-    atomic_compare_exchange_strong(&cache->index[slot], &(uint32_t){0}, (uint32_t)at);
+    uint32_t state;
+    for (const entry *e = home; e < home + PROBES && (state = state_of(e)) != FREE; e++) {
+        if (state == BEING_WRITTEN || !same_key(&e->key, k))
+            continue;
+        if (state != OVERFLOWS)
+            return (trp_span){(const char *)e->ids, state * sizeof(int32_t)};
+        trp_span ids = {t->overflow + e->overflow.at, e->overflow.size};
+        if (word.size <= SHORT || !memcmp(trp_span_end(ids), word.at, word.size))
+            return ids;
+    }
+    return (trp_span){0};
 }
 
-__attribute__((noinline)) static void encode_slow_path(const trp_word_cache_client *client,
-                                                       uint32_t slot, key k, trp_span word,
-                                                       trp_buf *ids)
+/* Two threads may insert one word, which only wastes an entry. */
+static void insert(trp_word_cache_client *client, entry *home, key k, trp_span word, trp_span ids)
 {
     trp_word_cache *cache = client->cache;
-    uint32_t end = slot + PROBES;
-    for (const entry *e; slot < end && (e = entry_at(cache, slot)) != cache->entries; slot++)
-        if (same_key(e->key, k) && append_cached(e, word, ids))
+    size_t text = word.size > SHORT ? word.size : 0, count = ids.size / sizeof(int32_t);
+    bool overflows = text || !count || count > FEW;
+    size_t at = overflows ? atomic_fetch_add(&cache->overflow_used, ids.size + text) : 0;
+    if (at + ids.size + text > OVERFLOW_BYTES ||
+        (++client->inserted % COUNTED_TOGETHER == 0 &&
+         atomic_fetch_add(&cache->words, COUNTED_TOGETHER) >= MAX_WORDS)) {
+        cache->full = true;
+        return;
+    }
+    entry *e = home;
+    while (state_of(e) != FREE ||
+           !atomic_compare_exchange_strong(&e->state, &(uint32_t){FREE}, BEING_WRITTEN))
+        if (++e == home + PROBES)
             return;
-    size_t before = ids->size;
-    bool cacheable = client->encode(client->context, word, ids);
-    if (cacheable && word.size <= LONGEST && slot < end)
-        insert(cache, slot, k, word, (trp_span){ids->data + before, ids->size - before});
+    e->key = k;
+    if (overflows) {
+        e->overflow.at = (uint32_t)at;
+        e->overflow.size = (uint32_t)ids.size;
+        memcpy(cache->table->overflow + at + ids.size, word.at, text);
+    }
+    memcpy(overflows ? cache->table->overflow + at : (char *)e->ids, ids.at, ids.size);
+    atomic_store_explicit(&e->state, overflows ? OVERFLOWS : (uint32_t)count, memory_order_release);
 }
 
-void trp_word_cache_encode(const trp_word_cache_client *client, const trp_span *words, size_t count,
-                           const char *limit, trp_buf *ids)
-{
-    if (client->cache->used >= ENTRIES)
-        clear_when_idle(client->cache);
-    /* Each pass prefetches for the pass after it, so that cache misses overlap. */
-    const trp_word_cache *cache = client->cache;
+/* The words of one call, with the place of each in the table. */
+typedef struct {
+    trp_words words;
     key keys[TRP_WORD_BATCH];
-    uint32_t homes[TRP_WORD_BATCH];
-    const entry *found[TRP_WORD_BATCH];
-    for (size_t i = 0; i < count; i++) {
-        key k = keys[i] = key_of(words[i], limit);
-        homes[i] = (uint32_t)(trp_hash_pair(k.low, k.high) >> (64 - INDEX_BITS));
-        __builtin_prefetch(&cache->index[homes[i]]);
+    entry *homes[TRP_WORD_BATCH];
+    size_t looked_ahead; /* up to this word */
+} batch;
+
+/* Caches some of the new words from first on. They are encoded together, so that the cache misses
+ * of one overlap the work on the others. */
+static void look_ahead(trp_word_cache_client *client, batch *b, size_t first, trp_buf *ids)
+{
+    trp_new_word new_words[TRP_NEW_WORDS];
+    size_t places[TRP_NEW_WORDS], count = 0, i = first, before = ids->size;
+    for (; i < b->words.count && count < TRP_NEW_WORDS; i++) {
+        if (state_of(b->homes[i]) - 1 < FEW && same_key(&b->homes[i]->key, &b->keys[i]))
+            continue;
+        trp_span word = trp_word_at(b->words, i);
+        if (word.size > LONGEST || find(client->cache->table, b->homes[i], &b->keys[i], word).at)
+            continue;
+        bool listed = false;
+        for (size_t j = 0; j < count; j++)
+            listed |= b->homes[places[j]] == b->homes[i];
+        places[count] = i;
+        new_words[count].text = word;
+        count += !listed;
     }
-    for (size_t i = 0; i < count; i++)
-        __builtin_prefetch(found[i] = entry_at(cache, homes[i]));
-    /* Alternates between a run of hits with inline ids and one word on the slow path. */
+    b->looked_ahead = i;
+    client->encode_many(client->context, new_words, count, ids);
+    for (size_t j = 0; j < count; j++) {
+        const trp_new_word *w = &new_words[j];
+        if (w->cacheable)
+            insert(client, b->homes[places[j]], b->keys[places[j]], w->text,
+                   (trp_span){ids->data + w->first * sizeof(int32_t), w->count * sizeof(int32_t)});
+    }
+    ids->size = before;
+}
+
+__attribute__((noinline)) static void encode_slow_path(trp_word_cache_client *client, batch *b,
+                                                       size_t i, trp_buf *ids)
+{
+    const table *t = client->cache->table;
+    trp_span word = trp_word_at(b->words, i), found = find(t, b->homes[i], &b->keys[i], word);
+    if (!found.at && client->encode_many && i >= b->looked_ahead) {
+        look_ahead(client, b, i, ids);
+        found = find(t, b->homes[i], &b->keys[i], word);
+    }
+    size_t before = ids->size;
+    if (found.at)
+        trp_span_add(ids, found);
+    else if (client->encode(client->context, word, ids) && word.size <= LONGEST)
+        insert(client, b->homes[i], b->keys[i], word,
+               (trp_span){ids->data + before, ids->size - before});
+}
+
+void trp_word_cache_encode(trp_word_cache_client *client, trp_words words, const char *limit,
+                           trp_buf *ids)
+{
+    enter(client);
+    table *t = client->cache->table;
+    batch b;
+    b.words = words;
+    b.looked_ahead = 0;
+    size_t count = words.count, readable = count;
+    for (; readable && limit - words.starts[readable - 1] < SHORT; readable--) {
+        b.keys[readable - 1] = key_slow_path(trp_word_at(words, readable - 1));
+        b.homes[readable - 1] = home_of(t, b.keys[readable - 1]);
+    }
+#pragma GCC unroll 2
+    for (size_t i = 0; i < readable; i++) {
+        key k = b.keys[i] = key_of(trp_word_at(words, i));
+        __builtin_prefetch(b.homes[i] = home_of(t, k));
+    }
+    /* Alternates between a run of words with few ids in their home entries, and one other word. */
     for (size_t i = 0; i < count; i++) {
-        char *out = trp_buf_room(ids, count * sizeof found[i]->ids);
-        for (; i < count && same_key(found[i]->key, keys[i]) && found[i]->inline_count; i++) {
-            size_t inline_count = found[i]->inline_count;
-            memcpy(out, found[i]->ids, sizeof found[i]->ids);
-            out += inline_count * sizeof(int32_t);
+        char *out = trp_buf_room(ids, count * sizeof t->entries->ids);
+#pragma GCC unroll 2
+        for (; i < count; i++) {
+            const entry *e = b.homes[i];
+            size_t state = state_of(e);
+            if (__builtin_expect(state - 1 >= FEW || !same_key(&e->key, &b.keys[i]), 0))
+                break;
+            memcpy(out, e->ids, sizeof e->ids);
+            out += state * sizeof(int32_t);
         }
         ids->size = (size_t)(out - ids->data);
         if (i < count)
-            encode_slow_path(client, homes[i], keys[i], words[i], ids);
+            encode_slow_path(client, &b, i, ids);
     }
 }

@@ -47,6 +47,17 @@ roles() {
     done
 }
 
+@test "thousands of merges are numbered across the threads that read them" {
+    local long='.model.vocab += ([range(5000) | {key: "t\(.)", value: (. + 9)}, {key: "at\(.)", value: (. + 5009)}] | from_entries) |
+                .model.merges += [range(5000) | "a t\(.)"]'
+    tokenizer "$long"
+    encodes abc '[1,4]'
+    tokenizer "$long"' | .model.merges[4000] = 1 | .model.merges[2500, 3000] = "c c"'
+    ends 1 'merges: number 2501 joins or makes a token' tok-encode --tokenizer . /dev/null
+    tokenizer "$long"' | .model.merges[4000] = ["a", "b", "c"]'
+    ends 1 'merges: number 4001 is not a pair' tok-encode --tokenizer . /dev/null
+}
+
 @test "NULs survive, in the text and in the vocabulary" {
     tokenizer '.model.vocab["\u0000"] = 7 | .added_tokens = [{content: "c\u0000c"}]'
     tok-encode --tokenizer . -o ids <<<'{"text":"a\u0000bc\u0000c"}'
@@ -360,6 +371,16 @@ END
 END
     pack-collate --max-tokens 16 --pad-sequences-to 4 documents | cp-shard --cp-size 2 >shards
     ends 1 'cp-shard --merge' tok-encode --tokenizer bytes --decode shards
+}
+
+@test "--decode and --show-loss need no memory for the length of a document" {
+    [[ -z ${TRAINPIPE_SANITIZED:-} ]] || skip 'AddressSanitizer takes memory of its own'
+    tokenizer '.decoder = {type: "Fuse"}'
+    jq -nc '{prompt: ("ab c " * 750000), completion: ("bc a " * 750000)}' |
+        tok-encode --tokenizer . --prompt-field prompt >docs
+    jq -nc '["abc", "bca" | . * 750000] | {text: add, spans: [[.[0], false], [.[1], true]]}' >want
+    # Three million tokens, in 32 MiB of which the word cache reserves 22 and never touches them.
+    (ulimit -d 32768 && prints want tok-encode --tokenizer . --threads 1 --decode --show-loss docs)
 }
 
 @test "half of a surrogate pair matters only in what is read" {

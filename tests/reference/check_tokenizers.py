@@ -15,12 +15,27 @@ def crc(lines: bytes, key: str) -> int:
     return zlib.crc32(json.dumps([line[key] for line in from_lines(lines)]).encode())
 
 
+def decode(command: str, ids: bytes) -> bytes:
+    """Where the loss changes, decoding goes piece by piece; the pieces must make the same text."""
+    docs = [
+        {
+            "input_ids": row,
+            "completion_mask": [i // (len(row) // 200 + 1) % 2 for i in range(len(row))],
+        }
+        for row in (line["input_ids"] for line in from_lines(ids))
+    ]
+    texts = run(f"{command} --decode --show-loss", "\n".join(map(json.dumps, docs)).encode())
+    for line in from_lines(texts):
+        assert "".join(text for text, _ in line["spans"]) == line["text"], line
+    return texts
+
+
 def agrees(answer: Any) -> bool:
     bytes_only = {f"<0x{byte:02X}>": byte for byte in range(256)}
     answer["tokenizer"]["model"].setdefault("vocab", bytes_only)
     Path("tokenizer.json").write_text(json.dumps(answer["tokenizer"]))
     ids = run(f"{COMMAND} --json", (DATA / "texts.jsonl").read_bytes())
-    texts = run(f"{COMMAND} --decode", ids)
+    texts = decode(COMMAND, ids)
     return [crc(ids, "input_ids"), crc(texts, "text")] == [answer["ids"], answer["texts"]]
 
 
@@ -41,6 +56,6 @@ def recorded_sentencepiece() -> None:
     for answer in answers:
         Path("tokenizer.model").write_bytes((folder / f"{answer['name']}.model").read_bytes())
         ids = run("tok-encode --tokenizer tokenizer.model --json", lines)
-        texts = run("tok-encode --tokenizer . --decode", ids)
+        texts = decode("tok-encode --tokenizer .", ids)
         got = [crc(ids, "input_ids"), crc(texts, "text")]
         assert got == [answer["ids"], answer["texts"]], f"{answer['name']} differs"

@@ -14,6 +14,8 @@
 
 #define _mm512_movepi8_mask(a)     SIGNS(__m256i, _mm256_movemask_epi8, a, 32)
 #define _mm512_movepi32_mask(a)    SIGNS(__m256, _mm256_movemask_ps, a, 8)
+#define _mm512_cmpeq_epi8_mask(a, b) _mm512_movepi8_mask(BOTH(__m512i, __m256i, _mm256_cmpeq_epi8, a, b))
+#define _mm512_cmpgt_epi8_mask(a, b) _mm512_movepi8_mask(BOTH(__m512i, __m256i, _mm256_cmpgt_epi8, a, b))
 #define _mm512_max_ps(a, b)        BOTH(__m512, __m256, _mm256_max_ps, a, b)
 #define _mm512_maddubs_epi16(a, b) BOTH(__m512i, __m256i, _mm256_maddubs_epi16, a, b)
 #define _mm512_shuffle_epi8(a, b)  BOTH(__m512i, __m256i, _mm256_shuffle_epi8, a, b)

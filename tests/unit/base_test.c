@@ -7,6 +7,7 @@
 #include "base/dtype.h"
 #include "base/pool.h"
 #include "base/print.h"
+#include "base/span.h"
 #include "base/utf8.h"
 
 /* sign, exponent and fraction, as IEEE 754 defines them. */
@@ -137,6 +138,28 @@ static void turns_come_in_order_and_stop_at_a_failure(void **state)
     }
 }
 
+static void long_texts_are_checked_as_one_character_at_a_time_is(void **state)
+{
+    (void)state;
+    static const uint32_t codes[] = {'a',    0x7f,   0x80,   0x7ff,   0x800,
+                                     0xd7ff, 0xe000, 0xffff, 0x10000, 0x10ffff};
+    static const uint8_t edges[] = {'a',  0x80, 0x8f, 0x90, 0x9f, 0xa0, 0xbf, 0xc0,
+                                    0xc1, 0xc2, 0xe0, 0xed, 0xf0, 0xf4, 0xf5, 0xff};
+    for (int round = 0; round < 100000; round++) {
+        char text[160];
+        size_t size = 0, valid = 0;
+        for (size_t n = below(150), rarity = (size_t)1 << below(7); size <= n;)
+            size += trp_utf8_put(text + size, below(rarity) ? 'a' : codes[below(TRP_COUNT(codes))]);
+        if (round % 4)
+            text[below(size)] = (char)edges[below(TRP_COUNT(edges))];
+        size -= below(2);
+        uint32_t code;
+        for (int n = 1; n && valid < size; valid += (size_t)n)
+            n = trp_utf8_get(text + valid, text + size, &code);
+        assert_int_equal(trp_utf8_check((trp_span){text, size}), valid);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -144,6 +167,7 @@ int main(void)
         cmocka_unit_test(integers_print_as_printf_does),
         cmocka_unit_test(floats_read_back),
         cmocka_unit_test(utf8_is_strict),
+        cmocka_unit_test(long_texts_are_checked_as_one_character_at_a_time_is),
         cmocka_unit_test(generators_give_the_published_numbers),
         cmocka_unit_test(turns_come_in_order_and_stop_at_a_failure),
     };

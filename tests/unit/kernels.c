@@ -85,22 +85,27 @@ static trp_byte_classes classify(const char *p)
         c.blank |= (uint64_t)(byte == ' ') << i;
         c.line_end |= (uint64_t)(byte == '\n' || byte == '\r') << i;
         c.apostrophe |= (uint64_t)(byte == '\'') << i;
+        c.typographic |= (uint64_t)(i + 2 < TRP_WORD_BLOCK && !memcmp(p + i, "\u2010", 2) &&
+                                    (uint8_t)p[i + 2] - 0x90u < 24)
+                         << i;
         c.not_ascii |= (uint64_t)(byte >= 0x80) << i;
     }
     return c;
 }
 
-static size_t plain_word_ends(const char *text, size_t size, int digits, uint16_t *ends,
-                              size_t room)
+static size_t plain_word_ends(const char *text, size_t size, trp_word_pattern pattern,
+                              const char **ends, size_t room)
 {
     size_t count = 0;
     for (size_t at = 0; size - at >= TRP_WORD_BLOCK && room - count >= TRP_WORD_BLOCK;
-         at = ends[count - 1]) {
-        uint64_t starts = trp_word_starts(classify(text + at), digits);
-        if (!starts)
-            break;
-        for (; starts; starts &= starts - 1)
-            ends[count++] = (uint16_t)(at + (size_t)__builtin_ctzll(starts));
+         at += TRP_WORD_BLOCK - 2 * TRP_WORD_CONTEXT) {
+        trp_word_starts w = trp_find_word_starts(text + at, classify(text + at), pattern);
+        for (size_t i = at ? TRP_WORD_CONTEXT : 0; i < TRP_WORD_BLOCK - TRP_WORD_CONTEXT; i++) {
+            if (w.hard >> i & 1)
+                return count;
+            if (i && w.starts >> i & 1)
+                ends[count++] = text + at + i;
+        }
     }
     return count;
 }
@@ -108,17 +113,18 @@ static size_t plain_word_ends(const char *text, size_t size, int digits, uint16_
 /* The patterns themselves are checked against PCRE2, in words_test.c. */
 static bool ends_words(const trp_kernels *level)
 {
-    static const int digits[] = {0, 1, 3};
     for (int round = 0; round < 3000; round++) {
         size_t size = below(1500), room = below(400);
         uint32_t rarity = 1u << below(9);
         char *text = before_guard(0, size);
         for (size_t i = 0; i < size; i++)
             text[i] = (char)(below(rarity) ? (uint32_t) "az AZ.09bcd"[below(11)] : below(256));
-        uint16_t want[400], *got = before_guard(1, room * sizeof *got);
-        size_t count =
-            level == plain ? 0 : plain_word_ends(text, size, digits[round % 3], want, room);
-        CHECK(level->word_ends(text, size, digits[round % 3], got, room) == count);
+        for (size_t i = below(300); i + 3 <= size; i += below(300))
+            memcpy(text + i, (uint8_t[]){0xe2, 0x80, (uint8_t)(0x8e + below(28))}, 3);
+        trp_word_pattern pattern = (trp_word_pattern)(round % 4);
+        const char *want[400], **got = before_guard(1, room * sizeof *got);
+        size_t count = level == plain ? 0 : plain_word_ends(text, size, pattern, want, room);
+        CHECK(level->word_ends(text, size, pattern, got, room) == count);
         CHECK(!memcmp(got, want, count * sizeof *got));
     }
     return true;

@@ -12,17 +12,23 @@
     "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|" numbers                          \
     "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
 
+/* GPT-2's pattern on the pieces that Digits leaves. */
+#define STARCODER                                                                                  \
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+|\\p{N}| "                                                   \
+    "?[^\\s\\p{L}\\p{N}]+|\\s+(?=\\p{N})|\\s+(?!\\S)|\\s+"
+
 static const char *const patterns[] = {
     "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+",
-    LLAMA3("\\p{N}{1,3}"), LLAMA3("\\p{N}")};
+    LLAMA3("\\p{N}{1,3}"), LLAMA3("\\p{N}"), STARCODER};
 
 /* Mostly plain words, so that whole blocks are judged at once. */
 static void write_text(trp_buf *text)
 {
     static const char *const plain[] = {" the", "A", "z", " ", ",", "7", " 42"};
-    static const char *const odd[] = {"'s",     "'LL",    "'",      "\n",     "\r\n",  "\t",
-                                      "  ",     "12345",  "...",    "@",      "[",     "\x7f",
-                                      "\u00e9", "\u00a0", "\u2019", "\u0663", "\u4e2d"};
+    static const char *const odd[] = {
+        "'s",  "'LL", "'",       "\n",     "\r\n",   "\t",     "  ",     "12345",  "...",
+        "@",   "[",   "\x7f",    "\u00e9", "\u00a0", "\u2019", "\u0663", "\u4e2d", "'re",
+        "'ll", "'v",  "'\u017f", "\u2010", "\u2027", "\u2028", "\u200a", "\u2110"};
     text->size = 0;
     trp_buf_room(text, 0);
     for (size_t n = below(1500), rarity = (size_t)1 << below(8); n; n--)
@@ -32,17 +38,20 @@ static void write_text(trp_buf *text)
 
 static void compare(const char *pattern, const pcre2_code *regex, trp_span text)
 {
-    trp_scanner *scan = trp_scanner_for((trp_span){pattern, strlen(pattern)});
+    trp_scanner *scan = trp_same(pattern, STARCODER)
+                            ? trp_scan_starcoder
+                            : trp_scanner_for((trp_span){pattern, strlen(pattern)});
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     const size_t *found = pcre2_get_ovector_pointer(match);
     size_t at = 0;
     for (const char *p = text.at, *end = trp_span_end(text); p < end;) {
-        trp_span words[TRP_WORD_BATCH];
-        for (size_t i = 0, n = scan(&p, end, words); i < n; at += words[i++].size) {
+        trp_word_bounds bounds;
+        trp_words words = scan(&p, end, &bounds);
+        for (size_t i = 0; i < words.count; at += trp_word_at(words, i++).size) {
             assert_true(pcre2_match(regex, (PCRE2_SPTR)text.at, text.size, at, PCRE2_NO_UTF_CHECK,
                                     match, NULL) > 0);
-            assert_ptr_equal(words[i].at, text.at + found[0]);
-            assert_int_equal(words[i].size, found[1] - at);
+            assert_ptr_equal(words.starts[i], text.at + found[0]);
+            assert_ptr_equal(words.ends[i], text.at + found[1]);
         }
     }
     assert_int_equal(at, text.size);
@@ -78,7 +87,16 @@ static bool spell(void *calls, trp_span word, trp_buf *ids)
     return true;
 }
 
-enum { TASKS = 400 };
+static void spell_many(void *calls, trp_new_word *words, size_t count, trp_buf *ids)
+{
+    for (trp_new_word *w = words; w < words + count; w++) {
+        w->first = TRP_LENGTH(*ids, int32_t);
+        w->cacheable = spell(calls, w->text, ids) && w->text.size % 5;
+        w->count = TRP_LENGTH(*ids, int32_t) - w->first;
+    }
+}
+
+enum { TASKS = 200 };
 
 typedef struct {
     trp_word_cache *cache;
@@ -93,20 +111,21 @@ static void encode_batch(void *context, size_t task, int thread_id)
     trial *t = context;
     trp_arena arena = {0};
     trp_buf got = {0}, want = {0};
-    trp_span words[TRP_WORD_BATCH];
+    const char *starts[TRP_WORD_BATCH + 1];
+    trp_words words = {starts, starts + 1, TRP_WORD_BATCH};
     char *text = trp_arena_zeroed(&arena, TRP_WORD_BATCH, 300), *p = text;
-    for (size_t i = 0; i < TRP_WORD_BATCH; p += words[i++].size) {
+    starts[0] = p;
+    for (size_t i = 0; i < TRP_WORD_BATCH; i++) {
         uint64_t n = trp_splitmix(t->seed, task * TRP_WORD_BATCH + i) % t->vocabulary;
         /* Words that differ only in how many NULs end them, around the sizes that matter. */
         size_t size = (size_t)sprintf(p, "%x", (unsigned)(n / 24)) + n % 24;
-        words[i] = (trp_span){p, size + (n % 1000 ? 0 : 240)};
-        spell(&(size_t){0}, words[i], &want);
+        starts[i + 1] = p += size + (n % 1000 ? 0 : 240);
+        spell(&(size_t){0}, trp_word_at(words, i), &want);
     }
     t->calls[task] = 0;
-    trp_word_cache_enter(t->cache);
-    trp_word_cache_encode(&(trp_word_cache_client){t->cache, spell, &t->calls[task]}, words,
-                          TRP_WORD_BATCH, p, &got);
-    trp_word_cache_leave(t->cache);
+    trp_word_cache_client client = {t->cache, spell, task % 2 ? spell_many : NULL, &t->calls[task]};
+    trp_word_cache_encode(&client, words, p, &got);
+    trp_word_cache_leave(&client);
     t->same[task] = trp_span_equal(trp_span_of(&got), trp_span_of(&want));
     trp_buf_free(&got);
     trp_buf_free(&want);
@@ -129,11 +148,13 @@ static void the_cache_changes_no_id_and_recovers_when_full(void **state)
 {
     (void)state;
     trp_pool_set_threads(4);
-    trial t = {trp_word_cache_new()};
+    trp_arena arena = {0};
+    trial t = {trp_word_cache_new(&arena)};
     for (uint64_t seed = 0; seed < 5; seed++)
         assert_true(run_round(&t, seed, 1u << 31) > 0.9);
     assert_true(run_round(&t, 5, 500) < 0.05);
     trp_word_cache_free(t.cache);
+    trp_arena_free(&arena);
 }
 
 int main(void)
