@@ -45,17 +45,19 @@ static size_t mask(const trp_mask_rule *rule, uint32_t first, size_t n, int32_t 
                    int32_t *restrict labels, uint32_t *restrict left)
 {
     const trp_mask_rule r = *rule;
-    size_t count = 0;
-    for (uint32_t i = 0; i < n; i++) {
-        uint32_t draw = trp_token_draw(r.key, first + i);
-        bool chosen = (draw < r.chosen_below) & (labels[i] != r.no_loss);
-        left[count] = i;
-        count += chosen;
-        labels[i] = (labels[i] & -chosen) | (r.no_loss & ~-chosen);
+    uint32_t draws[TRP_MASK_MOST];
+    for (size_t i = 0; i < n; i++) {
+        int32_t label = labels[i];
+        draws[i] = trp_token_draw(r.key, first + (uint32_t)i);
+        labels[i] = draws[i] < r.chosen_below ? label : r.no_loss;
     }
-    size_t unfinished = 0;
-    for (size_t c = 0; c < count; c++) {
-        uint32_t i = left[c], draw = trp_token_draw(r.key, first + i);
+    size_t chosen = 0, unfinished = 0;
+    for (size_t i = 0; i < n; i++) {
+        left[chosen] = (uint32_t)i;
+        chosen += labels[i] != r.no_loss;
+    }
+    for (size_t c = 0; c < chosen; c++) {
+        uint32_t i = left[c], draw = draws[i];
         if ((uint32_t)ids[i] - r.ordinary_from >= r.ordinary_count ||
             draw - r.masked_below < r.random_below - r.masked_below)
             left[unfinished++] = i;
