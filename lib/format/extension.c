@@ -21,11 +21,12 @@ static const char *const extensions[][12] = {
 /* The length of whichever extension the first size bytes of path have, or 0. */
 static size_t extension_length(const char *path, size_t size, const char *const *choices)
 {
-    for (; *choices; choices++) {
-        size_t n = strlen(*choices);
-        if (size >= n && !strncasecmp(path + size - n, *choices, n))
+    const char *dot = memrchr(path, '.', size);
+    size_t n = dot ? (size_t)(path + size - dot) : 0;
+    /* The first letter rules out most choices, and a blend asks this of thousands of files. */
+    for (; n > 1 && *choices; choices++)
+        if ((dot[1] | 0x20) == (*choices)[1] && !strncasecmp(dot, *choices, n) && !(*choices)[n])
             return n;
-    }
     return 0;
 }
 
