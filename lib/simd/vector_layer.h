@@ -25,11 +25,9 @@ INLINE void store_tail(float *to, vf32 v, size_t n)
 static void to_f32(float *to, const void *from, trp_dtype dtype, size_t n)
 {
     size_t i = 0;
-    for (; dtype != TRP_F32 && i + FLOATS <= n; i += FLOATS) {
-        prefetch(from, 2 * i + 4096);
+    for (; dtype != TRP_F32 && i + FLOATS <= n; i += FLOATS)
         STORE(to + i,
               dtype == TRP_F16 ? floats_at(from, TRP_F16, i) : floats_at(from, TRP_BF16, i));
-    }
     if (i < n)
         trp_convert(to + i, TRP_F32, (const char *)from + i * size_of(dtype), dtype, n - i);
 }

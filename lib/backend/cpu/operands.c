@@ -41,28 +41,34 @@ void trp_pack_weights(const trp_device *device, void *operand, int64_t stride, t
         size_t step = (size_t)w->col_step * trp_dtype_size(w->dtype);
         const char *from = trp_weight_row(w, row) + (size_t)b.k * step;
         n = w->col_step == 1 ? 1 : TRP_MIN(b.count - i, w->rows - row);
-        if (w->col_step == 1)
+        if (w->col_step == 1) {
+            size_t size = trp_dtype_size(w->dtype), bytes = (size_t)b.depth * size;
+            uintptr_t soon = (uintptr_t)from + 2 * (size_t)w->row_step * size;
+            trp_cpu_prefetch_now((trp_prefetch){soon, soon + bytes, bytes, bytes});
             convert(device, operand, i * stride, from, w->dtype, b.depth);
+        }
         for (int64_t c = 0; w->col_step != 1 && c < b.depth; c++)
             convert(device, operand, c * stride + i, from + (size_t)c * step, w->dtype, n);
     }
 }
 
-void trp_pack_panels(const trp_device *device, float *panels, float *staging,
-                     trp_weight_block block)
+void trp_pack_panels(const trp_device *device, float *panels, float *staging, trp_weight_block all)
 {
-    int64_t width = (int64_t)trp_kernel->panel_width, end = block.first + block.count;
-    for (; block.first < end; block.first += width, panels += width * block.depth) {
-        block.count = TRP_MIN(width, end - block.first);
-        if (block.count < width)
-            memset(panels, 0, (size_t)(width * block.depth) * sizeof *panels);
-        if (block.linear->parts->weight.col_step != 1) {
-            trp_pack_weights(device, panels, width, block);
-            continue;
-        }
-        trp_pack_weights(device, staging, block.depth, block);
-        trp_kernel->transpose(panels, (size_t)width, staging, (size_t)block.depth,
-                              (size_t)block.count, (size_t)block.depth);
+    enum { STEP = 16 }; /* outputs, few enough for the first-level cache; it divides all widths */
+    int64_t width = (int64_t)trp_kernel->panel_width;
+    if (all.count % width)
+        memset(panels + all.count / width * width * all.depth, 0,
+               (size_t)(width * all.depth) * sizeof *panels);
+    bool transposed = all.linear->parts->weight.col_step != 1;
+    trp_weight_block b = all;
+    for (int64_t i = 0; i < all.count; i += b.count) {
+        float *to = panels + i / width * width * all.depth + i % width;
+        b.first = all.first + i;
+        b.count = TRP_MIN(transposed ? width : STEP, all.count - i);
+        trp_pack_weights(device, transposed ? to : staging, transposed ? width : b.depth, b);
+        if (!transposed)
+            trp_kernel->transpose(to, (size_t)width, staging, (size_t)b.depth, (size_t)b.count,
+                                  (size_t)b.depth);
     }
 }
 
