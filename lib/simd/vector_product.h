@@ -5,17 +5,25 @@
 #include "simd/kernel.h"
 #include "simd/simd.h"
 
-/* The tile of sums that stays in registers, of which AVX2 has 16 and the others 32. */
-#ifdef TRP_ISA_avx2
+/* The tile of sums that stays in registers. AVX2 has only 16 of those; on NEON, gcc keeps each
+ * row's value of a in one as well. */
+#if defined TRP_ISA_avx512
+enum { TILE_ROWS = 6, TILE_VECTORS = 4 };
+#elif defined TRP_ISA_avx2
 enum { TILE_ROWS = 6, TILE_VECTORS = 2 };
 #else
-enum { TILE_ROWS = 6, TILE_VECTORS = 4 };
+enum { TILE_ROWS = 4, TILE_VECTORS = 4 };
 #endif
 enum { PANEL = TILE_VECTORS * FLOATS, PREFETCH_STEP = 8 };
 _Static_assert(TRP_MAX_PANEL % PANEL == 0 && TRP_STRIP_ROWS % TILE_ROWS == 0, "whole tiles");
 
 /* A loop that is unrolled in full, so that the arrays it indexes can live in registers. */
-#define UNROLLED_FOR(i, count) _Pragma("GCC unroll 16") for (size_t i = 0; (i) < (count); (i)++)
+#ifdef __clang__
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+#define UNROLLED_FOR(i, count) UNROLL for (size_t i = 0; (i) < (count); (i)++)
 
 INLINE void prefetch_line(trp_prefetch *p)
 {
@@ -93,9 +101,15 @@ INLINE void multiply_vectors(const trp_panel_product *p, size_t vectors)
 /* Writes c in whole vectors. */
 __attribute__((noinline)) static void multiply_padded(const trp_panel_product *p)
 {
-    UNROLLED_FOR (v, TILE_VECTORS)
-        if ((p->cols - 1) / FLOATS == v)
-            multiply_vectors(p, v + 1);
+    size_t vectors = (p->cols + FLOATS - 1) / FLOATS;
+    if (vectors >= TILE_VECTORS)
+        multiply_vectors(p, TILE_VECTORS);
+    else if (TILE_VECTORS > 3 && vectors == 3)
+        multiply_vectors(p, 3);
+    else if (vectors == 2)
+        multiply_vectors(p, 2);
+    else
+        multiply_vectors(p, 1);
 }
 
 /* If the rows of c end within a vector, each tile is computed in a copy. */
