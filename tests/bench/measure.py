@@ -22,7 +22,7 @@ class Memory:
     anonymous: int
 
 
-def rates(rivals: list[Rival], seconds: float) -> dict[str, float]:
+def rates(rivals: list[Rival], seconds: float = Job.seconds) -> dict[str, float]:
     """The best rate of each. They take turns, so that a slow spell of the machine hits all alike.
 
     One that has used up its seconds drops out.

@@ -60,7 +60,7 @@ def llama_cpp(model: Any, precision: str, sequences: int, length: int) -> Rival:
     return Rival(name, sequences * length, lambda: sum(report(command)["samples_ns"]) / 1e9)
 
 
-class MeanLoss(torch.nn.Module):
+class MeanLoss(torch.nn.Module):  # type: ignore[misc, unused-ignore]
     """A model and its loss, as one graph. OpenVINO runs softmax faster than log_softmax."""
 
     def __init__(self, model: Any) -> None:
@@ -129,7 +129,8 @@ def evaluate(precision: str, dtype: torch.dtype, tolerance: float, target: float
         peers.append(llama_cpp(model, precision, *ids.shape))
     else:
         notes.append("SKIPPED llama.cpp, which needs the environment of conda.yml")
-    return Job(tokens, [command], peers, notes, tenfold=workloads.tenfold(command), seconds=SECONDS)
+    tenfold = [[*command[:-1], str(workloads.passages(10 * len(ids)))]]
+    return Job(tokens, [command], peers, notes, tenfold=tenfold, seconds=SECONDS)
 
 
 def in_f32() -> Job:

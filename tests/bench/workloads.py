@@ -188,10 +188,14 @@ def long_sequence(path: Path) -> None:
     )
 
 
-@kept("passages.jsonl")
-def passages(path: Path) -> None:
-    """8 documents of 512 uniform ids."""
-    import numpy as np
+def passages(count: int = 8) -> Path:
+    """Documents of 512 uniform ids. All differ, as val-eval computes a shared prefix only once."""
 
-    rows = np.random.default_rng(0).integers(LLAMA_VOCABULARY, size=(8, 512))
-    path.write_text("".join(json.dumps(row.tolist()) + "\n" for row in rows))
+    @kept(f"passages-{count}.jsonl")
+    def write(path: Path) -> None:
+        import numpy as np
+
+        rows = np.random.default_rng(0).integers(LLAMA_VOCABULARY, size=(count, 512))
+        path.write_text("".join(json.dumps(row.tolist()) + "\n" for row in rows))
+
+    return write()
