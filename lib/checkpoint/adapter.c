@@ -1,6 +1,7 @@
 #include "checkpoint/adapter.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
+#include <float.h>
 #include <math.h>
 #include <pcre2.h>
 #include <stdlib.h>
@@ -97,8 +98,8 @@ static double read_number(const trp_json_value *value, double fallback, trp_aren
     double number = value->kind == TRP_JSON_NUMBER
                         ? strtod(trp_arena_copy(arena, value->text.at, value->text.size), NULL)
                         : NAN;
-    if (!isfinite(number))
-        trp_json_reject(value, "expected a number");
+    if (!(fabs(number) <= FLT_MAX))
+        trp_json_reject(value, "expected a number that a float32 can hold");
     return number;
 }
 

@@ -42,18 +42,18 @@ static void take_notice(const char *text)
 
 void fuzz_choose(const char *name)
 {
-    static const char *const names[] = {"jsonl",         "frames", "text", "megatron",
-                                        "arrays",        "torch",  "gguf", "tokenizer",
-                                        "sentencepiece", "config", NULL};
-    static fuzz_target *const targets[] = {
-        fuzz_jsonl, fuzz_frames, fuzz_text,      fuzz_megatron,      fuzz_arrays,
-        fuzz_torch, fuzz_gguf,   fuzz_tokenizer, fuzz_sentencepiece, fuzz_config};
-    int place = trp_choice(names, name);
-    if (place < 0) {
+#define ROW(name) {#name, fuzz_##name},
+    static const struct {
+        const char *name;
+        fuzz_target *run;
+    } targets[] = {FUZZ_TARGETS(ROW)};
+    for (size_t i = 0; i < TRP_COUNT(targets); i++)
+        if (trp_same(targets[i].name, name))
+            target = targets[i].run;
+    if (!target) {
         fprintf(stderr, "there is no fuzz target \"%s\"\n", name ? name : "");
         exit(2);
     }
-    target = targets[place];
     trp_hooks.notice = take_notice;
     trp_pool_set_threads(1);
     trp_max = (trp_limits){1 << 20, 1 << 20};

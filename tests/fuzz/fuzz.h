@@ -4,12 +4,18 @@
 
 #include "checkpoint/checkpoint.h"
 #include "corpus/reader.h"
+#include "run/run.h"
 
 /* Returns 0 if the input is accepted, else -1. It may change data. */
 typedef int fuzz_target(char *data, size_t size, trp_error *err);
 
-fuzz_target fuzz_jsonl, fuzz_frames, fuzz_text, fuzz_megatron, fuzz_arrays, fuzz_torch, fuzz_gguf,
-    fuzz_tokenizer, fuzz_sentencepiece, fuzz_config;
+/* clang-format off */
+#define FUZZ_TARGETS(X) \
+    X(adapter) X(arrays) X(blend) X(config) X(frames) X(gguf) X(index) X(json_array) X(jsonl) \
+    X(mark) X(megatron) X(precompiled) X(sentencepiece) X(text) X(tokenizer) X(torch)
+/* clang-format on */
+#define FUZZ_DECLARE(name) fuzz_target fuzz_##name;
+FUZZ_TARGETS(FUZZ_DECLARE)
 
 /* Exits if there is no such target. */
 void fuzz_choose(const char *name);
@@ -44,3 +50,13 @@ int fuzz_tokenizer_file(const char *data, size_t size, const char *name, trp_err
 /* Reads all tensors of a checkpoint, as tev-stat and as val-eval do. */
 int fuzz_weights(const char *path, trp_error *err);
 void fuzz_touch_stored(const trp_stored *stored);
+
+/* Gives each frame of a stream the checksum that it needs, and a header that ends in spaces the
+ * length that it has, or few changes would get past them. */
+void fuzz_repair_frames(char *data, size_t size);
+
+/* Writes small files of documents to the folder: a, b, and g, which has groups. */
+void fuzz_put_sources(void);
+/* Runs pack-collate on a file of the folder, as a blend if its name ends in .json. mark may be
+ * NULL. */
+int fuzz_pack(const char *name, trp_pack_options options, const char *mark, trp_error *err);

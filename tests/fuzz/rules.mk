@@ -7,8 +7,9 @@ FUZZ_SECONDS ?= 600
 FUZZ_CC ?= clang-14
 FUZZ := $(BUILD)/fuzz
 FUZZ_OBJECTS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/fuzz/targets/*.c) \
-                  $(addprefix tests/fuzz/,fuzz.c records.c weights.c))
-FUZZ_WRAPPED := mmap munmap read trp_child_start ZSTD_DCtx_setParameter
+                  $(addprefix tests/fuzz/,feeds.c fuzz.c records.c weights.c))
+FUZZ_WRAPPED := mmap munmap read trp_child_start ZSTD_DCtx_setParameter \
+                trp_has_crc trp_frame_is_intact trp_header_is_intact
 
 .PHONY: fuzz fuzzer $(TARGETS:%=fuzz-%)
 

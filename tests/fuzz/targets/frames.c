@@ -6,9 +6,8 @@
 
 enum { OPENING_AT = 8, CRC_AT = 50, CRC_END = 58 };
 
-/* Gives each frame the checksum that it needs, and a header that ends in spaces the length that it
- * has, or few changes would get past them. A frame is taken to end where the next begins. */
-static void repair(char *data, size_t size)
+/* A frame is taken to end where the next begins. */
+void fuzz_repair_frames(char *data, size_t size)
 {
     static const char opening[] = "{\"__metadata__\":{\"trainpipe\":";
     for (char *end = data + size, *next; end - data >= CRC_END; data = next) {
@@ -31,7 +30,7 @@ static void repair(char *data, size_t size)
 
 int fuzz_frames(char *data, size_t size, trp_error *err)
 {
-    repair(data, size);
+    fuzz_repair_frames(data, size);
     const char *path = fuzz_unpack(data, size, "model.safetensors");
     int rc = fuzz_weights(fuzz_folder, err);
     return trp_ends_with(path, ".json") ? rc : fuzz_records(path, (trp_read_options){0}, err);
