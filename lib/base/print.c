@@ -46,7 +46,7 @@ void trp_print_plain(trp_buf *out, const char *text, const char *const escapes[1
     for (const char *end = text + strlen(text); text < end;) {
         uint32_t code;
         int n = trp_utf8_get(text, end, &code);
-        if (!n || code < ' ' || code == 0xfffe || code == 0xffff)
+        if (!n || trp_is_control(code) || code == 0xfffe || code == 0xffff)
             trp_buf_puts(out, "\xef\xbf\xbd");
         else if (escapes && code < 128 && escapes[code])
             trp_buf_puts(out, escapes[code]);

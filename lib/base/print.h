@@ -6,6 +6,12 @@
 
 #include "base/memory.h"
 
+/* C0, DEL and C1: a terminal acts on these, and takes U+009B for ESC [. */
+static inline bool trp_is_control(uint32_t code)
+{
+    return code < ' ' || (code >= 0x7f && code < 0xa0);
+}
+
 /* Bytes that are not UTF-8 become U+FFFD. */
 void trp_print_string(trp_buf *out, const char *text, size_t size);
 /* The same without the quotes. */

@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #include "base/notice.h"
+#include "base/print.h"
+#include "base/utf8.h"
 #include "base/util.h"
 #include "io/atomic_file.h"
 
@@ -41,9 +43,14 @@ static void say(const char *prefix, const char *text)
 {
     char plain[4096];
     size_t n = 0;
-    for (; text[n] && n + 1 < sizeof plain; n++)
-        plain[n] =
-            (char)(((uint8_t)text[n] < ' ' && text[n] != '\n') || text[n] == 127 ? '?' : text[n]);
+    for (const char *end = text + strnlen(text, sizeof plain - 1); text < end;) {
+        uint32_t code;
+        size_t size = (size_t)trp_utf8_get(text, end, &code);
+        bool hidden = !size || (trp_is_control(code) && code != '\n');
+        memcpy(plain + n, hidden ? "?" : text, hidden ? 1 : size);
+        n += hidden ? 1 : size;
+        text += TRP_MAX(size, 1);
+    }
     plain[n] = 0;
     trp_console_clear();
     put(prefix, *prefix ? ": " : "", plain, "\n");

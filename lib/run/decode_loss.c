@@ -58,7 +58,7 @@ void trp_show_text(trp_buf *out, trp_span text)
             trp_buf_puts(out, "\xef\xbf\xbd");
         else if (code == '\n') /* shown, since it may or may not take loss */
             trp_buf_puts(out, "\\n\n");
-        else if ((code < ' ' && code != '\t') || (code >= 0x7f && code < 0xa0))
+        else if (trp_is_control(code) && code != '\t')
             trp_buf_printf(out, "\\x%02x", code);
         else
             trp_buf_add(out, p, (size_t)n);

@@ -293,6 +293,14 @@ END
     TRAINPIPE_TEMPLATE_SECONDS=0.2 ends 1 'takes too long' encode --chat --on-error skip in
 }
 
+@test "a template cannot take all memory, when it is compiled or when it runs" {
+    said a b >in
+    model <<<"{{ messages[0].content.ljust(2 ** 31) | length }}"
+    ends 1 'template takes too much memory' encode --chat in
+    model <<<"{{ ('a' | center(2147483648)) | length }}"
+    ends 1 'template takes too much memory' encode --chat in
+}
+
 @test "a missing, dying or chattering chat-render fails the tool" {
     usual_model
     said a b >in

@@ -98,3 +98,22 @@ END
     ends 0 'all but the first 65 lines' val-eval --merge --plot n.svg reports
     svg n.svg 'len(dots["loss"]) == 2 * 65'
 }
+
+@test "names from files steer no terminal, and stay text in reports, plots and tags" {
+    local name='\u001b]0;x\u0007\u009b2J\u007f</text>' shown='\?]0;x\?\?2J\?</text>'
+    echo '{"logits": [[[0, 1]]], "shift_labels": [[0]], "meta": {"dataset": "'"$name"'"}}' >in
+    val-eval --step 1 --plot run.svg --tensorboard logs in >report
+    gives ".dataset == \"$name\"" true cat report
+    run ! grep -q $'[\e\a]' report
+    svg run.svg '"\ufffd]0;x\ufffd\ufffd2J\ufffd</text>" in texts'
+    grep -qaF $'val/\xef\xbf\xbd]0;x\xef\xbf\xbd\xef\xbf\xbd2J\xef\xbf\xbd</text>_loss' logs/*
+
+    echo '{"sources": {"'"$name"'": {"files": "absent"}}}' >blend.json
+    ends 1 "source \"$shown\"" doc-mix --blend blend.json
+    echo '{"input_ids": [1], "source": "x"}' | tensor-cat --keep source -o absent
+    ends 0 "source \"$shown\" have a field" doc-mix --blend blend.json
+    ends 1 $'a\\?\\[2J\\?b\xc3\xa9: No such file' tensor-cat $'a\e[2J\x9bb\xc3\xa9'
+
+    printf '>\e[2J\nAC\n' | tok-encode --tokenizer bytes --format fasta --keep name --json >named
+    grep -qF '"name":"\u001b[2J"' named
+}

@@ -131,6 +131,10 @@ def test_bad_rows(cause):
     refused(1, cause, save(pa.table(BAD_ROWS[cause])))
 
 
+def test_the_name_of_a_column_cannot_steer_the_terminal():
+    refused(1, "?[2J?", save(pa.table({"\x1b[2J\x9b": [1]})))
+
+
 def test_bad_text():
     refused(1, "are sequence; --field names", "--text", save(pa.table({"sequence": ["a"]})))
     refused(1, "row 1: text is null", "--text", save(pa.table({"text": ["a", None]})))

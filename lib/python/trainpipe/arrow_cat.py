@@ -39,7 +39,9 @@ def warn_once(message: str) -> None:
 
 @functools.cache
 def say_once(message: str) -> None:
-    print("arrow-cat:", *message.split(), file=sys.stderr, flush=True)
+    """Messages quote the input, which must not be able to steer the terminal."""
+    plain = "".join(c if c.isprintable() else "?" for c in " ".join(message.split()))
+    print("arrow-cat:", plain, file=sys.stderr, flush=True)
 
 
 def fail(status: int, message: str) -> NoReturn:

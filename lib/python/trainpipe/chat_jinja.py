@@ -190,6 +190,9 @@ class Template:
         try:
             for chunk in self.compiled.root_render_func(context):
                 chunks.append(chunk)  # noqa: PERF402 (the notes count them as they come)
+        except MemoryError:
+            chunks.clear()
+            raise
         except Exception as error:  # noqa: BLE001 (a template can raise any)
             cause = str(error) or type(error).__name__
             raise TemplateFailure(f"the chat template fails: {cause}") from None

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 USAGE = "chat-render applies chat templates for tok-encode --chat, which starts it."
 OLDEST_SAFE_JINJA = [3, 1, 6]  # templates can leave the sandbox of earlier ones
 MAGIC = b"trp-chat"
-MOST_MEMORY = 8 << 30
+BASE_MEMORY, MEMORY_PER_BYTE = 1 << 30, 64  # and for each byte of a request
+INHERITED_LIMITS = resource.getrlimit(resource.RLIMIT_DATA)
 
 
 def numbers(*values: int) -> bytes:
@@ -31,6 +32,8 @@ def string(data: bytes) -> bytes:
 
 def explanation(error: object) -> bytes:
     """One printable line, though a template or a record may have had a part in it."""
+    if isinstance(error, MemoryError):
+        error = "the chat template takes too much memory"
     return string("".join(c if c.isprintable() else " " for c in str(error)).encode())
 
 
@@ -63,7 +66,7 @@ def answer(renderer: "Renderer", record: bytes) -> bytes:
         return numbers(len(documents)) + b"".join(map(packed, documents))
     except UnicodeError:
         return numbers(0) + explanation("the text is not UTF-8; iconv converts other encodings")
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, MemoryError) as error:
         return numbers(0) + explanation(error)
 
 
@@ -88,9 +91,18 @@ def time_limit() -> float:
     return float(setting)
 
 
+def limit_memory(request_size: int) -> None:
+    """Each thread of the tool has a helper, so a generous fixed limit would add up to all memory."""
+    soft, hard = INHERITED_LIMITS
+    most = BASE_MEMORY + MEMORY_PER_BYTE * request_size
+    resource.setrlimit(resource.RLIMIT_DATA, (soft if 0 <= soft < most else most, hard))
+
+
 def receive(source: IO[bytes]) -> bytes:
-    """The next request; empty at the end."""
-    return source.read(int.from_bytes(source.read(8), sys.byteorder))
+    """The next request, with the memory to answer it; empty at the end."""
+    size = int.from_bytes(source.read(8), sys.byteorder)
+    limit_memory(size)
+    return source.read(size)
 
 
 def send(out: IO[bytes], reply: bytes) -> None:
@@ -109,7 +121,7 @@ def serve(source: IO[bytes], out: IO[bytes]) -> None:
         seconds = time_limit()
         signal.setitimer(signal.ITIMER_PROF, seconds + 2)  # the imports take some too
         renderer = load(settings)
-    except (ValueError, OSError, RecursionError, SyntaxError) as error:
+    except (ValueError, OSError, RecursionError, SyntaxError, MemoryError) as error:
         send(out, explanation(error))
         return
     send(out, string(b""))
@@ -130,9 +142,6 @@ def main() -> None:
     elif sys.argv[1:] == ["--serve"]:
         for number in signal.SIGPIPE, signal.SIGINT, signal.SIGPROF:
             signal.signal(number, signal.SIG_DFL)
-        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-        if not 0 <= soft <= MOST_MEMORY:
-            resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, hard))
         serve(sys.stdin.buffer, sys.stdout.buffer)
     else:
         print(USAGE, file=sys.stderr)
