@@ -78,9 +78,11 @@ static int check_group(trp_splitter *s, size_t first, trp_error *err)
         trp_occupancy_add(&group->size, o, pieces[i].length);
         group->dropped = !fits;
         if (!fits && o->overlong != TRP_DROP) {
-            trp_error_set(err, TRP_BAD_DATA,
-                          "its group does not fit in one batch, and is never parted; raise "
-                          "--max-tokens or --batch-size, or say --overlong drop");
+            trp_error_set(err, TRP_BAD_DATA, "%s",
+                          i == UINT16_MAX
+                              ? "its group is over the limit of 65535 sequences"
+                              : "its group does not fit in one batch, and is never parted; raise "
+                                "--max-tokens or --batch-size, or say --overlong drop");
             return -2;
         }
     }

@@ -136,3 +136,20 @@ unsanitized() {
     done
     ((ran && refused))
 }
+
+@test "blends and groups are refused past their limits" {
+    echo '[1]' >a
+    refused() { jq -nc "{sources: {a: {files: \"a\"}}} + $2" >blend.json && ends 1 "$1" capped 900 doc-mix --threads 1 --blend blend.json; }
+    refused 'tokens: .* to 1152921504606846976' '{tokens: 2e18}'
+    refused 'epochs: .* to 2147483647' '{epochs: 2147483648}'
+    refused 'over the limit of 16777216' '{sources: [{key: "\(range(4097))", value: {files: "a"}}] | from_entries,
+        phases: [{from_tokens: (range(4095) + 1), weights: {"0": 1}}]}'
+    ends 1 'over the limit of 100 MB' capped 900 doc-mix --threads 1 --blend <(yes ' ')
+
+    seq -f '{"input_ids":[1],"group":0,"choice":%g}' 0 65535 | tensor-cat -o a
+    refused 'over the limit of 65535 documents' '{}'
+    ends 1 'over the limit of 65535 sequences' pack-collate --max-tokens 99999 a
+    tensor-cat --take 65535 a | pack-collate --max-tokens 99999 --stats stats -o out
+    gives .batches 1 cat stats
+    ends 2 'at most 64' tok-encode --tokenizer bytes --choices "$(seq -s, 65)" a
+}
