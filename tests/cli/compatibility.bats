@@ -98,3 +98,44 @@ c3aa28c8aa8a105755ad7d1e96b6ae7b314839f4df2540adbe19f72d81fdd609 epochs --max-to
 b3b37c826163b4f6985c7121e38fb0004c2f3ea277ea7467f873160712025756 blend --max-tokens 1024 --strategy best-fit --layout padded
 END
 }
+
+# The release that added these gave the sums; the tests of the references vouch for its draws.
+@test "crops, the draws of --one-per, windows and strands never change" {
+    documents 200 | jq -c '{input_ids: [1000, .input_ids[], 1001], family: (.input_ids[0] % 23),
+        meta: {special_ids: [1000, 1001]}}' | tensor-cat --keep family -o a
+    documents 60 | jq -r '">s", (.input_ids | map("ACGTacgtNR"[. % 10:][:1]) | add)' |
+        tok-encode --quiet --tokenizer bytes --format fasta -o dna
+    while read -r sum command; do
+        read -ra words <<<"$command"
+        same "$("${words[@]}" --quiet | check compatibility digest) $command" "$sum $command"
+    done <<'END'
+6cf348816b72824838eb4e676cda3efaf9bec7ed538e8b702042b795392182fb pack-collate --max-tokens 256 --max-length 24 --overlong crop a
+1437ceda0d879114e635816eaf97bfb6485a9586e04ad827bbade83694b9c339 pack-collate --max-tokens 256 --max-length 24 --overlong crop --strategy best-fit --seed 7 --dp-size 5 --dp-rank 3 a
+1a66fc16d20b051779b039fed5868ad440f4cffcc8dbf3b060b285968538ec92 doc-mix --one-per family --epochs 4 --seed 7 a
+39ac4ffa71b7519fb0a01d915768f84fb24fc4afdca93f29dc5ee3c830f92799 doc-mix --split 24 --overlap 5 --epochs 2 a
+a46e1eea149876009ef556f0fb8348c9375537a9ca0ebea7d985b60a529431d7 doc-mix --split 24 --overlap 5 --wrap --one-per family a
+d1e545b92b6dcb153e00298aae0f9337825fc991e6130525373e872138b29f27 dna-prep --reverse-complement 0.5 dna
+edd55eb5e1744a95443a428403c0fde1d1586a8164951b61bbe6ab5fefd881e9 dna-prep --reverse-complement 0.3 --seed 7 --acgt-only --lowercase-weight 0.1 --uppercase all dna
+END
+}
+
+# The release that added the index wrote this file, by tensor-cat --keep name -o, and gave the mark.
+@test "a stored stream with an index and fields opens whole, seeks, and resumes from a stored mark" {
+    cp "$TESTS/data/streams-2/indexed.tps" .
+    local values='[.input_ids, .group, .choice, .name, .loss_weights, .completion_mask]'
+    documents 100 | jq -c '(input_line_number - 1) as $d | {input_ids, group: ($d / 2 | floor),
+        choice: ($d % 2), name: "\u00e9\($d)", loss_weights: (.input_ids | map(. % 4 / 2)),
+        completion_mask: (.input_ids | map(. % 2 == 1))}' | jq -c "$values" >want
+    tensor-cat --json indexed.tps | prints want jq -c "$values"
+
+    # A file that could not seek would need the temporary folder.
+    echo '{"sources": {"a": {"files": ["indexed.tps"]}}}' >blend.json
+    TMPDIR=/nowhere doc-mix --blend blend.json --json | prints want jq -sc "sort_by(.doc_id)[] | $values"
+
+    echo '{"seed": 7, "epochs": 2, "sources": {"a": {"files": ["indexed.tps"], "held_out": 0.1}}}' >blend.json
+    set -- pack-collate --quiet --blend blend.json --max-tokens 256 --strategy best-fit \
+        --buffer-tokens 2000 --overlong crop --max-length 40 --keep name
+    same "$("$@" | check compatibility digest)" 4c07abca28912d8f9ceb29ae6bafc2f4642099d4fbf6ef344e1b336828e17845
+    "$@" --skip-steps 12 >want
+    prints want "$@" --resume step12-1IWtXEPEIjQISBBg30VMYxLcwWzVIbwAL_OcwKTGXbXZ201
+}

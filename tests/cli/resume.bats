@@ -140,3 +140,7 @@ mark() {
     documents 200 | tensor-cat -o a.tps
     ends 1 'a.tps has changed' pack-collate --resume "$made" "$@"
 }
+
+@test "over restarts on any ranks, no token is lost, repeated, or parted from its fields or group" {
+    check restarts runs "${TRAINPIPE_ROUNDS:-16}"
+}
