@@ -144,6 +144,7 @@ int trp_tokenizer_open(const trp_tokenizer **tokenizer, const char *name, bool d
         trp_pipeline_free(p);
         return -1;
     }
+    trp_pipeline_find_alphabet(p);
     *tokenizer = &p->tokenizer;
     return 0;
 }

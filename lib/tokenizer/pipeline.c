@@ -252,6 +252,32 @@ void trp_pipeline_free(trp_pipeline *p)
     free(p);
 }
 
+static bool begins_added_token(const trp_added_vocabulary *added, uint8_t byte)
+{
+    return memchr(added->starts[byte], true, sizeof added->starts[byte]) != NULL;
+}
+
+/* The id that a byte gets in any text whose bytes all have such an id; or TRP_UNSET. */
+static int32_t id_of_lone_byte(const trp_pipeline *p, uint8_t byte)
+{
+    if (p->raw_tokens.single_chars)
+        return p->raw_tokens.single_chars->ids[byte];
+    bool untouched = !p->normalizer.count && !begins_added_token(&p->raw_tokens, byte) &&
+                     !begins_added_token(&p->normalized_tokens, byte);
+    return untouched ? p->single_chars->ids[byte] : TRP_UNSET;
+}
+
+void trp_pipeline_find_alphabet(trp_pipeline *p)
+{
+    if (!p->raw_tokens.single_chars && !p->single_chars)
+        return;
+    trp_char_table *alphabet = trp_char_table_new(&p->arena);
+    for (uint8_t byte = 0; byte < 0x80; byte++)
+        if (id_of_lone_byte(p, byte) != p->tokenizer.unk_id)
+            trp_char_table_set(alphabet, byte, id_of_lone_byte(p, byte));
+    p->tokenizer.alphabet = alphabet;
+}
+
 int32_t trp_pipeline_token_to_id(const trp_pipeline *p, trp_span token)
 {
     int32_t id = trp_token_to_id(&p->added, token);

@@ -66,7 +66,10 @@ void trp_pipeline_add_tokens(trp_pipeline *pipeline, const trp_json_value *first
 /* Reads the template, once all tokens have their ids. component may be NULL. */
 void trp_pipeline_read_post_processor(trp_pipeline *pipeline, const trp_json_value *component);
 
-/* The last step of loading: finds the BOS, EOS, padding and mask tokens, and sets the vocabulary's
+/* Sets the tokenizer's alphabet, once its special tokens are resolved. */
+void trp_pipeline_find_alphabet(trp_pipeline *pipeline);
+
+/* After the readers: finds the BOS, EOS, padding and mask tokens, and sets the vocabulary's
  * size. */
 void trp_pipeline_resolve_special_tokens(trp_pipeline *pipeline,
                                          const trp_tokenizer_config *config);

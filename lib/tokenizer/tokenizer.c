@@ -62,6 +62,17 @@ static void warn_of_doubles(const trp_tokenizer *t, const trp_buf *ids, size_t f
                         opening ? "begins with the opening" : "ends with the closing");
 }
 
+/* Appends the ids of the whole text and returns true, or appends nothing. */
+static bool encode_by_alphabet(const trp_char_table *alphabet, const char *text, size_t size,
+                               trp_buf *ids)
+{
+    size_t before = ids->size;
+    if (alphabet && size && trp_char_table_encode(alphabet, text, text + size, ids) == text + size)
+        return true;
+    ids->size = before;
+    return false;
+}
+
 int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const char *text,
                  size_t size, int thread_id, trp_buf *ids, trp_token_losses *losses, trp_error *err)
 {
@@ -69,14 +80,17 @@ int trp_tokenize(const trp_tokenizer *tokenizer, trp_specials specials, const ch
     size_t start = TRP_LENGTH(*ids, int32_t);
     add_ids(ids, specials.no_template ? none : tokenizer->before);
     size_t body = TRP_LENGTH(*ids, int32_t);
-    bool split_special = specials.split || tokenizer->split_special;
-    int64_t dropped = tokenizer->encode(tokenizer, text, size, split_special, thread_id, ids, err);
-    if (dropped < 0)
-        return -1;
+    if (!encode_by_alphabet(tokenizer->alphabet, text, size, ids)) {
+        bool split_special = specials.split || tokenizer->split_special;
+        int64_t dropped =
+            tokenizer->encode(tokenizer, text, size, split_special, thread_id, ids, err);
+        if (dropped < 0)
+            return -1;
+        losses->dropped += dropped;
+        losses->unknown += count_id(ids, body, (int32_t)tokenizer->unk_id);
+    }
     if (!specials.no_template)
         warn_of_doubles(tokenizer, ids, body);
-    losses->dropped += dropped;
-    losses->unknown += count_id(ids, body, (int32_t)tokenizer->unk_id);
     add_ids(ids, specials.no_template ? none : tokenizer->after);
     trp_add_bos_and_eos(tokenizer, specials, ids, start);
     return 0;

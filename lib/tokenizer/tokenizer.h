@@ -2,6 +2,7 @@
 #pragma once
 
 #include "record/vocab.h"
+#include "tokenizer/char_table.h"
 
 typedef struct trp_tokenizer trp_tokenizer;
 
@@ -14,6 +15,8 @@ struct trp_tokenizer {
     trp_ints before, after;                   /* the tokenizer's own template */
     bool split_special;                       /* split_special_tokens in tokenizer_config.json */
     trp_setting add_bos_token, add_eos_token; /* also there; they only draw warnings */
+    /* A text of only these characters has their ids, none of them unknown; or NULL. */
+    const trp_char_table *alphabet;
     /* Appends int32_t ids. Returns how many characters it has dropped, for want of any id. */
     int64_t (*encode)(const trp_tokenizer *tokenizer, const char *text, size_t size,
                       bool split_special, int thread_id, trp_buf *ids, trp_error *err);

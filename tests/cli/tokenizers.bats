@@ -112,6 +112,11 @@ roles() {
                .model = {type: "WordLevel", unk_token: "?", vocab: {"?": 0, A: 1, C: 254, G: 3, T: 255, N: 70000, "<s>": 7}}'
     want=$(jq -cR '[scan("<s>|.") | {x: 0, A: 1, C: 254, G: 3, T: 255, N: 70000, "<s>": 7}[.]]' <<<"$text")
     encodes "$text" "$want"
+    ends 0 'does not know: 1' tok-encode --tokenizer . --lines <<<'A?C'
+    jq '.normalizer = {type: "Replace", pattern: {String: "AC"}, content: "G"}' tokenizer.json >other.json
+    gives .input_ids '[3,1]' tok-encode --tokenizer other.json --json --lines <<<ACA
+    jq '.added_tokens += [{id: 8, content: "CA"}]' tokenizer.json >other.json
+    gives '.input_ids | length' 2 tok-encode --tokenizer other.json --json --lines <<<ACA
     # In ESM's vocab.txt, G is also the start of a longer token.
     rm tokenizer.json
     printf '%s\n' '<cls>' '<pad>' '<eos>' '<unk>' A C G N GT '<s>' '<mask>' >vocab.txt
