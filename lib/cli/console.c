@@ -150,7 +150,8 @@ static void on_failed_new(void)
 }
 
 /* oneDNN does not check all its allocations, and crashes after one that failed. So a crash with
- * almost no memory left is reported as that; any other is raised again, for the usual handler. */
+ * almost no memory left is reported with that as its likely cause; any other is raised again, for
+ * the usual handler. */
 static struct sigaction usual_crash;
 
 static void on_crash(int number, siginfo_t *info, void *context)
@@ -160,7 +161,7 @@ static void on_crash(int number, siginfo_t *info, void *context)
     bool fault = info->si_code > 0; /* which happens again on return; else a process sent it */
     if (fault && mmap(NULL, LITTLE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
                      MAP_FAILED)
-        die("out of memory");
+        die("crashed with less than 128 MiB left, so probably out of memory");
     sigaction(number, &usual_crash, NULL);
     if (!fault)
         raise(number);

@@ -4,6 +4,7 @@
 
 #include "eval/accumulator.h"
 #include "report/breakdown.h"
+#include "report/token_line.h"
 
 /* One sequence of a batch, and its scores. */
 typedef struct {
@@ -71,14 +72,14 @@ static int send_tokens(trp_accumulator *acc, const scored_sequence *s, trp_error
     document.dataset = acc->datasets->names.at[s->batch.dataset];
     document.doc_id = s->tag->doc_id;
     document.fields = s->tag->fields;
-    const char *opening = trp_validation_token_opening(&document, &acc->scratch);
+    const char *opening = trp_token_line_opening(&document, &acc->scratch);
     for (size_t i = 0; i < s->count; i++) {
         if (acc->job->log_probs && trp_logit_spool_get(&acc->logits, s->first_row + i, err) < 0)
             return -1;
         int64_t t = s->scores[i].cell - s->tag->first_cell;
-        trp_validation_print_token(&acc->lines, opening, &s->scores[i], s->tag->position + t,
-                                   s->tag->offset + t, TRP_ITEMS(acc->logits.row, float),
-                                   TRP_LENGTH(acc->logits.row, float));
+        trp_token_line_print(&acc->lines, opening, &s->scores[i], s->tag->position + t,
+                             s->tag->offset + t, TRP_ITEMS(acc->logits.row, float),
+                             TRP_LENGTH(acc->logits.row, float));
         if (acc->lines.size >= TRP_REPORT_WRITE_BYTES && send_lines(acc, s->batch, err) < 0)
             return -1;
     }

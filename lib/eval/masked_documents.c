@@ -106,7 +106,7 @@ static int find_mask_id(const trp_masked_documents *all, const trp_vocab *vocab,
     return trp_check_token_id(all->spec, id, err);
 }
 
-/* Leaves the targets of the tokens that are masked in turn. */
+/* Clears the targets of special tokens. Each token that keeps a target will be masked in turn. */
 static int choose_targets(trp_masked_documents *all, const trp_record *docs, int64_t start,
                           const trp_vocab *vocab, trp_masked_document *doc,
                           trp_queued_token *tokens, trp_error *err)

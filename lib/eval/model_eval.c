@@ -5,8 +5,8 @@
 
 #include "base/notice.h"
 #include "batch/labels.h"
+#include "eval/batch_queue.h"
 #include "eval/masked_documents.h"
-#include "eval/prefix_tree.h"
 #include "eval/reference.h"
 #include "record/identity.h"
 #include "record/vocab.h"
@@ -16,30 +16,20 @@
 enum { WINDOW_BATCH_TOKENS = 4096 };
 /* A masked model's documents are read ahead up to so many tokens. */
 enum { HELD_TOKENS = 1 << 21 };
-/* Under --log-probs, the queue is run once its tokens have so many logits. */
-enum { SPOOLED_LOGITS = 1 << 26 };
-
-typedef struct {
-    trp_batch_tag tag;
-    size_t score_count;
-} queued_batch;
 
 struct trp_model_eval {
     const trp_loaded_model *loaded;
-    const trp_model *reference; /* or NULL */
-    trp_model_spec spec;        /* the model's, with the limits of both */
+    trp_model_spec spec; /* the model's, with the limits of any reference too */
     trp_accumulator *acc;
     trp_windows windows;
-    int64_t documents_seen, sequences_seen, tokens_run;
-    double share_read;
-    int64_t tokens_ahead; /* of all ranks: what the input read so far has yet to queue */
+    int64_t documents_seen, sequences_seen;
     trp_collision_check collisions;
     trp_group_tracker groups;
     trp_choices choices; /* only to check them */
 
     /* The batch that is being read. */
     bool ours; /* assigned to this rank; else only window_tokens is kept */
-    queued_batch batch;
+    trp_queued_batch batch;
     int64_t window_tokens; /* 0 unless more windows may join the batch */
     trp_buf window_tags;   /* a trp_sequence_tag for each window */
 
@@ -49,22 +39,16 @@ struct trp_model_eval {
     trp_arena vocab_arena;
 
     trp_masked_documents masked;
-    trp_sequences queue;
-    trp_buf batches;        /* a queued_batch for each batch in the queue */
-    trp_buf scores;         /* trp_score; held until all those of their batch have arrived */
-    trp_router_sums router; /* of the batches in the queue, which are then of one dataset */
-    trp_arena tags_arena, scratch;
+    trp_batch_queue queue;
+    trp_arena scratch;
 };
 
 int trp_model_eval_open(trp_model_eval **eval, const trp_loaded_model *model,
                         const trp_loaded_model *reference, trp_accumulator *acc, trp_error *err)
 {
     trp_model_eval *e = *eval = trp_alloc(1, sizeof *e);
-    *e = (trp_model_eval){.loaded = model,
-                          .reference = reference ? &reference->model : NULL,
-                          .spec = model->model.spec,
-                          .acc = acc,
-                          .windows = acc->job->windows};
+    *e = (trp_model_eval){
+        .loaded = model, .spec = model->model.spec, .acc = acc, .windows = acc->job->windows};
     if (acc->job->answer_field && e->spec.masked_lm)
         return trp_misuse(err, "--answer-field needs a causal model, and %s is a masked one",
                           e->spec.model_type);
@@ -73,14 +57,7 @@ int trp_model_eval_open(trp_model_eval **eval, const trp_loaded_model *model,
                           e->spec.model_type);
     if (reference && trp_reference_check(model, reference, &e->spec, err) < 0)
         return -1;
-    /* aux_loss counts all tokens, as in transformers. */
-    e->queue.keeps_tails = e->spec.masked_lm || e->spec.depends_on_length || e->spec.num_experts;
-    if (e->spec.num_experts && !trp_eval_job_needs_doc_ids(acc->job)) {
-        e->router.experts = (size_t)e->spec.num_experts;
-        e->router.at = trp_alloc(2 * e->router.experts, sizeof(double));
-    }
-    if (acc->job->log_probs)
-        acc->gather_tokens = SPOOLED_LOGITS / model->vocab_size;
+    e->queue = trp_batch_queue_new(model, reference ? &reference->model : NULL, &e->spec, acc);
     e->masked = trp_masked_documents_new(model, &e->spec, &e->windows);
     return trp_windows_validate(&e->windows, e->spec.context_length, e->spec.max_seqlen, err);
 }
@@ -94,150 +71,20 @@ void trp_model_eval_free(trp_model_eval *e)
     trp_choices_free(&e->choices);
     trp_buf_free(&e->window_tags);
     trp_masked_documents_free(&e->masked);
-    trp_sequences_free(&e->queue);
-    trp_buf_free(&e->batches);
-    trp_buf_free(&e->scores);
-    free(e->router.at);
+    trp_batch_queue_free(&e->queue);
     trp_arena_free(&e->vocab_arena);
-    trp_arena_free(&e->tags_arena);
     trp_arena_free(&e->scratch);
     free(e);
-}
-
-/* Gives the accumulator each batch, from number *next on, whose scores have all arrived. */
-static int accumulate(trp_model_eval *e, size_t *next, trp_error *err)
-{
-    trp_buf_room(&e->scores, 0);
-    size_t used = 0;
-    for (; *next < TRP_LENGTH(e->batches, queued_batch); ++*next) {
-        const queued_batch *batch = &TRP_ITEMS(e->batches, queued_batch)[*next];
-        if (used + batch->score_count > TRP_LENGTH(e->scores, trp_score))
-            break;
-        if (trp_accumulator_add(e->acc, &batch->tag, TRP_ITEMS(e->scores, trp_score) + used,
-                                batch->score_count, err) < 0)
-            return -1;
-        used += batch->score_count;
-    }
-    trp_buf_shift(&e->scores, used * sizeof(trp_score));
-    return 0;
-}
-
-/* The tokens of a micro-batch's sequences, the shared ones counted for each. */
-static int64_t tokens_of(const trp_micro_batch *micro)
-{
-    int64_t tokens = micro->cu_seqlens[micro->sequences];
-    for (int64_t s = 0; s < micro->sequences; s++)
-        tokens += micro->shared[s];
-    return tokens;
-}
-
-/* Where the logits of a tree's micro-batches go. */
-typedef struct {
-    trp_logit_spool *spool;
-    const trp_prefix_tree *tree;
-    size_t first_row;
-} tree_logits;
-
-static int spool_logits(void *context, size_t score, const float *logits, trp_error *err)
-{
-    const tree_logits *to = context;
-    return trp_logit_spool_put(to->spool, to->first_row + to->tree->places[score], logits, err);
-}
-
-/* Appends the tree's scores to e->scores, in the queue's order. */
-static int run_tree(trp_model_eval *e, trp_prefix_tree *tree, int64_t total, trp_error *err)
-{
-    trp_logit_spool *spool = &e->acc->logits;
-    tree_logits logits = {spool, tree, spool->rows_read + TRP_LENGTH(e->scores, trp_score)};
-    trp_score *scores = trp_buf_push(&e->scores, tree->score_count * sizeof *scores);
-    trp_arena arena = {0};
-    trp_micro_batch micro;
-    int rc = 0;
-    for (; rc == 0 && trp_prefix_tree_next(tree, e->acc->job->micro_batch_tokens, &micro, &arena);
-         trp_arena_reset(&arena)) {
-        trp_token_progress progress = {e->tokens_run, e->tokens_run + tokens_of(&micro), total};
-        micro.router_sums = e->router.at;
-        micro.take_logits = e->acc->job->log_probs ? spool_logits : NULL;
-        micro.context = &logits;
-        rc = trp_model_forward(&e->loaded->model, e->reference, &micro, e->loaded->vocab_size,
-                               progress, &arena, err);
-        e->tokens_run = progress.after;
-        for (size_t i = 0; i < micro.scored; i++)
-            scores[tree->places[i]] = micro.scores[i];
-    }
-    trp_arena_free(&arena);
-    return rc;
-}
-
-/* Other data-parallel ranks may have more micro-batches, and need this rank's experts for them. A
- * micro-batch goes through the reference first. */
-static int serve_experts(const trp_model_eval *e, trp_error *err)
-{
-    trp_arena arena = {0};
-    int rc;
-    do {
-        int other = e->reference ? trp_model_serve_experts(e->reference, &arena, err) : 0;
-        rc = other < 0 ? -1 : trp_model_serve_experts(&e->loaded->model, &arena, err);
-        rc = rc ? rc : other;
-        trp_arena_reset(&arena);
-    } while (rc > 0);
-    trp_arena_free(&arena);
-    return rc;
-}
-
-static int accumulate_router(trp_model_eval *e, trp_error *err)
-{
-    if (!e->router.experts || !e->batches.size)
-        return 0;
-    int rc = trp_accumulator_add_router(e->acc, &TRP_ITEMS(e->batches, queued_batch)->tag,
-                                        e->router, err);
-    memset(e->router.at, 0, 2 * e->router.experts * sizeof(double));
-    return rc;
-}
-
-/* Runs this rank's queued batches, and gives their sums to the accumulator. */
-static int run_batches(trp_model_eval *e, trp_error *err)
-{
-    bool may_share = !e->spec.masked_lm && !e->spec.depends_on_length;
-    double share = e->share_read;
-    int64_t ahead = e->tokens_ahead / e->acc->data_parallel->size;
-    double queued = (double)(e->tokens_run + trp_sequences_tokens(&e->queue) + ahead);
-    int64_t total = share > 1e-9 && share <= 1 ? (int64_t)TRP_MIN(queued / share, 0x1p62) : 0;
-    trp_arena arena = {0};
-    trp_prefix_tree tree;
-    size_t next = 0;
-    trp_logit_spool_clear(&e->acc->logits);
-    trp_logit_spool_add_slice(&e->acc->logits, (size_t)e->loaded->vocab_size);
-    int rc = accumulate(e, &next, err);
-    while (rc == 0 && trp_prefix_tree_build(&tree, &e->queue, may_share, &arena) &&
-           (rc = run_tree(e, &tree, total, err)) == 0) {
-        rc = accumulate(e, &next, err);
-        trp_arena_reset(&arena);
-    }
-    trp_arena_free(&arena);
-    if (rc == 0)
-        rc = accumulate_router(e, err);
-    e->batches.size = 0;
-    trp_arena_reset(&e->tags_arena);
-    return rc;
-}
-
-/* A collective of all ranks. */
-static int run_queue(trp_model_eval *e, trp_error *err)
-{
-    if (run_batches(e, err) < 0 || serve_experts(e, err) < 0)
-        return -1;
-    return trp_accumulator_gather(e->acc, err);
 }
 
 static void end_batch(trp_model_eval *e)
 {
     trp_batch_tag *tag = &e->batch.tag;
     if (e->ours && tag->sequence_count)
-        tag->sequences = trp_arena_copy(&e->tags_arena, tag->sequences,
+        tag->sequences = trp_arena_copy(&e->queue.tags_arena, tag->sequences,
                                         tag->sequence_count * sizeof *tag->sequences);
     if (e->ours)
-        trp_buf_add(&e->batches, &e->batch, sizeof e->batch);
+        trp_buf_add(&e->queue.batches, &e->batch, sizeof e->batch);
     e->ours = false;
     e->window_tokens = 0;
     e->window_tags.size = 0;
@@ -249,15 +96,12 @@ static int begin_batch(trp_model_eval *e, size_t dataset, int64_t max_tokens, si
                        trp_error *err)
 {
     end_batch(e);
-    bool would_mix_datasets = e->router.experts && e->batches.size &&
-                              TRP_ITEMS(e->batches, queued_batch)->tag.dataset != dataset;
-    if ((would_mix_datasets && run_batches(e, err) < 0) ||
-        (trp_accumulator_is_full(e->acc) && run_queue(e, err) < 0)) {
+    if (trp_batch_queue_make_room(&e->queue, dataset, err) < 0) {
         *bad_index = SIZE_MAX;
         return -1;
     }
     bool cuts_windows = !e->spec.masked_lm || e->windows.protocol == TRP_PSEUDO;
-    e->batch = (queued_batch){
+    e->batch = (trp_queued_batch){
         .tag = {.dataset = dataset, .windows = cuts_windows ? e->windows : trp_windows_unset()}};
     e->ours = trp_accumulator_assign(e->acc, max_tokens, &e->batch.tag.number);
     return 0;
@@ -281,7 +125,7 @@ static int place_window(trp_model_eval *e, size_t dataset, trp_sequence_tag *tag
     trp_text_size_add(&batch->text, tag->text);
     if (trp_eval_job_needs_sequences(e->acc->job)) {
         trp_sequence_tag kept = *tag;
-        kept.fields = trp_arena_text(&e->tags_arena, tag->fields);
+        kept.fields = trp_arena_text(&e->queue.tags_arena, tag->fields);
         trp_buf_add(&e->window_tags, &kept, sizeof kept);
         batch->sequences = TRP_ITEMS(e->window_tags, trp_sequence_tag);
         batch->sequence_count++;
@@ -297,13 +141,14 @@ static int queue_masked_document(trp_model_eval *e, const trp_masked_document *d
         tag.position = tag.offset = w.offset;
         if (place_window(e, doc->dataset, &tag, w.length, &ignored, err) < 0)
             return -1;
-        e->tokens_ahead -= w.length;
+        e->queue.tokens_ahead -= w.length;
         tag.text.bytes = tag.text.bytes == TRP_UNSET ? TRP_UNSET : 0;
         if (!e->ours)
             continue;
-        e->batch.score_count += trp_masked_window_fill(
-            trp_sequences_begin(&e->queue, (size_t)w.length), doc, w, tag.first_cell, &e->spec);
-        trp_sequences_end(&e->queue, (size_t)w.length);
+        e->batch.score_count +=
+            trp_masked_window_fill(trp_sequences_begin(&e->queue.sequences, (size_t)w.length), doc,
+                                   w, tag.first_cell, &e->spec);
+        trp_sequences_end(&e->queue.sequences, (size_t)w.length);
     }
     return 0;
 }
@@ -311,7 +156,7 @@ static int queue_masked_document(trp_model_eval *e, const trp_masked_document *d
 /* Queues the windows of the documents that a masked model holds. */
 static int queue_held(trp_model_eval *e, size_t *bad_index, trp_error *err)
 {
-    e->tokens_ahead = e->masked.work;
+    e->queue.tokens_ahead = e->masked.work;
     for (size_t d = 0; d < TRP_LENGTH(e->masked.held, trp_masked_document); d++)
         if (queue_masked_document(e, TRP_ITEMS(e->masked.held, trp_masked_document) + d, err) < 0) {
             *bad_index = SIZE_MAX;
@@ -356,7 +201,7 @@ static int queue_window(trp_model_eval *e, const trp_document *doc, const trp_se
                             .text.bytes = scored_bytes(e, doc, window, of_doc->text.bytes)};
     if (place_window(e, e->dataset, &tag, window.length, bad_index, err) < 0)
         return -1;
-    return e->ours ? trp_sequences_add_window(&e->queue, doc, window, tag.first_cell,
+    return e->ours ? trp_sequences_add_window(&e->queue.sequences, doc, window, tag.first_cell,
                                               e->loaded->vocab_size, &e->batch.score_count, err)
                    : 0;
 }
@@ -372,7 +217,7 @@ static int add_document(trp_model_eval *e, const trp_record *docs, size_t index,
     *bad_index = index;
     if (e->spec.masked_lm)
         return trp_masked_documents_add(&e->masked, docs, index, &e->vocab, e->dataset, tag, err);
-    e->tokens_ahead = docs->docs.offsets[docs->docs.count] - docs->docs.offsets[index + 1];
+    e->queue.tokens_ahead = docs->docs.offsets[docs->docs.count] - docs->docs.offsets[index + 1];
     if (check_choice(e, e->dataset, tag.fields, err) < 0)
         return -1;
     trp_window window = {0};
@@ -491,8 +336,8 @@ static int queue_sequences(trp_model_eval *e, const trp_record *batch, trp_error
     trp_scores scores;
     if (check_objective(spec, batch, err) < 0 ||
         trp_scores_begin(&scores, batch, objective, &e->scratch, err) < 0 ||
-        trp_sequences_add_batch(&e->queue, spec, batch, &scores, &e->batch.score_count, &e->scratch,
-                                err) < 0)
+        trp_sequences_add_batch(&e->queue.sequences, spec, batch, &scores, &e->batch.score_count,
+                                &e->scratch, err) < 0)
         return -1;
     scores.vocab_size = e->loaded->vocab_size;
     return trp_scores_check(&scores, err);
@@ -519,7 +364,7 @@ static int add_batch(trp_model_eval *e, const trp_record *record, size_t dataset
         trp_batch_tag_read(tag, record, dataset, err) < 0 ||
         (trp_eval_job_needs_sequences(job) &&
          trp_batch_tag_sequences(tag, record, job, !e->spec.masked_lm, &e->sequences_seen,
-                                 e->ours ? &e->tags_arena : &e->scratch, err) < 0))
+                                 e->ours ? &e->queue.tags_arena : &e->scratch, err) < 0))
         return -1;
     for (size_t s = 0; s < tag->sequence_count; s++)
         if (check_choice(e, dataset, tag->sequences[s].fields, err) < 0)
@@ -539,16 +384,17 @@ int trp_model_eval_add(trp_model_eval *e, const trp_record *record, size_t datas
 
 void trp_model_eval_expect(trp_model_eval *e, double share)
 {
-    e->share_read = share;
+    e->queue.share_read = share;
 }
 
 int trp_model_eval_finish(trp_model_eval *e, trp_error *err)
 {
     trp_choice_sums ignored;
     size_t no_index;
-    e->share_read = 1;
+    e->queue.share_read = 1;
     if (trp_masked_documents_check(&e->masked, err) < 0 || queue_held(e, &no_index, err) < 0)
         return -1;
     end_batch(e);
-    return trp_choices_end(&e->choices, &ignored, err) < 0 ? -1 : run_queue(e, err);
+    return trp_choices_end(&e->choices, &ignored, err) < 0 ? -1
+                                                           : trp_batch_queue_run(&e->queue, err);
 }

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 enum {
-    MAX_SCORES = 1 << 16, /* of a tree, which must hold them until it has all */
+    MAX_SCORES = 1 << 16, /* of a tree, whose scores are all held until it has been run */
     MIN_PREFIX = 4,       /* a shorter one costs attention more than it saves */
     MIN_SAVING = 32,      /* sorting must save one token in so many */
 };
@@ -11,7 +11,7 @@ enum {
 struct trp_tree_sequence {
     const trp_queued_token *tokens;
     size_t length;
-    size_t shared;      /* its first tokens that the sequence before has too */
+    size_t shared;      /* the length of the prefix that it shares with the sequence before */
     size_t first_score; /* in the queue's order */
 };
 

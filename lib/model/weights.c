@@ -1,148 +1,32 @@
 #include "model/weights.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
-#include "base/notice.h"
-#include "model/layout.h"
-#include "model/names.h"
-#include "record/tensor_name.h"
-
-typedef struct {
-    const char *name; /* the tensor's, without the parts that wrappers add */
-    const trp_tensor *tensor;
-    bool used;
-} parameter;
-
-/* After a failure, rc stays -1 and every weight comes back absent. */
-typedef struct {
-    const trp_model_spec *spec;
-    const trp_weight_layout *layout;
-    parameter *parameters; /* sorted by name */
-    size_t count;
-    int64_t layer; /* what '#' stands for */
-    trp_arena *scratch;
-    trp_error *err;
-    int rc;
-} finder;
-
-static int by_name(const void *name, const void *item)
-{
-    return strcmp(name, ((const parameter *)item)->name);
-}
-
-/* Of tensors that differ only in their wrappers, the least wrapped comes first. */
-static int by_name_then_wrapping(const void *a, const void *b)
-{
-    const parameter *x = a, *y = b;
-    int order = strcmp(x->name, y->name);
-    return order ? order : TRP_ORDER(strlen(x->tensor->name), strlen(y->tensor->name));
-}
-
-static parameter *list_parameters(const trp_record *checkpoint, trp_arena *arena)
-{
-    parameter *list = trp_arena_alloc(arena, checkpoint->count, sizeof *list);
-    for (size_t i = 0; i < checkpoint->count; i++) {
-        const trp_tensor *tensor = &checkpoint->tensors[i];
-        list[i] = (parameter){.name = trp_name_unwrapped(tensor->name, arena), .tensor = tensor};
-    }
-    qsort(list, checkpoint->count, sizeof *list, by_name_then_wrapping);
-    return list;
-}
-
-static const char *next_name(const finder *f, const char **names)
-{
-    return trp_layout_next_name(names, f->layer, f->scratch);
-}
-
-static const char *tensor_name(const finder *f, const char *module, const char *kind)
-{
-    return trp_layout_tensor_name(module, kind, f->scratch);
-}
-
-/* Marks the tensor as used. NULL if there is none. */
-static const trp_tensor *lookup(const finder *f, const char *prefix, const char *name)
-{
-    name = trp_arena_printf(f->scratch, "%s%s", prefix, name);
-    parameter *found = bsearch(name, f->parameters, f->count, sizeof *found, by_name);
-    if (!found)
-        return NULL;
-    while (found > f->parameters && !by_name(name, found - 1))
-        found--;
-    found->used = true;
-    return found->tensor;
-}
-
-/* Tries every spelling, so that none counts as unused, and returns the first that is there. */
-static const trp_tensor *find_tensor(const finder *f, const char *modules, const char *kind)
-{
-    /* TensorFlow's names for a norm's parameters live on in BERT and ESM files. */
-    const char *kinds[] = {kind, trp_same(kind, "bias") ? "beta" : "gamma"};
-    const trp_tensor *first = NULL;
-    while (modules) {
-        const char *module = next_name(f, &modules);
-        for (size_t i = 0; i < TRP_COUNT(kinds); i++) {
-            const char *name = tensor_name(f, module, kinds[i]), *prefixes = f->layout->prefix;
-            for (bool more = true; more;) {
-                more = prefixes != NULL;
-                const trp_tensor *found = lookup(f, more ? next_name(f, &prefixes) : "", name);
-                first = first ? first : found;
-            }
-        }
-    }
-    return first;
-}
-
-static int fail_missing(const finder *f, const char *module, const char *kind)
-{
-    const char *name = tensor_name(f, next_name(f, &module), kind);
-    return trp_fail(f->err,
-                    "the checkpoint has no tensor %s, which a %s model with this config.json needs "
-                    "to predict tokens; is it whole, and saved with its language-model head?",
-                    name, f->spec->model_type);
-}
-
-/* A tensor of floats with the expected shape. NULL if module is NULL, and after a failure. */
-static const trp_tensor *find_shaped(finder *f, const char *module, const char *kind,
-                                     const trp_tensor *expected)
-{
-    if (!module || f->rc < 0)
-        return NULL;
-    const trp_tensor *t = find_tensor(f, module, kind);
-    if (!t)
-        f->rc = fail_missing(f, module, kind);
-    else if (!trp_tensor_same_shape(t, expected))
-        f->rc = trp_fail(
-            f->err, "%s is %s, but config.json makes it %s; do the two belong together?", t->name,
-            trp_tensor_shape_text(t, f->scratch), trp_tensor_shape_text(expected, f->scratch));
-    else if (t->dtype < TRP_F16 || t->dtype > TRP_F32)
-        f->rc = trp_fail(f->err, "%s is %s; save the model in F32, BF16 or F16", t->name,
-                         trp_dtype_name(t->dtype));
-    return f->rc < 0 ? NULL : t;
-}
+#include "model/tensor_finder.h"
 
 /* A matrix [rows, cols], stored as [cols, rows] if transposed; or a vector if cols is 0. */
-static trp_weight find_weight(finder *f, const char *module, const char *kind, int64_t rows,
-                              int64_t cols, bool transposed)
+static trp_weight find_weight(trp_tensor_finder *f, const char *module, const char *kind,
+                              int64_t rows, int64_t cols, bool transposed)
 {
     trp_tensor expected = {.ndim = cols ? 2 : 1,
                            .shape = {transposed ? cols : rows, transposed ? rows : cols}};
-    const trp_tensor *t = find_shaped(f, module, kind, &expected);
+    const trp_tensor *t = trp_find_shaped(f, module, kind, &expected);
     return t ? trp_weight_dense(t->data, t->dtype, rows, TRP_MAX(cols, 1), transposed)
              : (trp_weight){0};
 }
 
-static trp_weight find_vector(finder *f, const char *module, const char *kind, int64_t size)
+static trp_weight find_vector(trp_tensor_finder *f, const char *module, const char *kind,
+                              int64_t size)
 {
     return find_weight(f, module, kind, size, 0, false);
 }
 
-static trp_weight find_embedding(finder *f, const char *module, int64_t rows)
+static trp_weight find_embedding(trp_tensor_finder *f, const char *module, int64_t rows)
 {
     return find_weight(f, module, "weight", rows, f->spec->hidden_size, false);
 }
 
-static trp_norm find_norm(finder *f, const char *module, int64_t size)
+static trp_norm find_norm(trp_tensor_finder *f, const char *module, int64_t size)
 {
     trp_norm norm = {.epsilon = (float)f->spec->norm_eps,
                      .rms = f->spec->rms_norm,
@@ -152,8 +36,8 @@ static trp_norm find_norm(finder *f, const char *module, int64_t size)
     return norm;
 }
 
-static trp_linear find_linear(finder *f, const char *module, int64_t outputs, int64_t inputs,
-                              bool bias)
+static trp_linear find_linear(trp_tensor_finder *f, const char *module, int64_t outputs,
+                              int64_t inputs, bool bias)
 {
     trp_linear linear = {0};
     linear.weight = find_weight(f, module, "weight", outputs, inputs, f->layout->transposed);
@@ -167,7 +51,7 @@ static trp_linear slice_linear(trp_linear linear, int64_t first, int64_t count, 
                         .bias = trp_weight_slice(linear.bias, first, count, period)};
 }
 
-static void find_attention(finder *f, trp_layer_weights *w)
+static void find_attention(trp_tensor_finder *f, trp_layer_weights *w)
 {
     const trp_model_spec *s = f->spec;
     const trp_weight_layout *names = f->layout;
@@ -199,7 +83,7 @@ static void split_gate_up(trp_mlp_weights *w, trp_linear gate_up, int64_t size)
     w->up_proj = slice_linear(gate_up, size, size, 2 * size);
 }
 
-static void find_mlp(finder *f, trp_mlp_weights *w)
+static void find_mlp(trp_tensor_finder *f, trp_mlp_weights *w)
 {
     const trp_weight_layout *names = f->layout;
     int64_t hidden = f->spec->hidden_size, size = f->spec->intermediate_size;
@@ -214,8 +98,8 @@ static void find_mlp(finder *f, trp_mlp_weights *w)
 }
 
 /* One expert's matrix, from a module whose name has '@' for the expert's number. */
-static trp_linear find_expert(finder *f, const char *module, int64_t expert, int64_t rows,
-                              int64_t cols)
+static trp_linear find_expert(trp_tensor_finder *f, const char *module, int64_t expert,
+                              int64_t rows, int64_t cols)
 {
     for (const char *at; (at = strchr(module, '@'));)
         module = trp_arena_printf(f->scratch, "%.*s%" PRId64 "%s", (int)(at - module), module,
@@ -224,11 +108,11 @@ static trp_linear find_expert(finder *f, const char *module, int64_t expert, int
 }
 
 /* The same, out of a tensor [experts, rows, cols]. */
-static trp_linear find_fused_expert(finder *f, const char *name, int64_t expert, int64_t rows,
-                                    int64_t cols)
+static trp_linear find_fused_expert(trp_tensor_finder *f, const char *name, int64_t expert,
+                                    int64_t rows, int64_t cols)
 {
     trp_tensor shape = {.ndim = 3, .shape = {f->spec->num_experts, rows, cols}};
-    const trp_tensor *t = find_shaped(f, name, "", &shape);
+    const trp_tensor *t = trp_find_shaped(f, name, "", &shape);
     if (!t)
         return (trp_linear){0};
     size_t offset = (size_t)(expert * rows * cols) * trp_dtype_size(t->dtype);
@@ -236,11 +120,11 @@ static trp_linear find_fused_expert(finder *f, const char *name, int64_t expert,
         trp_weight_dense((const char *)t->data + offset, t->dtype, rows, cols, false)};
 }
 
-static void find_experts(finder *f, trp_layer_weights *w, trp_arena *arena)
+static void find_experts(trp_tensor_finder *f, trp_layer_weights *w, trp_arena *arena)
 {
     const trp_weight_layout *names = f->layout;
     int64_t hidden = f->spec->hidden_size, size = f->spec->expert_intermediate_size;
-    bool fused = find_tensor(f, names->fused_experts_gate_up, "") != NULL;
+    bool fused = trp_find_tensor(f, names->fused_experts_gate_up, "") != NULL;
     w->router = find_linear(f, names->router, f->spec->num_experts, hidden, false);
     if (f->rc < 0)
         return;
@@ -260,7 +144,7 @@ static void find_experts(finder *f, trp_layer_weights *w, trp_arena *arena)
     }
 }
 
-static void find_layer(finder *f, trp_layer_weights *w, trp_arena *arena)
+static void find_layer(trp_tensor_finder *f, trp_layer_weights *w, trp_arena *arena)
 {
     find_attention(f, w);
     w->mlp_norm = find_norm(f, f->layout->mlp_norm, f->spec->hidden_size);
@@ -272,24 +156,25 @@ static void find_layer(finder *f, trp_layer_weights *w, trp_arena *arena)
 }
 
 /* A tensor with a row for each token, less the rows that pad the vocabulary. */
-static trp_weight find_by_token(finder *f, const char *module, const char *kind, int64_t cols)
+static trp_weight find_by_token(trp_tensor_finder *f, const char *module, const char *kind,
+                                int64_t cols)
 {
-    const trp_tensor *t = find_tensor(f, module, kind);
+    const trp_tensor *t = trp_find_tensor(f, module, kind);
     int64_t vocab_size = f->spec->vocab_size;
     int64_t rows = t && t->shape[0] == vocab_size ? vocab_size : f->spec->padded_vocab_size;
     return trp_weight_slice(find_weight(f, module, kind, rows, cols, false), 0, vocab_size, rows);
 }
 
 /* The embedding or the head's weight. A tied pair is saved as either module, or as both. */
-static trp_weight find_tied(finder *f, const char *module, const char *twin)
+static trp_weight find_tied(trp_tensor_finder *f, const char *module, const char *twin)
 {
-    if (f->spec->tie_word_embeddings && !find_tensor(f, module, "weight") &&
-        find_tensor(f, twin, "weight"))
+    if (f->spec->tie_word_embeddings && !trp_find_tensor(f, module, "weight") &&
+        trp_find_tensor(f, twin, "weight"))
         module = twin;
     return find_by_token(f, module, "weight", f->spec->hidden_size);
 }
 
-static void find_embeddings(finder *f, trp_model_weights *w)
+static void find_embeddings(trp_tensor_finder *f, trp_model_weights *w)
 {
     const trp_model_spec *s = f->spec;
     const trp_weight_layout *names = f->layout;
@@ -301,7 +186,7 @@ static void find_embeddings(finder *f, trp_model_weights *w)
         w->embed_norm = find_norm(f, names->embed_norm, s->hidden_size);
 }
 
-static void find_head(finder *f, trp_model_weights *w)
+static void find_head(trp_tensor_finder *f, trp_model_weights *w)
 {
     const trp_weight_layout *names = f->layout;
     int64_t hidden = f->spec->hidden_size;
@@ -313,10 +198,10 @@ static void find_head(finder *f, trp_model_weights *w)
 }
 
 /* Some models load their frequencies from the file, where they may differ from the formula's. */
-static const float *find_inv_freq(finder *f, trp_arena *arena)
+static const float *find_inv_freq(trp_tensor_finder *f, trp_arena *arena)
 {
     const trp_rope_spec *rope = &f->spec->rope;
-    if (!rope->pairs || !find_tensor(f, f->layout->inv_freq, ""))
+    if (!rope->pairs || !trp_find_tensor(f, f->layout->inv_freq, ""))
         return rope->inv_freq;
     trp_weight stored = find_vector(f, f->layout->inv_freq, "", rope->pairs);
     float *inv_freq = trp_arena_alloc(arena, (size_t)rope->pairs, sizeof *inv_freq);
@@ -325,37 +210,14 @@ static const float *find_inv_freq(finder *f, trp_arena *arena)
     return inv_freq;
 }
 
-/* transformers skips unused tensors too, but they may mean that config.json is another model's. */
-static void warn_of_unused(const finder *f)
-{
-    /* Buffers, heads for other tasks, and Transformer Engine's FP8 scales. */
-    static const char *const harmless[] = {
-        "inv_freq",        "position_ids",         "token_type_ids", ".attn.bias",
-        ".attention.bias", "masked_bias",          "pooler.",        "seq_relationship.",
-        "contact_head.",   "position_embeddings.", "_extra_state"};
-    const char *name = NULL;
-    size_t count = 0;
-    for (size_t t = f->count; t--;) {
-        bool unused = !f->parameters[t].used && !trp_name_is_for_images(f->parameters[t].name);
-        for (size_t i = 0; i < TRP_COUNT(harmless); i++)
-            unused &= !strstr(f->parameters[t].name, harmless[i]);
-        if (unused)
-            name = f->parameters[t].tensor->name, count++;
-    }
-    if (count)
-        trp_notice_once(
-            "tensors that a %s model with this config.json does not use: %zu, such as %s",
-            f->spec->model_type, count, name);
-}
-
 /* The first layer's attention norm shows which of a family's layouts the checkpoint has. */
-static void choose_layout(finder *f)
+static void choose_layout(trp_tensor_finder *f)
 {
     const trp_model_spec *s = f->spec;
-    if (!s->other_layout || find_tensor(f, f->layout->attention_norm, "weight"))
+    if (!s->other_layout || trp_find_tensor(f, f->layout->attention_norm, "weight"))
         return;
     f->layout = s->other_layout;
-    const trp_tensor *norm = find_tensor(f, f->layout->attention_norm, "weight");
+    const trp_tensor *norm = trp_find_tensor(f, f->layout->attention_norm, "weight");
     if (!norm)
         f->layout = s->layout;
     else if (s->other_layout_conflict)
@@ -368,12 +230,7 @@ int trp_model_weights_find(trp_model_weights *weights, const trp_model_spec *spe
                            trp_arena *arena, trp_error *err)
 {
     trp_arena scratch = {0};
-    finder f = {.spec = spec,
-                .layout = spec->layout,
-                .parameters = list_parameters(checkpoint, &scratch),
-                .count = checkpoint->count,
-                .scratch = &scratch,
-                .err = err};
+    trp_tensor_finder f = trp_tensor_finder_new(spec, checkpoint, &scratch, err);
     *weights = (trp_model_weights){
         .layers = trp_arena_zeroed(arena, (size_t)spec->num_layers, sizeof *weights->layers)};
     choose_layout(&f);
@@ -385,7 +242,7 @@ int trp_model_weights_find(trp_model_weights *weights, const trp_model_spec *spe
         find_head(&f, weights);
     weights->inv_freq = find_inv_freq(&f, arena);
     if (f.rc == 0 && end_layer - first_layer == spec->num_layers)
-        warn_of_unused(&f);
+        trp_warn_of_unused_tensors(&f);
     trp_arena_free(&scratch);
     return f.rc;
 }

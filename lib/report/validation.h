@@ -3,6 +3,7 @@
 
 #include "metric/router.h"
 #include "metric/sums.h"
+#include "record/doc_fields.h"
 
 /* Far above any real count, and far enough below 2^63 to add. */
 #define TRP_MAX_REPORT_COUNT ((int64_t)1 << 60)
@@ -43,12 +44,10 @@ void trp_validations_free(trp_validations *all);
 
 /* Appends one JSON line. */
 void trp_validation_print(trp_buf *out, const trp_validation *report, trp_arena *scratch);
-/* How the line of each token of the report's document opens. The text lives in the arena. */
-const char *trp_validation_token_opening(const trp_validation *report, trp_arena *arena);
-/* Appends the line of one token; with log_probs, unless logit_count is 0. */
-void trp_validation_print_token(trp_buf *out, const char *opening, const trp_score *score,
-                                int64_t position, int64_t offset, const float *logits,
-                                size_t logit_count);
+/* Appends the brace and the keys that say what the report is of. is_taken tells the keys of the
+ * rest of the line, which the document's fields must not repeat. */
+void trp_validation_print_opening(trp_buf *out, const trp_validation *report,
+                                  trp_name_test *is_taken, trp_arena *scratch);
 /* Reads a report's line back. Its strings live in the arena. */
 TRP_CHECKED int trp_validation_parse(trp_validation *report, const char *line, size_t size,
                                      trp_arena *arena, trp_error *err);

@@ -14,5 +14,5 @@ void trp_bpe_find_joins(const trp_tokenizer_model *model, trp_span mark, bool *j
 bool trp_bpe_is_separable(const trp_tokenizer_model *model, trp_span mark, bool *joins);
 
 trp_word_tokenizer trp_bpe_tokenize;
-/* Only its first half: appends the ids to which the merges apply. */
+/* The first half of trp_bpe_tokenize: appends the ids to which the merges apply. */
 trp_word_tokenizer trp_bpe_split;

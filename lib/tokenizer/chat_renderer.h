@@ -22,7 +22,7 @@ TRP_CHECKED int trp_chat_settings(trp_buf *settings, const trp_tokenizer *tokeni
 
 /* A zeroed struct has not been started. */
 typedef struct {
-    trp_buf warnings; /* trp_span: those of the last trp_chat_render, which they last until */
+    trp_buf warnings; /* trp_span; from trp_chat_render, and valid until its next call */
 
     /* Private. */
     trp_child child;

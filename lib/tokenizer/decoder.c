@@ -215,10 +215,11 @@ static bool contains(trp_span text, trp_span part)
     return trp_span_find(text.at, trp_span_end(text), part) != NULL;
 }
 
-/* No step may look past the token, or write it otherwise for being the last. */
+/* No step may look past the token, or write the token differently when it comes last. */
 bool trp_decoder_may_divide_at(const trp_decoder *decoder, trp_span token)
 {
-    bool joined = false, only_spaced = true; /* by the steps so far */
+    /* Whether the steps so far have joined the tokens, and whether they have only put in spaces. */
+    bool joined = false, only_spaced = true;
     for (const decoder_step *s = decoder->steps; s && s < decoder->steps + decoder->count; s++) {
         if (joined && s->run != fuse && (s->run != strip || s->stop))
             return false;

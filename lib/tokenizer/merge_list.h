@@ -17,6 +17,6 @@ typedef struct {
 
 /* Changes nothing but the struct, so any thread may call it. */
 void trp_merge_list_parse(trp_merge_list *list);
-/* Looks up the tokens on all threads, and frees the list's memory. A fault fails the list's tree.
- */
+/* Looks up the tokens on all threads, and frees the list's memory. A bad merge fails the JSON tree
+ * that the list belongs to. */
 trp_merges trp_merge_list_resolve(trp_merge_list *list, const trp_vocabulary *vocabulary);

@@ -48,6 +48,7 @@ static inline uint64_t find_merge(const trp_merges *merges, lookup l)
             __asm__("" : "+r"(merge), "+r"(found)); /* or GCC makes branches of the selection */
             found = b->pairs[i] == l.pair ? merge : found;
         }
+        /* The search ends if the pair is found, or the bucket is not full. */
         if (__builtin_expect(!(b->merges[WAYS - 1] & -(uint64_t)!found), 1))
             return found;
     }

@@ -59,7 +59,7 @@ static void encode_new_bpe_words(void *context, trp_new_word *words, size_t coun
         w->cacheable = run_model(s, trp_bpe_split, w->text, ids);
         w->count = TRP_LENGTH(*ids, int32_t) - w->first;
     }
-    s->model.dropped = dropped;
+    s->model.dropped = dropped; /* such a word is not cached, so it is encoded and counted later */
     trp_merges_apply_many(&s->pipeline->model.merges, TRP_ITEMS(*ids, int32_t), words, count,
                           &s->model.merges);
 }

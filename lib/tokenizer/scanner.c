@@ -43,8 +43,8 @@ INLINE const char *space_end(const char *p, const char *stop, const char *end)
 
 #define GPT2 "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+"
 
-/* A character with one of the properties in alone is a word, and ends the text for those before it.
- */
+/* A character with one of the properties in `alone` is a word by itself, and the words before it
+ * are matched as if the text ended there. */
 INLINE const char *gpt2_word_end(const char *p, const char *end, unsigned alone)
 {
     const char *next;

@@ -15,7 +15,7 @@ enum {
     OVERFLOW_BYTES = (4 << 20) - 4096, /* so that all fits in ten huge pages */
     SHORT = 16,                        /* a word of up to this many bytes is its own key */
     LONGEST = 256,                     /* a longer word is not cached */
-    FEW = 3,
+    FEW = 3,                           /* ids that fit in an entry; more go to the overflow area */
     COUNTED_TOGETHER = 64, /* new words, so that threads seldom share the counter's cache line */
 };
 
@@ -133,6 +133,12 @@ static inline uint32_t state_of(const entry *e)
     return atomic_load_explicit(&e->state, memory_order_acquire);
 }
 
+/* Whether an entry in this state holds its ids itself: 1 <= state <= FEW, in one comparison. */
+static inline bool has_own_ids(size_t state)
+{
+    return state - 1 < FEW;
+}
+
 /* The word's ids, as bytes. The span is NULL if the word is not cached. */
 static trp_span find(const table *t, const entry *home, const key *k, trp_span word)
 {
@@ -192,7 +198,7 @@ static void look_ahead(trp_word_cache_client *client, batch *b, size_t first, tr
     trp_new_word new_words[TRP_NEW_WORDS];
     size_t places[TRP_NEW_WORDS], count = 0, i = first, before = ids->size;
     for (; i < b->words.count && count < TRP_NEW_WORDS; i++) {
-        if (state_of(b->homes[i]) - 1 < FEW && same_key(&b->homes[i]->key, &b->keys[i]))
+        if (has_own_ids(state_of(b->homes[i])) && same_key(&b->homes[i]->key, &b->keys[i]))
             continue;
         trp_span word = trp_word_at(b->words, i);
         if (word.size > LONGEST || find(client->cache->table, b->homes[i], &b->keys[i], word).at)
@@ -257,7 +263,7 @@ void trp_word_cache_encode(trp_word_cache_client *client, trp_words words, const
         for (; i < count; i++) {
             const entry *e = b.homes[i];
             size_t state = state_of(e);
-            if (__builtin_expect(state - 1 >= FEW || !same_key(&e->key, &b.keys[i]), 0))
+            if (__builtin_expect(!has_own_ids(state) || !same_key(&e->key, &b.keys[i]), 0))
                 break;
             memcpy(out, e->ids, sizeof e->ids);
             out += state * sizeof(int32_t);

@@ -17,6 +17,8 @@ trp_family trp_family_bert, trp_family_esm, trp_family_gemma2, trp_family_gemma3
 
 /* What Llama shares with its descendants, RoPE aside: RMSNorm, grouped queries, a gated MLP. */
 void trp_read_llama_like(trp_model_spec *spec, trp_config *config, trp_norm_placement placement);
+/* All of LlamaConfig, with its defaults. */
+void trp_read_llama(trp_model_spec *spec, trp_config *config);
 /* use_sliding_window, sliding_window and max_window_layers, as Qwen has them. */
 void trp_read_qwen_windows(trp_model_spec *spec, trp_config *config);
 

@@ -42,7 +42,7 @@ void trp_read_llama_like(trp_model_spec *spec, trp_config *config, trp_norm_plac
     trp_config_layers(config, spec, layer);
 }
 
-void trp_family_llama(trp_model_spec *spec, trp_config *config)
+void trp_read_llama(trp_model_spec *spec, trp_config *config)
 {
     spec->layout = &layout;
     spec->vocab_size = 32000;
@@ -59,6 +59,11 @@ void trp_family_llama(trp_model_spec *spec, trp_config *config)
     trp_config_bool(config, "attention_bias", &spec->qkv_bias);
     spec->o_bias = spec->qkv_bias;
     trp_config_bool(config, "mlp_bias", &spec->mlp_bias);
+}
+
+void trp_family_llama(trp_model_spec *spec, trp_config *config)
+{
+    trp_read_llama(spec, config);
     trp_config_auto_map(config, spec, "NVLlamaForCausalLM");
     spec->other_layout = &transformer_engine_layout;
     if (!config->failed)
