@@ -31,6 +31,12 @@ def uniref():
 
 
 @pytest.fixture(scope="session")
+def proteins(uniref):
+    with gzip.open(uniref, "rt") as file:
+        return ["".join(record.split("\n")[1:]) for record in file.read().split("\n>")]
+
+
+@pytest.fixture(scope="session")
 def web_pages(request):
     """GPT-2's ids for each page of the DCLM sample."""
     with gzip.open(sample("dclm.jsonl.gz")) as file:

@@ -1,6 +1,5 @@
 """tok-encode --chat and --choices beside transformers, TRL and datasets, with real tokenizers."""
 
-import json
 from pathlib import Path
 
 import datasets
@@ -8,7 +7,7 @@ import pytest
 import trl
 from huggingface_hub import snapshot_download
 from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, trainers
-from tools import run
+from tools import from_lines, run, to_lines
 from transformers import PreTrainedTokenizerFast
 
 TEMPLATES = Path(trl.__file__).parent / "chat_templates"
@@ -23,9 +22,8 @@ CHATS = [said(a, b, b, a) for a in TEXTS for b in TEXTS]
 
 
 def encode(folder, records, *flags):
-    lines = "".join(json.dumps(record) + "\n" for record in records).encode()
-    output = run("tok-encode", "--tokenizer", folder, "--json", *flags, stdin=lines)
-    return [json.loads(line) for line in output.splitlines()]
+    output = run("tok-encode", "--tokenizer", folder, "--json", *flags, stdin=to_lines(records))
+    return from_lines(output)
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import transformers
 from conftest import sample
 from huggingface_hub import snapshot_download
 from lm_eval.loggers import EvaluationTracker
-from tools import ROOT, run
+from tools import ROOT, from_lines, run, to_lines
 
 FIELDS = ["--prompt-field", "prompt", "--choices", "choices", "--keep", "answer"]
 
@@ -43,14 +43,10 @@ def questions():
     return questions
 
 
-def lines(records):
-    return "".join(json.dumps(record) + "\n" for record in records).encode()
-
-
 def scored(folder, text, *flags):
     documents = run("tok-encode", "--tokenizer", folder, *FIELDS, stdin=text)
     output = run("val-eval", "--model", folder, "--answer-field=answer", *flags, stdin=documents)
-    return [json.loads(line) for line in output.splitlines()]
+    return from_lines(output)
 
 
 @pytest.mark.parametrize("window", [2048, 170, 40])
@@ -58,7 +54,7 @@ def test_likelihoods_and_accuracies(folder, questions, window):
     metrics, samples = lm_eval_task.evaluate(
         lm_eval_task.load(folder, max_length=window), questions
     )
-    flags = [lines(questions), "--max-length", window]
+    flags = [to_lines(questions), "--max-length", window]
     got = [report["loss_sum"] for report in scored(folder, *flags, "--per-document")]
     assert got == pytest.approx(lm_eval_task.losses(samples), rel=1e-5)
     [report] = scored(folder, *flags)
@@ -75,4 +71,4 @@ def test_questions_come_back_from_logged_samples(folder, questions, tmp_path):
     [logged] = tmp_path.rglob("samples_*.jsonl")
     got = subprocess.check_output(["jq", "-ncf", ROOT / "man/examples/questions.jq", logged])
     want = [{key: q[key] for key in ("prompt", "choices", "answer")} for q in questions[:4]]
-    assert [json.loads(line) for line in got.splitlines()] == want
+    assert from_lines(got) == want

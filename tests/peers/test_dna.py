@@ -16,7 +16,7 @@ from unittest.mock import MagicMock
 
 import pytest
 import torch
-from tools import json_lines, records, run
+from tools import from_lines, json_lines, records, run
 from transformers import AutoTokenizer
 
 EVO2 = "evo2_megatron/src/bionemo/evo2"
@@ -65,7 +65,7 @@ def evo2(recipes, hyena, monkeypatch):
 
 def prepared(documents, flags):
     lines = run("dna-prep", "--quiet", "--json", *flags.split(), stdin=json_lines(documents))
-    return [json.loads(line) for line in lines.splitlines()]
+    return from_lines(lines)
 
 
 def genome(rng, parts):

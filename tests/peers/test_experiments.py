@@ -1,6 +1,5 @@
 """man/examples/training.mk, and Trainer on two ranks."""
 
-import json
 import subprocess
 import sys
 
@@ -8,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tools import ROOT, records, report, run
+from tools import ROOT, from_lines, records, report, run
 from transformers import AutoConfig, AutoModelForCausalLM, set_seed
 
 EXAMPLES = ROOT / "man/examples"
@@ -29,7 +28,7 @@ def make(out, *arguments):
 
 
 def lines(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    return from_lines(path.read_text())
 
 
 def trained_by_hand(steps, batches_per_step):

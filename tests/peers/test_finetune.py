@@ -9,7 +9,7 @@ import pytest
 import torch
 import trl
 from huggingface_hub import snapshot_download
-from tools import ROOT, report, run
+from tools import ROOT, report, run, to_lines
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,7 +47,7 @@ def loss_of_trl(model, folder):
 
 def test_a_file_of_messages_becomes_a_model_with_the_first_loss_of_trl(model, tmp_path):
     chats, tuned = tmp_path / "chats.jsonl", tmp_path / "tuned"
-    chats.write_text("".join(json.dumps(row) + "\n" for row in ROWS))
+    chats.write_bytes(to_lines(ROWS))
     example = ROOT / "man/examples/finetune.py"
     subprocess.run([sys.executable, example, model, chats, tuned], check=True)
     state = json.loads((tuned / "checkpoint-1/trainer_state.json").read_text())

@@ -1,6 +1,5 @@
 """Real proteins: ids as EsmTokenizer's, masks as DataCollatorForLanguageModeling's."""
 
-import gzip
 import itertools
 
 import pytest
@@ -21,14 +20,9 @@ def tokenizer(tmp_path_factory):
     return EsmTokenizer(str(path))
 
 
-def proteins(path):
-    entries = ("\n" + gzip.decompress(path.read_bytes()).decode()).split("\n>")[1:]
-    return ["".join(entry.splitlines()[1:]) for entry in entries]
-
-
 @pytest.fixture(scope="module")
-def their_ids(uniref, tokenizer):
-    return tokenizer(proteins(uniref))["input_ids"]
+def their_ids(proteins, tokenizer):
+    return tokenizer(proteins)["input_ids"]
 
 
 @pytest.fixture(scope="module")
@@ -87,10 +81,10 @@ def test_thd_masks(our_documents, their_ids, tokenizer, multiple):
 
 
 @pytest.mark.parametrize("cp_size", [2, 4])
-def test_bionemo_tokenizer_through_masking_and_sharding(uniref, cp_size):
+def test_bionemo_tokenizer_through_masking_and_sharding(uniref, proteins, cp_size):
     folder = sample("bionemo-tokenizers") / "esm2"
     tokenizer = AutoTokenizer.from_pretrained(folder)
-    ids = tokenizer(proteins(uniref))["input_ids"]
+    ids = tokenizer(proteins)["input_ids"]
     collate = DataCollatorForLanguageModeling(tokenizer, seed=5)
     size, chunks = 16, 2 * cp_size
 

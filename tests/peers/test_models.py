@@ -14,7 +14,7 @@ from conftest import sample
 from huggingface_hub import snapshot_download
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 from tokenizers import Tokenizer
-from tools import GPT2, ROOT, json_lines, records, report, run
+from tools import GPT2, ROOT, from_lines, json_lines, records, report, run, to_lines
 from torch.nn.functional import cross_entropy
 
 SIZES = {
@@ -171,7 +171,7 @@ def random_documents(*lengths):
 
 
 def lines(*arguments, stdin):
-    return [json.loads(line) for line in run("val-eval", *arguments, stdin=stdin).splitlines()]
+    return from_lines(run("val-eval", *arguments, stdin=stdin))
 
 
 def token_losses(folder, stdin, *flags):
@@ -318,7 +318,7 @@ def texts():
 def published(name, texts, *flags):
     """The model's folder, and our ids for the texts."""
     folder = snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    text = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
+    text = to_lines({"text": text} for text in texts)
     return folder, run("tok-encode", "--tokenizer", folder, *flags, stdin=text)
 
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 import trl
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from tools import ROOT
+from tools import ROOT, to_lines
 from trainpipe.dataset import Batches
 from trainpipe.pairs import log_probs, preference_pairs
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
@@ -30,7 +30,7 @@ ENCODE = "tok-encode --tokenizer policy --eos --prompt-field prompt --choices ch
 
 
 def write(name, rows):
-    Path(name).write_text("".join(json.dumps(row) + "\n" for row in rows))
+    Path(name).write_bytes(to_lines(rows))
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from conftest import sample
-from tools import ROOT, run
+from tools import ROOT, from_lines, run
 from transformers.trainer_utils import get_last_checkpoint
 
 EXAMPLES = ROOT / "man/examples"
@@ -27,10 +27,6 @@ ANNEALED = BLEND | {
     "sources": SOURCES | {"books": {"files": ["books.tps"], "weight": 0, "held_out": 0.05}},
     "phases": [{"from_tokens": 200_000, "weights": {"web": 1, "news": 1, "books": 2}}],
 }
-
-
-def parsed(text):
-    return [json.loads(line) for line in text.splitlines()]
 
 
 def write_sources(folder):
@@ -56,7 +52,7 @@ def train(folder, name, blend, ranks, batches_per_step, fatal_step=0):
     env = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     status = subprocess.run(command, cwd=folder, env=env, check=False).returncode
     assert bool(status) == bool(fatal_step)
-    return [batch for log in folder.glob(f"{name}.*") for batch in parsed(log.read_text())]
+    return [batch for log in folder.glob(f"{name}.*") for batch in from_lines(log.read_text())]
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +97,7 @@ def spans(documents):
 
 
 def test_the_model_learns_each_document_of_the_plan_once(folder, sources, runs):
-    feed = parsed(run("doc-mix", "--blend", folder / "blend.json", "--json"))
+    feed = from_lines(run("doc-mix", "--blend", folder / "blend.json", "--json"))
     names = [(line["source"], line["doc_id"]) for line in feed]
     assert len(set(names)) == len(names)
     learnt = [ids for batch in itertools.chain(*runs) for ids in sequences(batch)]
@@ -110,7 +106,7 @@ def test_the_model_learns_each_document_of_the_plan_once(folder, sources, runs):
     fed, planned = collections.Counter(), collections.Counter()
     for source, doc_id in names:
         fed[source] += len(sources[source][doc_id])
-    for line in parsed(run("doc-mix", "--blend", folder / "blend.json", "--plan")):
+    for line in from_lines(run("doc-mix", "--blend", folder / "blend.json", "--plan")):
         planned[line["source"]] += line["tokens"]
     assert fed == planned
     assert fed.keys() == sources.keys() and fed.total() >= ANNEALED["tokens"]
@@ -139,9 +135,9 @@ def test_each_source_is_scored_on_its_held_out_documents(folder, sources, runs):
     model = get_last_checkpoint(folder / "run")
     assert model.endswith(f"-{max(batch['step'] for batch in runs[-1])}")
     held_out = ["--blend", folder / "blend.json", "--held-out"]
-    reports = parsed(run("val-eval", "--model", model, *held_out))
+    reports = from_lines(run("val-eval", "--model", model, *held_out))
     targets = collections.Counter()
-    for line in parsed(run("doc-mix", *held_out, "--json")):
+    for line in from_lines(run("doc-mix", *held_out, "--json")):
         targets[line["source"]] += len(line["input_ids"]) - 1
     assert {line["dataset"]: line["tokens"] for line in reports} == targets
     assert targets.keys() == sources.keys()

@@ -1,15 +1,13 @@
 """val-eval --protocol pseudo and variants.mk, against transformers on the real ESM-2."""
 
 import csv
-import gzip
-import json
 import subprocess
 
 import pytest
 import torch
 from huggingface_hub import snapshot_download
 from masked_marginals import marginals, variant_score
-from tools import ROOT, report, run
+from tools import ROOT, from_lines, report, run
 from transformers import AutoModelForMaskedLM, AutoTokenizer
 
 ESM2 = "facebook/esm2_t6_8M_UR50D"
@@ -22,12 +20,6 @@ def esm2():
     return folder, model, AutoTokenizer.from_pretrained(folder)
 
 
-@pytest.fixture(scope="module")
-def proteins(uniref):
-    with gzip.open(uniref, "rt") as file:
-        return ["".join(record.split("\n")[1:]) for record in file.read().split("\n>")]
-
-
 @pytest.mark.parametrize("max_length", [1024, 41])
 def test_marginals_and_pseudo_perplexity(esm2, proteins, max_length):
     folder, model, tokenizer = esm2
@@ -36,7 +28,7 @@ def test_marginals_and_pseudo_perplexity(esm2, proteins, max_length):
     documents = run("tok-encode", "--tokenizer", folder, "--keep", "name", stdin=fasta)
     job = ["val-eval", "--model", folder, "--protocol", "pseudo", "--max-length", max_length]
     output = run(*job, "--per-token", "--log-probs", stdin=documents)
-    lines, losses = [json.loads(line) for line in output.splitlines()], []
+    lines, losses = from_lines(output), []
     for i, ids in enumerate(tokenizer(chosen)["input_ids"]):
         places = list(range(1, len(ids) - 1))
         want = marginals(model, ids, places, tokenizer.mask_token_id, max_length, batch_size=16)

@@ -1,6 +1,5 @@
 """rank-map against Megatron-Core, and under the real torchrun."""
 
-import json
 import os
 import random
 import socket
@@ -13,7 +12,7 @@ from unittest import mock
 
 import pytest
 import torch
-from tools import BIN, ROOT, json_lines, run
+from tools import BIN, ROOT, from_lines, json_lines, run
 
 # Importing megatron.core names torch.jit.script, which the pinned torch lacks. No test calls it.
 with mock.patch.object(torch.jit, "script", lambda f: f, create=True), warnings.catch_warnings():
@@ -100,7 +99,7 @@ def megatron_seeds(seed, line):
 
 
 def lines(*arguments):
-    return [json.loads(line) for line in run("rank-map", "--quiet", *arguments).splitlines()]
+    return from_lines(run("rank-map", "--quiet", *arguments))
 
 
 def compare(layout, grids, rng):
@@ -178,7 +177,7 @@ def test_the_torchrun_example_feeds_every_token_once_an_epoch_and_resumes(tmp_pa
         env = {name: str(value) for name, value in settings.items()}
         subprocess.run(command, cwd=tmp_path, env=env, check=True)
         texts = [(tmp_path / f"feed{rank}").read_text() for rank in range(4)]
-        return [[json.loads(line) for line in text.splitlines()] for text in texts]
+        return [from_lines(text) for text in texts]
 
     full = feeds(0)
     tokens = [token for feed in full for shard in feed for token in shard["input_ids"][0]]

@@ -24,7 +24,7 @@ from tokenizer_styles import (
     with_added_tokens,
 )
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
-from tools import GPT2, json_lines, records, report, run
+from tools import GPT2, json_lines, records, report, run, to_lines
 from transformers import AutoTokenizer, EsmTokenizer
 
 BERT = "google-bert/bert-base-uncased"
@@ -53,7 +53,7 @@ def path(request, tmp_path_factory):
 
 
 def encode(path, texts, *flags):
-    lines = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
+    lines = to_lines({"text": text} for text in texts)
     found = []
     for frame in records(run("tok-encode", "--tokenizer", path, "--quiet", *flags, stdin=lines)):
         ids, offsets = frame["input_ids"].tolist(), frame["offsets"].tolist()

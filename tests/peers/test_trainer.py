@@ -12,7 +12,7 @@ import trl
 from peft import LoraConfig
 from safetensors.torch import load_file
 from tokenizers import Tokenizer, models
-from tools import json_lines, report, run, torchrun
+from tools import json_lines, report, run, to_lines, torchrun
 from torch.distributed.fsdp import fully_shard
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
@@ -65,7 +65,7 @@ def val_eval(file, flags="--batch-size 1", model="model"):
 )
 def test_weighted_loss_is_that_of_val_eval_and_trainer_refuses_to_ignore_it(kind, flags):
     rows = [{"input_ids": ids, "loss_weights": [t % 5 / 4 for t in ids]} for ids in DOCUMENTS]
-    Path("weighted").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    Path("weighted").write_bytes(to_lines(rows))
     model = model_of(kind).eval()
     model.save_pretrained(kind)
     flags = f"--batch-size 11 {flags} weighted"

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,8 +43,16 @@ def torchrun(ranks: int, *arguments: object) -> str:
     return ended.stderr
 
 
+def to_lines(values: Iterable[object]) -> bytes:
+    return "".join(json.dumps(value) + "\n" for value in values).encode()
+
+
+def from_lines(text: str | bytes) -> list[Any]:
+    return [json.loads(line) for line in text.splitlines()]
+
+
 def json_lines(documents: list[list[int]]) -> bytes:
-    return "".join(json.dumps({"input_ids": ids}) + "\n" for ids in documents).encode()
+    return to_lines({"input_ids": ids} for ids in documents)
 
 
 def frames(stream: bytes) -> list[Frame]:
