@@ -121,6 +121,9 @@ int32_t trp_added_split_next(trp_added_split *w, trp_span *before)
         if (!token || (token->special && w->split_special) ||
             (token->single_word && touches_word(w->text, from, p)))
             continue;
+        /* Within white space that the last token swallowed, lstrip leaves this one no text. */
+        if (token->lstrip && p <= returned)
+            continue;
         *before =
             trp_trim(trp_span_between(returned, TRP_MAX(from, returned)), false, token->lstrip);
         /* The search goes on inside swallowed white space, as the library's does. */

@@ -124,6 +124,11 @@ roles() {
     encodes "$text" "$want" --no-special
 }
 
+@test "an added token of white space that strips both sides stands once for a whole run" {
+    tokenizer '.added_tokens += [{id: 9, content: " ", lstrip: true, rstrip: true}]'
+    encodes 'a   b c' '[1,9,2,9,3]'
+}
+
 @test "Unigram takes the tokens whose scores have the highest sum, not the longest" {
     tokenizer '.model = {type: "Unigram", unk_id: 0,
         vocab: [["?", 0], ["a", -3], ["b", -3], ["c", -9], ["ab", -1], ["bc", -2]]}'
