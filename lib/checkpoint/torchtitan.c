@@ -101,7 +101,7 @@ static int convert(converter *c, const trp_tensor *tensor, trp_error *err)
         size_t length = strlen(m->theirs);
         if (strncmp(module, m->theirs, length) != 0 || !trp_same(module + length, ".weight"))
             continue;
-        /* Of the two families only Qwen3 has these norms, and its order is the other one. */
+        /* Only Qwen3 has q_norm and k_norm, and its RoPE does not turn adjacent pairs. */
         if (c->adjacent_pairs && strstr(m->ours, "self_attn.") && trp_ends_with(m->ours, "_norm"))
             break;
         trp_tensor part = *tensor;

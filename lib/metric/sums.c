@@ -101,7 +101,7 @@ void trp_loss_sums_add(trp_loss_sums *sums, const trp_loss_sums *more)
     add_choices(&sums->choices, more->choices);
 }
 
-/* Of a mean of n values, from the sum of their squared distances from it. */
+/* The standard error of the mean of n values, from their sum of squared deviations. */
 static double standard_error(double scatter, double n)
 {
     return n > 1 ? sqrt(scatter / (n - 1) / n) : NAN;

@@ -88,7 +88,7 @@ static const char *candidate(const trp_added_vocabulary *added, const char *p, c
         p = memchr(p, first, (size_t)(end - p));
         return p ? p : end;
     }
-    /* Others begin in few ways, as GPT-NeoX's runs of spaces do. */
+    /* Other sets begin with only a few pairs of bytes, as GPT-NeoX's runs of spaces do. */
     for (; added->start_count <= TRP_FEW_STARTS && end - p > 16; p += 16) {
         trp_bytes16 firsts = trp_bytes16_load(p), seconds = trp_bytes16_load(p + 1);
         trp_mask16 found = {0};

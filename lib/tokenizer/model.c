@@ -4,7 +4,7 @@
 
 #include "tokenizer/unicode.h"
 
-/* For a first guess at the number of tokens. */
+/* The usual size of a token and its id in JSON, for a first guess at the number of tokens. */
 enum { USUAL_MEMBER_BYTES = 20 };
 
 /* Reads one member. The token is appended to text, with a NUL after it. */
