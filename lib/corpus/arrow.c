@@ -3,9 +3,6 @@
 #include "base/path.h"
 #include "format/sniff.h"
 
-static const char ADVICE[] = "pip install './lib/python[arrow]' in trainpipe's source installs it; "
-                             "trainpipe-python(3) has the other ways";
-
 bool trp_arrow_can_read(const trp_source *source, const char *path)
 {
     if (trp_same(path, "-"))
@@ -53,7 +50,7 @@ static int spawn(trp_source *source, command *c, trp_error *err)
     add_word(c, path);
     add_word(c, NULL);
     trp_source_close(source);
-    int rc = trp_source_spawn(source, path, c->words.at, ADVICE, err);
+    int rc = trp_source_spawn(source, path, c->words.at, "arrow", err);
     trp_arena_free(&c->arena);
     return rc < 0 ? -1 : trp_sniff_frames(source, err);
 }

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -11,6 +13,7 @@
 
 #include "base/memory.h"
 #include "base/notice.h"
+#include "base/path.h"
 
 /* The exit statuses that shells give these cases. */
 enum { CANNOT_RUN = 126, NOT_FOUND = 127 };
@@ -52,7 +55,7 @@ static void close_if_open(int *fd)
     *fd = -1;
 }
 
-static int start(trp_child *child, const char *const *argv, const char *advice, bool has_input,
+static int start(trp_child *child, const char *const *argv, const char *extra, bool has_input,
                  trp_error *err)
 {
     int input[2] = {-1, -1}, output[2] = {-1, -1}, control[2] = {-1, -1};
@@ -71,19 +74,19 @@ static int start(trp_child *child, const char *const *argv, const char *advice, 
     close_if_open(&input[1]);
     close_if_open(&output[1]);
     close_if_open(&control[1]);
-    *child = (trp_child){argv[0], advice, TRP_MAX(pid, 0), 0, input[0], output[0], control[0]};
+    *child = (trp_child){argv[0], extra, TRP_MAX(pid, 0), 0, input[0], output[0], control[0]};
     return rc;
 }
 
-int trp_child_start(trp_child *child, const char *const *argv, const char *advice, trp_error *err)
+int trp_child_start(trp_child *child, const char *const *argv, const char *extra, trp_error *err)
 {
-    return start(child, argv, advice, false, err);
+    return start(child, argv, extra, false, err);
 }
 
-int trp_child_start_with_input(trp_child *child, const char *const *argv, const char *advice,
+int trp_child_start_with_input(trp_child *child, const char *const *argv, const char *extra,
                                trp_error *err)
 {
-    return start(child, argv, advice, true, err);
+    return start(child, argv, extra, true, err);
 }
 
 bool trp_child_reuse(trp_child *child, const char *const *argv)
@@ -110,6 +113,30 @@ static void reap(trp_child *child)
     child->pid = 0;
 }
 
+/* The Python package that was installed with this tool, or else its place in the source. */
+static const char *python_package(trp_arena *arena)
+{
+    char program[PATH_MAX];
+    if (realpath("/proc/self/exe", program)) {
+        const char *prefix = trp_path_folder(trp_path_folder(program, arena), arena);
+        const char *package = trp_path_join(prefix, "share/trainpipe/python", arena);
+        if (trp_path_is_folder(package))
+            return package;
+    }
+    return "./lib/python";
+}
+
+static int fail_not_found(const trp_child *child, trp_error *err)
+{
+    trp_arena arena = {0};
+    int rc = trp_fail(err,
+                      "reading this needs %s, which is not on PATH; pip install '%s[%s]' "
+                      "installs it; see trainpipe-python(3)",
+                      child->name, python_package(&arena), child->extra);
+    trp_arena_free(&arena);
+    return rc;
+}
+
 static int check_exit(trp_child *child, trp_error *err)
 {
     reap(child);
@@ -117,8 +144,7 @@ static int check_exit(trp_child *child, trp_error *err)
         return trp_fail(err, "%s died of signal %d", child->name, WTERMSIG(child->status));
     int status = WEXITSTATUS(child->status);
     if (status == NOT_FOUND)
-        return trp_fail(err, "reading this needs %s, which is not on PATH; %s", child->name,
-                        child->advice);
+        return fail_not_found(child, err);
     return status ? trp_fail(err, "%s failed with status %d", child->name, status) : 0;
 }
 

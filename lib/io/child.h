@@ -13,7 +13,7 @@
 
 /* A zeroed struct is no child. */
 typedef struct {
-    const char *name, *advice; /* static; advice says how to install the program */
+    const char *name, *extra; /* static; the program needs that extra of the Python package */
     pid_t pid;
     int status;
     int input, output, control;
@@ -21,11 +21,11 @@ typedef struct {
 } trp_child;
 
 /* Starts argv[0] from PATH, with no shell. */
-TRP_CHECKED int trp_child_start(trp_child *child, const char *const *argv, const char *advice,
+TRP_CHECKED int trp_child_start(trp_child *child, const char *const *argv, const char *extra,
                                 trp_error *err);
 /* The same for a child that reads what trp_child_write sends. */
 TRP_CHECKED int trp_child_start_with_input(trp_child *child, const char *const *argv,
-                                           const char *advice, trp_error *err);
+                                           const char *extra, trp_error *err);
 /* Gives the arguments to the idle child. False if there is none of that name. */
 bool trp_child_reuse(trp_child *child, const char *const *argv);
 

@@ -177,11 +177,11 @@ bool trp_source_decompress(trp_source *source)
 }
 
 int trp_source_spawn(trp_source *source, const char *name, const char *const *argv,
-                     const char *advice, trp_error *err)
+                     const char *extra, trp_error *err)
 {
     *source = (trp_source){.name = name, .data = "", .fd = -1};
     if (!trp_child_reuse(&source->child, argv) &&
-        trp_child_start(&source->child, argv, advice, err) < 0)
+        trp_child_start(&source->child, argv, extra, err) < 0)
         return -1;
     trp_widen_pipe(source->child.output);
     return 0;

@@ -50,7 +50,7 @@ bool trp_source_decompress(trp_source *source);
 
 /* Opens the output of a program; see child.h. If the program fails, so does the last read. */
 TRP_CHECKED int trp_source_spawn(trp_source *source, const char *name, const char *const *argv,
-                                 const char *advice, trp_error *err);
+                                 const char *extra, trp_error *err);
 
 /* For a source that has not ended: waits for more bytes or for the end. */
 TRP_CHECKED int trp_source_more(trp_source *source, trp_error *err);

@@ -11,9 +11,6 @@
 
 const char *const trp_loss_on_names[] = {"assistant", "last", "all", NULL};
 
-static const char ADVICE[] = "pip install './lib/python[chat]' in trainpipe's source installs it; "
-                             "trainpipe-python(3) has the other ways";
-
 /* Begins each reply. Stray output would otherwise pass for a size, and be waited for. */
 static const char MAGIC[] = "trp-chat";
 
@@ -160,7 +157,7 @@ int trp_chat_start(trp_chat_renderer *r, const trp_buf *settings, trp_error *err
     if (r->child.name)
         return 0;
     const char *argv[] = {"chat-render", "--serve", NULL};
-    if (trp_child_start_with_input(&r->child, argv, ADVICE, err) < 0 ||
+    if (trp_child_start_with_input(&r->child, argv, "chat", err) < 0 ||
         exchange(r, settings, err) < 0)
         return -1;
     trp_span fault = take_string(r);

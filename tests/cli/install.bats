@@ -28,6 +28,9 @@ runs_demo() {
     test -f "$prefix/share/man/man1/cp-shard.1" -a -f "$prefix/share/trainpipe/python/pyproject.toml"
     diff -r -x __pycache__ -x results "$SOURCE/man/examples/tiny" "$prefix/share/trainpipe/examples/tiny"
     [[ ! -e $TOOLS/../lib/trainpipe/mpi.so ]] || gives .step 40 "$prefix/bin/tev-stat" --mpi "$prefix/share/trainpipe/examples/tiny/checkpoint-40"
+    printf 'PAR1\25\0' >a.parquet
+    ends 1 "pip install '/.*/a root/opt/t/share/trainpipe/python.arrow.'" \
+        env PATH=/nowhere "$prefix/bin/tensor-cat" a.parquet
     touch "$prefix/share/trainpipe/own"
     make_here uninstall DESTDIR="$PWD/a root" PREFIX=/opt/t
     same "$(find "a root" -type f)" "a root/opt/t/share/trainpipe/own"

@@ -164,9 +164,9 @@ size_t __wrap_ZSTD_DCtx_setParameter(ZSTD_DCtx *context, ZSTD_dParameter paramet
     return 0;
 }
 
-int __wrap_trp_child_start(trp_child *child, const char *const *argv, const char *advice,
+int __wrap_trp_child_start(trp_child *child, const char *const *argv, const char *extra,
                            trp_error *err)
 {
-    (void)child, (void)advice;
+    (void)child, (void)extra;
     return trp_fail(err, "this is for %s", argv[0]);
 }
