@@ -4,7 +4,7 @@
 
 CONFIG is the config.json of a model. Between runs, the number of ranks and BATCHES_PER_STEP may
 change, and BLEND may gain tokens and phases: every document of its feed is still learnt once.
-Needs trainpipe, torch, transformers and accelerate.
+FOLDER gets the finished model. Needs trainpipe, torch, transformers and accelerate.
 """
 
 import os
@@ -38,7 +38,10 @@ def main(config: str, blend: str, folder: str, batches_per_step: str) -> None:
     set_seed(args.seed)
     model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(config), dtype="float32")
     trainer = Trainer(model, args, train_dataset=batches, one_pass=True)
-    trainer.train(resume_from_checkpoint=get_last_checkpoint(folder))
+    if checkpoint := get_last_checkpoint(folder):
+        print(f"resuming from {checkpoint}; to begin anew, name another folder", file=sys.stderr)
+    trainer.train(resume_from_checkpoint=checkpoint)
+    trainer.save_model()
 
 
 if __name__ == "__main__":

@@ -135,7 +135,9 @@ def test_each_source_is_scored_on_its_held_out_documents(folder, sources, runs):
     model = get_last_checkpoint(folder / "run")
     assert model.endswith(f"-{max(batch['step'] for batch in runs[-1])}")
     held_out = ["--blend", folder / "blend.json", "--held-out"]
-    reports = from_lines(run("val-eval", "--model", model, *held_out))
+    weights = Path(model, "model.safetensors").read_bytes()
+    assert (folder / "run/model.safetensors").read_bytes() == weights
+    reports = from_lines(run("val-eval", "--model", folder / "run", *held_out))
     targets = collections.Counter()
     for line in from_lines(run("doc-mix", *held_out, "--json")):
         targets[line["source"]] += len(line["input_ids"]) - 1
