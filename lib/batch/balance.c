@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/heap.h"
 #include "base/random.h"
 
 double trp_batch_cost(const trp_pack_options *o, const trp_piece *pieces, size_t count)
@@ -39,8 +40,10 @@ typedef struct {
     size_t rank, batches;
 } rank_load;
 
-static bool is_lighter(const rank_load *a, const rank_load *b)
+static bool is_lighter(const void *x, const void *y, const void *context)
 {
+    (void)context;
+    const rank_load *a = x, *b = y;
     return a->cost != b->cost ? a->cost < b->cost : a->rank < b->rank;
 }
 
@@ -57,14 +60,7 @@ void trp_balance_ranks(const double *costs, size_t count, size_t ranks, size_t *
         moved.cost += costs[order[i]];
         if (++moved.batches == count / ranks)
             moved = heap[--size];
-        size_t at = 0;
-        for (size_t child; (child = 2 * at + 1) < size; at = child) {
-            child += child + 1 < size && is_lighter(&heap[child + 1], &heap[child]);
-            if (!is_lighter(&heap[child], &moved))
-                break;
-            heap[at] = heap[child];
-        }
-        heap[at] = moved;
+        trp_heap_sift_down(heap, size, sizeof moved, 0, &moved, is_lighter, NULL);
     }
 }
 

@@ -1,5 +1,7 @@
 #include "batch/bestfit.h"
 
+#include "base/heap.h"
+
 enum { DIGIT_BITS = 16, DIGIT_MASK = (1 << DIGIT_BITS) - 1 };
 
 /* A stable counting sort by one digit of the sizes, of the items in order, or of all if that is
@@ -44,8 +46,10 @@ typedef struct {
     uint32_t room, items, number, last;
 } bin;
 
-static bool before(const bin *a, const bin *b)
+static bool has_more_room(const void *x, const void *y, const void *context)
 {
+    (void)context;
+    const bin *a = x, *b = y;
     return a->room != b->room ? a->room > b->room : a->number > b->number;
 }
 
@@ -53,7 +57,7 @@ static void heap_push(trp_buf *bins, bin next)
 {
     size_t at = TRP_LENGTH(*bins, bin);
     bin *heap = (bin *)trp_buf_push(bins, sizeof next) - at;
-    for (; at && before(&next, &heap[(at - 1) / 2]); at = (at - 1) / 2)
+    for (; at && has_more_room(&next, &heap[(at - 1) / 2], NULL); at = (at - 1) / 2)
         heap[at] = heap[(at - 1) / 2];
     heap[at] = next;
 }
@@ -67,14 +71,7 @@ static bin stack_pop(trp_buf *bins)
 static bin heap_pop(trp_buf *bins)
 {
     bin *heap = TRP_ITEMS(*bins, bin), top = heap[0], last = stack_pop(bins);
-    size_t at = 0, count = TRP_LENGTH(*bins, bin);
-    for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        child += child + 1 < count && before(&heap[child + 1], &heap[child]);
-        if (!before(&heap[child], &last))
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = last;
+    trp_heap_sift_down(heap, TRP_LENGTH(*bins, bin), sizeof last, 0, &last, has_more_room, NULL);
     return top;
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/heap.h"
 #include "base/notice.h"
 
 typedef struct trp_source_turn turn;
@@ -71,8 +72,10 @@ static int look_ahead(trp_blend_order *order, size_t s, trp_error *err)
     return 0;
 }
 
-static bool due_before(const trp_blend_order *order, size_t a, size_t b)
+static inline bool due_before(const void *first, const void *second, const void *context)
 {
+    const trp_blend_order *order = context;
+    size_t a = *(const size_t *)first, b = *(const size_t *)second;
     const turn *x = &order->sources[a], *y = &order->sources[b];
     __int128_t left = (__int128_t)x->middle * order->shares[b],
                right = (__int128_t)y->middle * order->shares[a];
@@ -81,14 +84,9 @@ static bool due_before(const trp_blend_order *order, size_t a, size_t b)
 
 static void sift_down(trp_blend_order *order, size_t at)
 {
-    size_t *heap = order->heap, source = heap[at];
-    for (size_t child; (child = 2 * at + 1) < order->heap_size; at = child) {
-        child += child + 1 < order->heap_size && due_before(order, heap[child + 1], heap[child]);
-        if (!due_before(order, heap[child], source))
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = source;
+    size_t source = order->heap[at];
+    trp_heap_sift_down(order->heap, order->heap_size, sizeof source, at, &source, due_before,
+                       order);
 }
 
 static int build_heap(trp_blend_order *order, trp_error *err)

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/heap.h"
 #include "base/random.h"
 
 static uint64_t epoch_seed(const trp_mixer *mixer, size_t number, trp_seed_stream stream)
@@ -27,8 +28,10 @@ static __uint128_t middle(const trp_mix_source *source)
     return 2 * (uint64_t)source->tokens_drawn + source->entries[source->next].length;
 }
 
-static bool due_before(const trp_mix_source *sources, size_t a, size_t b)
+static inline bool due_before(const void *first, const void *second, const void *context)
 {
+    const trp_mix_source *sources = context;
+    size_t a = *(const size_t *)first, b = *(const size_t *)second;
     __uint128_t x = middle(&sources[a]) * sources[b].share,
                 y = middle(&sources[b]) * sources[a].share;
     return x != y ? x < y : a < b;
@@ -36,15 +39,9 @@ static bool due_before(const trp_mix_source *sources, size_t a, size_t b)
 
 static void sift_down(trp_mixer *mixer, size_t at)
 {
-    size_t *heap = mixer->heap, source = heap[at];
-    for (size_t child; (child = 2 * at + 1) < mixer->heap_size; at = child) {
-        child += child + 1 < mixer->heap_size &&
-                 due_before(mixer->sources, heap[child + 1], heap[child]);
-        if (!due_before(mixer->sources, heap[child], source))
-            break;
-        heap[at] = heap[child];
-    }
-    heap[at] = source;
+    size_t source = mixer->heap[at];
+    trp_heap_sift_down(mixer->heap, mixer->heap_size, sizeof source, at, &source, due_before,
+                       mixer->sources);
 }
 
 trp_mixer trp_mixer_make(size_t count, int64_t seed, int64_t epochs, int64_t tokens,
