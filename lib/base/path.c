@@ -12,6 +12,12 @@ bool trp_path_is_folder(const char *path)
     return !trp_same(path, "-") && stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool trp_path_is_file(const char *path)
+{
+    struct stat status;
+    return !trp_same(path, "-") && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
 const char *trp_path_join(const char *folder, const char *name, trp_arena *arena)
 {
     return trp_arena_printf(arena, "%s%s%s", folder, trp_ends_with(folder, "/") ? "" : "/", name);

@@ -10,6 +10,8 @@ static inline const char *trp_path_name(const char *path)
 }
 
 bool trp_path_is_folder(const char *path);
+/* Whether path names a regular file. False for "-". */
+bool trp_path_is_file(const char *path);
 const char *trp_path_join(const char *folder, const char *name, trp_arena *arena);
 /* As dirname(3). */
 const char *trp_path_folder(const char *path, trp_arena *arena);

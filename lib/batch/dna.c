@@ -70,7 +70,7 @@ static trp_dna_range range_of(const preparation *p, size_t task)
 
 static void run_tasks(preparation *p, trp_task *work)
 {
-    trp_pool_run((size_t)((p->tokens + TASK_TOKENS - 1) / TASK_TOKENS), work, p);
+    trp_pool_run((size_t)trp_divide_up(p->tokens, TASK_TOKENS), work, p);
 }
 
 static void narrow_ids(void *context, size_t task, int thread_id)
@@ -97,11 +97,9 @@ static void narrow_ids(void *context, size_t task, int thread_id)
 
 static int refuse(const preparation *p, int64_t token, size_t *bad_index, trp_error *err)
 {
-    const int64_t *offsets = p->in->docs.offsets;
-    for (*bad_index = 0; offsets[*bad_index + 1] <= token;)
-        ++*bad_index;
+    *bad_index = trp_document_of_token(&p->in->docs, token);
     return trp_fail(err, "input_ids[%" PRId64 "] is %" PRId64 "; " ASCII_ADVICE,
-                    token - offsets[*bad_index],
+                    token - p->in->docs.offsets[*bad_index],
                     trp_int_at(p->in->tensors->data, p->in->tensors->dtype, (size_t)token));
 }
 

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/notice.h"
-#include "batch/labels.h"
 
 /* Sets up the whole batch after the shape of its first shard. */
 static int begin_batch(trp_merger *merger, const trp_record *shard, const trp_sharding *sharding,

@@ -6,7 +6,6 @@
 #include "batch/epochs.h"
 #include "batch/mask.h"
 #include "batch/splitter.h"
-#include "record/doc_fields.h"
 
 /* Batches are emitted after so many documents at the latest: soon at first, and then in numbers
  * that keep the threads busy. Both are powers of two. */

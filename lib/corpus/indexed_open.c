@@ -1,10 +1,10 @@
 #include "corpus/indexed_open.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/notice.h"
+#include "base/path.h"
 #include "base/pool.h"
 #include "base/random.h"
 #include "corpus/indexed_spool.h"
@@ -190,12 +190,6 @@ static bool is_lone_pair(const char *path, trp_arena *arena)
            !trp_sidecar_find(ids, TRP_NEOX_LABELS, arena);
 }
 
-static bool is_regular(const char *path)
-{
-    struct stat status;
-    return !trp_same(path, "-") && stat(path, &status) == 0 && S_ISREG(status.st_mode);
-}
-
 /* The two formats of large corpora, in a few system calls and on any thread. A fault leaves the
  * file closed, for the general reader to describe. */
 static void open_quickly(opener *o, trp_indexed_file *file, bool lone_pair)
@@ -203,7 +197,7 @@ static void open_quickly(opener *o, trp_indexed_file *file, bool lone_pair)
     trp_error ignored;
     if (lone_pair)
         open_megatron(o, file, file->path, NULL, &ignored);
-    else if (is_regular(file->path) && open_file(o, &file->data, file->path, &ignored) > 0)
+    else if (trp_path_is_file(file->path) && open_file(o, &file->data, file->path, &ignored) > 0)
         open_stream(o, file);
 }
 
@@ -212,7 +206,7 @@ static int open_slowly(trp_indexed_set *set, opener *o, trp_indexed_file *file, 
     trp_extension named = trp_extension_of(file->path);
     bool is_small_stream = named == TRP_NAMED_STREAM && file->data.size < SMALL_STREAM;
     if (!is_small_stream && named != TRP_NAMED_ARROW &&
-        (is_regular(file->path) || trp_megatron_is_prefix(file->path)) &&
+        (trp_path_is_file(file->path) || trp_megatron_is_prefix(file->path)) &&
         open_array(set, o, file, true, err) < 0)
         return -1;
     if (file->format)

@@ -1,6 +1,5 @@
 /* A tensor stream with an index, as an indexed file. A document's location is the byte at which its
  * frame begins, times 2^PLACE_BITS, plus its place in the frame. */
-#include <inttypes.h>
 
 #include "corpus/indexed.h"
 #include "format/stream_index.h"

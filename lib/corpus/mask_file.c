@@ -1,7 +1,5 @@
 #include "corpus/mask_file.h"
 
-#include <inttypes.h>
-
 #include "corpus/npy.h"
 #include "format/sniff.h"
 

@@ -1,7 +1,7 @@
 /* Chooses the reader for an input of documents: by a file beside it, or by format/sniff.h. */
-#include <sys/stat.h>
 
 #include "base/notice.h"
+#include "base/path.h"
 #include "corpus/arrow.h"
 #include "corpus/megatron.h"
 #include "corpus/sidecar.h"
@@ -14,21 +14,16 @@ static trp_token_opener *const openers[] = {
     [TRP_FORMAT_RAW_IDS] = trp_raw_open,
 };
 
-static bool is_file(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
-}
-
 /* The pair is known by its names, so that a damaged index is reported as one. */
 static bool is_megatron(const trp_source *source, const char *path, trp_arena *arena)
 {
     trp_binary_format format = trp_sniff_magic(source->data, source->size);
     if (trp_ends_with(path, ".idx"))
         return format == TRP_FORMAT_MEGATRON_INDEX ||
-               is_file(trp_megatron_name(path, ".bin", arena));
+               trp_path_is_file(trp_megatron_name(path, ".bin", arena));
     return trp_ends_with(path, ".bin") && format != TRP_FORMAT_NUMPY && format != TRP_FORMAT_LLMC &&
-           !trp_has_frame_header(source) && is_file(trp_megatron_name(path, ".idx", arena));
+           !trp_has_frame_header(source) &&
+           trp_path_is_file(trp_megatron_name(path, ".idx", arena));
 }
 
 /* Leaves *open NULL for frames and text. */

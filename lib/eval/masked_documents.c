@@ -127,8 +127,7 @@ static int choose_targets(trp_masked_documents *all, const trp_record *docs, int
         if (is_mask && labelled && token->target != TRP_NO_LOSS && token->target != token->id)
             return trp_fail(err, "the document comes masked, with labels; leave out --protocol "
                                  "pseudo to score it as it is");
-        bool special = is_mask || trp_vocab_is_special(vocab, token->id) ||
-                       (marks && ((const uint8_t *)marks->data)[start + t]);
+        bool special = is_mask || trp_documents_is_special(docs, vocab, start + t);
         doc->opens |= special && t == 0;
         doc->closes |= special && t + 1 == doc->length;
         token->target = special ? TRP_NO_LOSS : token->target;

@@ -1,7 +1,6 @@
 #include "feed/blend_file.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 
 #include "base/json_tree.h"

@@ -3,8 +3,6 @@
 #include "record/doc_fields.h"
 #include "record/identity.h"
 
-enum { LISTED_AT_ONCE = 4096 };
-
 int trp_blend_reader_init(trp_blend_reader *reader, const trp_blend *blend, bool held_out,
                           bool by_source, trp_error *err)
 {
@@ -37,7 +35,7 @@ static int next_held_out(trp_blend_reader *reader, trp_blend_document *document,
             continue;
         }
         const trp_held_out_run *run = &source->runs[at->run];
-        int64_t count = TRP_MIN(run->count - at->listed, LISTED_AT_ONCE);
+        int64_t count = TRP_MIN(run->count - at->listed, TRP_LISTED_AT_ONCE);
         at->refs.size = at->taken = 0;
         if (trp_corpus_list_items(source, blend->files.caches, run->item + at->listed, count,
                                   trp_buf_push(&at->refs, (size_t)count * sizeof(trp_doc_ref)),

@@ -10,7 +10,8 @@
 
 enum { MAX_RUNS = 128 };
 
-size_t trp_corpus_file_of(const trp_corpus *corpus, int64_t doc_id)
+/* The index of the file that holds a document. */
+static size_t file_of(const trp_corpus *corpus, int64_t doc_id)
 {
     size_t low = 0;
     for (size_t n = corpus->file_count; n > 1; n -= n / 2)
@@ -25,7 +26,7 @@ static int tokens_before_item(const trp_corpus *corpus, trp_indexed_cache *cache
     *tokens = corpus->first_token[corpus->file_count];
     if (doc_id == corpus->first_doc_id[corpus->file_count])
         return 0;
-    size_t f = trp_corpus_file_of(corpus, doc_id);
+    size_t f = file_of(corpus, doc_id);
     const trp_indexed_file *file = &corpus->files[f];
     if (file->format->list(file, cache, doc_id - corpus->first_doc_id[f], 0, NULL, tokens, err) < 0)
         return -1;
@@ -105,7 +106,7 @@ int trp_corpus_list_documents(const trp_corpus *corpus, trp_indexed_cache *cache
                               int64_t count, trp_doc_ref *refs, trp_error *err)
 {
     for (int64_t done = 0, n, ignored; done < count; done += n) {
-        size_t f = trp_corpus_file_of(corpus, doc_id + done);
+        size_t f = file_of(corpus, doc_id + done);
         const trp_indexed_file *file = &corpus->files[f];
         int64_t first = doc_id + done - corpus->first_doc_id[f];
         n = TRP_MIN(count - done, file->documents - first);
@@ -189,8 +190,8 @@ int trp_corpus_tokens_before(const trp_corpus *corpus, trp_indexed_cache *cache,
 int trp_corpus_read(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t doc_id,
                     trp_doc_part part, trp_record *document, trp_arena *arena, trp_error *err)
 {
-    if (trp_indexed_read(&corpus->files[trp_corpus_file_of(corpus, doc_id)], cache, part, document,
-                         arena, err) < 0)
+    if (trp_indexed_read(&corpus->files[file_of(corpus, doc_id)], cache, part, document, arena,
+                         err) < 0)
         return -1;
     if (!part.with_fields || !corpus->name)
         return 0;
@@ -209,7 +210,7 @@ int trp_corpus_read(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t 
 
 int trp_corpus_add_location(const trp_corpus *corpus, int64_t doc_id, trp_error *err)
 {
-    size_t f = trp_corpus_file_of(corpus, doc_id);
+    size_t f = file_of(corpus, doc_id);
     return trp_fail_at(err, "%s: document %" PRId64, corpus->files[f].path,
                        doc_id - corpus->first_doc_id[f]);
 }

@@ -31,8 +31,8 @@ typedef struct {
 TRP_CHECKED int trp_corpus_init(trp_corpus *corpus, double held_out, trp_indexed_cache *cache,
                                 trp_arena *arena, trp_error *err);
 
-/* The index of the file that holds a document. */
-size_t trp_corpus_file_of(const trp_corpus *corpus, int64_t doc_id);
+/* How many documents to list in one call, when going through all of them. */
+enum { TRP_LISTED_AT_ONCE = 4096 };
 
 /* Lists count documents from this doc_id on. */
 TRP_CHECKED int trp_corpus_list_documents(const trp_corpus *corpus, trp_indexed_cache *cache,

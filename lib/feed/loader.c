@@ -45,14 +45,6 @@ trp_loader *trp_loader_new(trp_doc_index *doc_index, trp_read_options options, t
     return loader;
 }
 
-static bool is_special(const trp_loader *loader, const trp_record *docs, int64_t token)
-{
-    const trp_tensor *ids = docs->tensors;
-    const trp_tensor *marks = trp_record_find(docs, trp_field_names[TRP_SPECIAL_TOKENS_MASK]);
-    return (marks && trp_int_at(marks->data, marks->dtype, (size_t)token)) ||
-           trp_vocab_is_special(&loader->vocab, trp_int_at(ids->data, ids->dtype, (size_t)token));
-}
-
 /* Lists the documents of a segment from first on. */
 static int add_entries(trp_loader *loader, uint32_t segment, const trp_record *docs, size_t first,
                        trp_error *err)
@@ -62,8 +54,8 @@ static int add_entries(trp_loader *loader, uint32_t segment, const trp_record *d
     for (size_t d = first; d < docs->docs.count; d++) {
         trp_doc_span span = {.start = at[d], .length = at[d + 1] - at[d], .document = d};
         if (split->wrap && span.length > split->length) {
-            span.opens = is_special(loader, docs, at[d]);
-            span.closes = is_special(loader, docs, at[d + 1] - 1);
+            span.opens = trp_documents_is_special(docs, &loader->vocab, at[d]);
+            span.closes = trp_documents_is_special(docs, &loader->vocab, at[d + 1] - 1);
         }
         if (trp_doc_index_add(loader->doc_index, segment, span,
                               trp_group_tracker_next(&loader->groups, &docs->docs, d), err) < 0)

@@ -3,8 +3,6 @@
 #include "base/notice.h"
 #include "base/random.h"
 
-enum { LISTED_AT_ONCE = 4096 };
-
 /* The caller has set all of the document that the ref does not give. */
 static int add(trp_packer *packer, trp_unread_document *document, const trp_doc_ref *ref,
                trp_indexed_cache *cache, trp_error *err)
@@ -91,7 +89,7 @@ int trp_pack_blend(trp_packer *packer, const trp_pack_options *options, trp_blen
                     !m && (next.opens_phase || (next.opens_epoch && !options->allow_copies))};
             rc = add(packer, &document, &refs[m], blend->files.caches, err);
         }
-        if (order->documents % LISTED_AT_ONCE == 0)
+        if (order->documents % TRP_LISTED_AT_ONCE == 0)
             trp_progress(order->tokens, TRP_MAX(blend->spec.tokens, 0), "tokens");
     }
     trp_buf_free(&members);
@@ -115,10 +113,10 @@ int trp_pack_indexed_file(trp_packer *packer, const char *path, const trp_read_o
                                                       &document.from, err) < 0))
         return trp_fail_at(err, "%s", path);
     trp_buf list = {0};
-    trp_doc_ref *refs = trp_buf_push(&list, LISTED_AT_ONCE * sizeof *refs);
+    trp_doc_ref *refs = trp_buf_push(&list, TRP_LISTED_AT_ONCE * sizeof *refs);
     int rc = 0;
-    for (int64_t first = 0; rc == 0 && first < file->documents; first += LISTED_AT_ONCE) {
-        int64_t count = TRP_MIN(file->documents - first, LISTED_AT_ONCE);
+    for (int64_t first = 0; rc == 0 && first < file->documents; first += TRP_LISTED_AT_ONCE) {
+        int64_t count = TRP_MIN(file->documents - first, TRP_LISTED_AT_ONCE);
         rc = trp_corpus_list_documents(corpus, set->caches, first, count, refs, err);
         for (int64_t d = 0; rc == 0 && d < count; d++)
             rc = add(packer, &document, &refs[d], set->caches, err);

@@ -20,6 +20,15 @@ bool trp_is_reserved_name(const char *name)
     return trp_choice(per_document, name) >= 0 || trp_same(name, "meta");
 }
 
+trp_strings trp_names_to_keep(trp_strings names, const char *except, trp_arena *arena)
+{
+    trp_strings kept = {0};
+    for (size_t i = 0; i < names.count; i++)
+        if (!trp_is_reserved_name(names.at[i]) && !trp_same(names.at[i], except))
+            trp_strings_add(&kept, names.at[i], arena);
+    return kept;
+}
+
 bool trp_documents_labelled(const trp_record *docs)
 {
     for (int field = TRP_LABELS; field <= TRP_ASSISTANT_MASKS; field++)
@@ -31,6 +40,22 @@ bool trp_documents_labelled(const trp_record *docs)
 bool trp_documents_have_prompts(const trp_record *docs)
 {
     return trp_documents_labelled(docs) && !trp_meta_is_true(&docs->meta, "splittable");
+}
+
+bool trp_documents_is_special(const trp_record *docs, const trp_vocab *vocab, int64_t token)
+{
+    const trp_tensor *ids = docs->tensors;
+    const trp_tensor *marks = trp_record_find(docs, trp_field_names[TRP_SPECIAL_TOKENS_MASK]);
+    return (marks && trp_int_at(marks->data, marks->dtype, (size_t)token)) ||
+           trp_vocab_is_special(vocab, trp_int_at(ids->data, ids->dtype, (size_t)token));
+}
+
+size_t trp_document_of_token(const trp_doc_table *docs, int64_t token)
+{
+    size_t d = 0;
+    while (docs->offsets[d + 1] <= token)
+        d++;
+    return d;
 }
 
 bool trp_is_document_key(const char *name)
@@ -166,8 +191,7 @@ int trp_documents_check(trp_record *docs, size_t *bad_index, trp_error *err)
             continue;
         int64_t bad = (int64_t)first_bad(field, wanted);
         if (bad < field->shape[0]) {
-            for (*bad_index = 0; offsets[*bad_index + 1] <= bad;)
-                ++*bad_index;
+            *bad_index = trp_document_of_token(&docs->docs, bad);
             int64_t at = bad - offsets[*bad_index];
             if (field->dtype == TRP_BOOL)
                 return trp_fail(err, "%s holds true or false, not numbers", field->name);

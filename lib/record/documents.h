@@ -2,6 +2,7 @@
 #pragma once
 
 #include "record/record.h"
+#include "record/vocab.h"
 
 /* The per-token fields with a meaning. */
 typedef enum {
@@ -24,6 +25,9 @@ extern const char *const trp_field_names[];
 
 /* Whether the name is bytes, doc_id, meta or offsets, which no per-token field may have. */
 bool trp_is_reserved_name(const char *name);
+/* The names of --keep that a reader must be asked for: those that are not reserved, as doc_id and
+ * the like are always kept. Also leaves out except, unless that is NULL. */
+trp_strings trp_names_to_keep(trp_strings names, const char *except, trp_arena *arena);
 /* Whether the name is reserved or in trp_field_names, so that no document field may have it. */
 bool trp_is_document_key(const char *name);
 /* A usage error if one of the names that the flag gives for document fields is such a key. */
@@ -33,6 +37,13 @@ TRP_CHECKED int trp_check_doc_field_names(trp_strings names, const char *flag, t
 bool trp_documents_labelled(const trp_record *docs);
 /* Whether a cut may part an answer from its prompt: they are labelled, and not meta.splittable. */
 bool trp_documents_have_prompts(const trp_record *docs);
+
+/* Whether the token at this offset is special, by the vocabulary or by special_tokens_mask. The
+ * documents need not be converted. */
+bool trp_documents_is_special(const trp_record *docs, const trp_vocab *vocab, int64_t token);
+
+/* The index of the document that holds the token at this offset. Takes linear time. */
+size_t trp_document_of_token(const trp_doc_table *docs, int64_t token);
 
 /* Checks every value and brings the record to the form that all later code relies on: input_ids
  * and labels are aligned I32, loss_weights aligned F32, masks are BOOL, and attention_mask is gone

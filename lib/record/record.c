@@ -1,9 +1,9 @@
 #include "record/record.h"
 
-#include "simd/kernel.h"
-
 #include <inttypes.h>
 #include <stdlib.h>
+
+#include "simd/kernel.h"
 
 size_t trp_tensor_count(const trp_tensor *tensor)
 {

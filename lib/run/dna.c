@@ -9,9 +9,7 @@ int trp_run_dna(const trp_io *io, const trp_dna_options *options, trp_read_optio
     trp_arena arena = {0}, lasting = {0};
     trp_read_options read = {
         .kind = TRP_DOCUMENTS, .field = reading.field, .raw = &io->raw, .in_place = true};
-    for (size_t i = 0; i < reading.keep.count; i++)
-        if (!trp_is_reserved_name(reading.keep.at[i])) /* doc_id and the like are always kept */
-            trp_strings_add(&read.keep, reading.keep.at[i], &lasting);
+    read.keep = trp_names_to_keep(reading.keep, NULL, &lasting);
     trp_reader *reader = trp_reader_new(io->files, read);
     trp_dna_prep prep = {.options = options, .eos_id = io->raw.eos_id};
     trp_record docs, prepared;

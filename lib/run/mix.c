@@ -59,10 +59,7 @@ static int read_weights(trp_mix_source *sources, const trp_mix_job *job, size_t 
 trp_read_options trp_mix_read_options(const trp_io *io, const trp_mix_job *job, trp_arena *arena)
 {
     trp_read_options options = {.kind = TRP_DOCUMENTS, .field = job->field, .raw = &io->raw};
-    for (size_t i = 0; i < job->keep.count; i++)
-        if (!trp_is_reserved_name(job->keep.at[i]) && /* doc_id and the like are always kept */
-            !trp_same(job->keep.at[i], job->one_per))
-            trp_strings_add(&options.keep, job->keep.at[i], arena);
+    options.keep = trp_names_to_keep(job->keep, job->one_per, arena);
     if (job->one_per)
         trp_strings_add(&options.keep, job->one_per, arena);
     return options;

@@ -1,7 +1,6 @@
 #include "run/tev_output.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
 #include "base/notice.h"
