@@ -11,7 +11,7 @@ int trp_run_dna(const trp_io *io, const trp_dna_options *options, trp_read_optio
         .kind = TRP_DOCUMENTS, .field = reading.field, .raw = &io->raw, .in_place = true};
     read.keep = trp_names_to_keep(reading.keep, NULL, &lasting);
     trp_reader *reader = trp_reader_new(io->files, read);
-    trp_dna_prep prep = {.options = options, .eos_id = io->raw.eos_id};
+    trp_dna_prep prep = trp_dna_prep_make(options, io->raw.eos_id);
     trp_record docs, prepared;
     size_t bad_index;
     trp_outputs outputs;

@@ -1,7 +1,7 @@
 /* The whole job of dna-prep, as in run.h. */
 #pragma once
 
-#include "batch/dna.h"
+#include "dna/prep.h"
 #include "run/run.h"
 
 /* Of reading, only field and keep are used. */

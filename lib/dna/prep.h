@@ -1,20 +1,9 @@
 /* What dna-prep(1) does to documents whose ids are ASCII. */
 #pragma once
 
-#include "record/documents.h"
+#include "dna/targets.h"
 
-typedef enum { TRP_UPPERCASE_LABELS, TRP_UPPERCASE_INPUTS, TRP_UPPERCASE_ALL } trp_uppercase;
-
-/* The flags of dna-prep(1). */
-typedef struct {
-    double reverse_complement;
-    int64_t seed;
-    bool mask_tags, acgt_only, weighs_lowercase;
-    float lowercase_weight;
-    int uppercase; /* trp_uppercase, or TRP_UNSET */
-} trp_dna_options;
-
-/* Set options and eos_id; the rest starts as zeros. */
+/* The state of a run. */
 typedef struct {
     const trp_dna_options *options;
     int64_t eos_id; /* a special token besides those of meta, or TRP_UNSET */
@@ -24,6 +13,12 @@ typedef struct {
     int64_t sampled, sampled_bases, sampled_uracils; /* of the input's first tokens */
     trp_buf tags; /* the trp_dna_range of each tag in the record */
 } trp_dna_prep;
+
+/* options is borrowed. */
+static inline trp_dna_prep trp_dna_prep_make(const trp_dna_options *options, int64_t eos_id)
+{
+    return (trp_dna_prep){.options = options, .eos_id = eos_id};
+}
 
 /* Takes all records of the input, in order; their ids may be of any type. prepared borrows from
  * docs and the arena. On failure, *bad_index is the document at fault. */

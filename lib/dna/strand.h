@@ -1,7 +1,7 @@
 /* The reverse complement, of ids that are ASCII and of the fields that go with them. */
 #pragma once
 
-#include "batch/dna_tags.h"
+#include "dna/tags.h"
 #include "record/record.h"
 
 /* Reverses a segment of every field of the documents in place, and complements input_ids, which are

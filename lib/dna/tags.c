@@ -1,4 +1,4 @@
-#include "batch/dna_tags.h"
+#include "dna/tags.h"
 
 enum { MAX_TAG = 2048 }; /* what is this long is taken for DNA */
 

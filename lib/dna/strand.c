@@ -1,4 +1,4 @@
-#include "batch/dna_strand.h"
+#include "dna/strand.h"
 
 #include "base/pool.h"
 
