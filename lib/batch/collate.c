@@ -3,10 +3,8 @@
 #include <inttypes.h>
 
 #include "base/notice.h"
-#include "base/random.h"
+#include "batch/collate_meta.h"
 #include "batch/labels.h"
-#include "record/doc_fields.h"
-#include "record/groups.h"
 #include "simd/kernel.h"
 
 typedef struct {
@@ -291,102 +289,6 @@ static void put_doc_ids(builder *b)
                          (trp_ints){offsets, (size_t)tensor.shape[0]}, b->arena);
 }
 
-/* meta.fields: for each kept name that is no per-token field, and for those of groups, a list like
- * doc_ids. */
-static void put_doc_fields(builder *b)
-{
-    const trp_batch_plan *plan = b->plan;
-    trp_strings keep = {0};
-    bool any_group = false;
-    for (size_t i = 0; i < plan->count; i++)
-        any_group |= plan->pieces[i].in_group;
-    for (size_t k = 0; k < b->options->keep.count; k++)
-        trp_strings_add(&keep, b->options->keep.at[k], b->arena);
-    for (const char *const *name = trp_group_fields; any_group && *name; name++)
-        trp_strings_add(&keep, *name, b->arena);
-    trp_meta lists = {0}, *fields = NULL;
-    for (size_t k = 0; k < keep.count; k++) {
-        if (trp_record_find(&b->batch, keep.at[k]))
-            continue;
-        if (!fields) {
-            fields = trp_arena_alloc(b->arena, plan->count, sizeof *fields);
-            for (size_t i = 0; i < plan->count; i++)
-                fields[i] = trp_doc_fields_parse(
-                    plan->pieces[i].fields ? plan->pieces[i].fields : "{}", b->arena);
-        }
-        trp_buf list = {0};
-        for (size_t i = 0; i < plan->count; i++) {
-            trp_buf_puts(&list, i ? "," : "[");
-            const char *value = trp_meta_find(&fields[i], keep.at[k]);
-            trp_buf_puts(&list, value ? value : "null");
-        }
-        trp_buf_puts(&list, b->layout.filler ? ",null]" : "]");
-        trp_meta_set(&lists, keep.at[k], trp_arena_copy(b->arena, list.data, list.size), b->arena);
-        trp_buf_free(&list);
-    }
-    if (lists.count)
-        trp_meta_set(&b->batch.meta, "fields", trp_doc_fields_text(&lists, b->arena), b->arena);
-}
-
-/* Whether each token of the piece's text takes a causal loss, there or in an earlier piece. opens
- * says whether the piece begins a sequence. */
-static bool is_fully_scored(const trp_piece *piece, bool opens)
-{
-    int32_t first = trp_columns_id(piece->from, piece->at);
-    return !piece->truncated && !trp_columns_labelled(piece->from) &&
-           (!opens || piece->overlap || trp_vocab_is_special(&piece->from->vocab, first));
-}
-
-static uint64_t cut_hash(const trp_piece *piece, int64_t position)
-{
-    return trp_splitmix(trp_splitmix(0, (uint64_t)piece->doc_index), (uint64_t)position);
-}
-
-/* The piece's part of meta.loose_ends; see token_counts.h. */
-static int64_t cut_checksum(const trp_piece *piece)
-{
-    int64_t start = piece->position + piece->overlap, end = piece->position + piece->length;
-    uint64_t sum =
-        (piece->continues ? cut_hash(piece, end) : 0) - (start ? cut_hash(piece, start) : 0);
-    return (int64_t)(sum & TRP_LOOSE_ENDS_MASK);
-}
-
-static void put_meta(builder *b, int64_t loss_tokens)
-{
-    const trp_pack_options *o = b->options;
-    trp_meta *meta = &b->batch.meta;
-    trp_meta_set_text(meta, "objective", trp_objective_names[o->objective], b->arena);
-    trp_meta_set_text(meta, "dataset", b->plan->pieces[0].from->vocab.dataset, b->arena);
-    trp_meta_set_int(meta, "step", b->plan->step, b->arena);
-    trp_meta_set_int(meta, "loss_tokens", loss_tokens, b->arena);
-    trp_meta_set_int(meta, "pad_id", b->layout.pad_id, b->arena);
-    trp_meta_set(meta, "repeated", b->plan->repeated ? "true" : NULL, b->arena);
-    int64_t longest = o->max_length != TRP_UNSET ? o->max_length : o->max_tokens;
-    if (longest != TRP_UNSET)
-        trp_meta_set_int(meta, "max_length", longest, b->arena);
-    if (o->pad_to_multiple_of > 1)
-        trp_meta_set_int(meta, "pad_to_multiple_of", o->pad_to_multiple_of, b->arena);
-    if (o->pad_sequences_to > 1)
-        trp_meta_set_int(meta, "pad_sequences_to", o->pad_sequences_to, b->arena);
-
-    int64_t bytes = 0, checksum = 0;
-    bool scored = o->objective == TRP_CAUSAL;
-    for (size_t i = 0; i < b->plan->count; i++) {
-        int64_t more = b->plan->pieces[i].bytes;
-        if (more == TRP_UNSET || __builtin_add_overflow(bytes, more, &bytes))
-            return;
-        checksum = (checksum + cut_checksum(&b->plan->pieces[i])) & TRP_LOOSE_ENDS_MASK;
-        bool opens = o->layout != TRP_FIXED || b->offset[i] % o->max_length == 0;
-        if (o->label_next_row) /* then only the very first token is no row's target */
-            opens = !b->plan->pieces[i].doc_index && !b->plan->pieces[i].position;
-        scored = scored && is_fully_scored(&b->plan->pieces[i], opens);
-    }
-    trp_meta_set_int(meta, "bytes", bytes, b->arena);
-    if (scored && checksum)
-        trp_meta_set_int(meta, "loose_ends", checksum, b->arena);
-    trp_meta_set(meta, "partly_scored", scored ? NULL : "true", b->arena);
-}
-
 trp_record trp_collate(const trp_pack_options *o, const trp_batch_plan *plan, trp_torch_rng *rng,
                        trp_token_counts *counts, trp_arena *arena)
 {
@@ -405,9 +307,9 @@ trp_record trp_collate(const trp_pack_options *o, const trp_batch_plan *plan, tr
         put_as_ints(&b, trp_layout_real(&b.layout, NULL, arena));
     if (o->doc_ids)
         put_doc_ids(&b);
-    put_doc_fields(&b);
+    trp_collate_doc_fields(o, plan, b.layout.filler > 0, &b.batch, arena);
     trp_layout_describe(&b.layout, &b.batch, arena);
-    put_meta(&b, loss_tokens);
+    trp_collate_meta(o, plan, &b.layout, loss_tokens, &b.batch, arena);
     counts->loss_tokens += loss_tokens;
     counts->padding += trp_layout_size(&b.layout) - b.tokens;
     return b.batch;

@@ -1,15 +1,14 @@
 #include "format/sniff_text.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 
 #include "base/notice.h"
 #include "format/extension.h"
 #include "format/json_array.h"
 #include "format/sniff.h"
+#include "format/text_sample.h"
 
 enum {
-    SAMPLE_LINES = 5,
     MAX_WARNINGS = 10,        /* a folder may have a million files */
     MAX_ALPHABET = 255,       /* a smaller vocabulary has no id for a newline */
     MAX_RESIDUE_VOCAB = 1024, /* no vocabulary for sequences of single residues is larger */
@@ -21,69 +20,6 @@ typedef struct {
     trp_extension extension;
 } text_input;
 
-/* A line that is not blank, less the white space around it. Never empty. */
-typedef struct {
-    const char *p, *end;
-    int64_t number;
-} line;
-
-static bool is_any(char c, const char *choices)
-{
-    return c && strchr(choices, c);
-}
-
-static line current_line(const trp_text_cursor *cursor)
-{
-    trp_json text =
-        trp_json_over(cursor->source->data + cursor->start, cursor->stop - cursor->start);
-    trp_json_peek(&text);
-    while (text.end > text.p && is_any(text.end[-1], " \t\r\n"))
-        text.end--;
-    return (line){text.p, text.end, cursor->line};
-}
-
-static size_t count_of(line l, char c)
-{
-    size_t n = 0;
-    for (; l.p < l.end; l.p++)
-        n += *l.p == c;
-    return n;
-}
-
-static bool opens_object(line l)
-{
-    trp_json json = {l.p, l.end, NULL};
-    return trp_json_eat(&json, '{') && trp_json_peek(&json) == '"';
-}
-
-static bool opens_markup(line l)
-{
-    return trp_looks_like_markup(l.p, (size_t)(l.end - l.p));
-}
-
-/* The format whose records begin as this line does, or NULL. */
-static const char *record_format(line l)
-{
-    if (*l.p == '>' && l.end - l.p > 1 && !isspace((uint8_t)l.p[1]))
-        return "FASTA";
-    return opens_object(l) ? "JSON lines" : NULL;
-}
-
-static bool begins(line l, const char *text)
-{
-    return (size_t)(l.end - l.p) >= strlen(text) && !memcmp(l.p, text, strlen(text));
-}
-
-static bool is_only(line l, char c)
-{
-    return l.end - l.p == 1 && *l.p == c;
-}
-
-static bool is_between(line l, char first, char last)
-{
-    return l.end - l.p > 1 && *l.p == first && l.end[-1] == last;
-}
-
 /* False if the name promises another format, or compression that the content lacks. */
 static bool may_be_plain(const text_input *input)
 {
@@ -91,94 +27,6 @@ static bool may_be_plain(const text_input *input)
     return (input->extension == TRP_NAMED_OTHER || input->extension == TRP_NAMED_TEXT ||
             input->extension == TRP_NAMED_MARKUP) &&
            (source->codec || trp_uncompressed_name_length(source->name) == strlen(source->name));
-}
-
-/* Letters, gaps and stops. Of the lower case, only soft-masked bases count, unless any_case. */
-static bool is_sequence(line l, bool any_case)
-{
-    for (; l.p < l.end; l.p++)
-        if (!(any_case ? isalpha : isupper)((uint8_t)*l.p) && !is_any(*l.p, "acgtun-.*"))
-            return false;
-    return true;
-}
-
-static bool contains(line l, const char *text)
-{
-    return memmem(l.p, (size_t)(l.end - l.p), text, strlen(text));
-}
-
-/* ASCII without spaces, as proteins and SMILES are, or with a space after each character. */
-static bool has_no_words(line l)
-{
-    if (contains(l, "://") || contains(l, "![")) /* a link or an image in Markdown */
-        return false;
-    bool spaced = l.end - l.p > 1 && l.p[1] == ' ';
-    for (const char *p = l.p; p < l.end; p++)
-        if (spaced && (p - l.p) % 2 ? *p != ' ' : !isgraph((uint8_t)*p) && *p != '\r')
-            return false;
-    return true;
-}
-
-/* The name of a format for sequences that opens with this line and is not read here, or NULL. */
-static const char *other_sequence_format(line first)
-{
-    static const char *const formats[][2] = {{"# STOCKHOLM ", "Stockholm"},
-                                             {"CLUSTAL ", "Clustal"},
-                                             {"LOCUS   ", "GenBank"},
-                                             {"ID   ", "EMBL or UniProt"}};
-    for (size_t i = 0; i < TRP_COUNT(formats); i++)
-        if (begins(first, formats[i][0]))
-            return formats[i][1];
-    return NULL;
-}
-
-/* Whether a cell of the line is this name, apart from quotes and spaces around it. */
-static bool has_cell(line l, char delimiter, const char *name)
-{
-    for (const char *stop; l.p < l.end; l.p = stop + 1) {
-        stop = memchr(l.p, delimiter, (size_t)(l.end - l.p));
-        line cell = {l.p, stop ? stop : l.end};
-        while (cell.p < cell.end && is_any(*cell.p, "\" "))
-            cell.p++;
-        while (cell.p < cell.end && is_any(cell.end[-1], "\" "))
-            cell.end--;
-        if ((size_t)(cell.end - cell.p) == strlen(name) && begins(cell, name))
-            return true;
-        if (!stop)
-            break;
-    }
-    return false;
-}
-
-/* Prose has a space after its commas and ends in a stop, and a line of code in a semicolon. */
-static bool looks_delimited(line l, char delimiter)
-{
-    if (delimiter == '\t')
-        return count_of(l, '\t');
-    return count_of(l, delimiter) && !is_any(l.end[-1], ".!?;{") &&
-           !memmem(l.p, (size_t)(l.end - l.p), (char[]){delimiter, ' '}, 2);
-}
-
-/* The --format for these lines if they look like a table, or NULL. */
-static const char *table_format(const line *lines, int count, const char *field)
-{
-    for (const char *d = "\t,;|"; count > 1 && *d; d++)
-        if (count_of(lines[1], *d) &&
-            (looks_delimited(lines[0], *d) || has_cell(lines[0], *d, field)))
-            return *d == '\t' ? "tsv" : "csv";
-    return count > 1 && has_cell(lines[0], ',', field) ? "csv" : NULL;
-}
-
-/* Reads the first lines that are not blank. Returns their number. */
-static int read_sample(trp_source *source, line lines[static SAMPLE_LINES], trp_error *err)
-{
-    trp_text_cursor cursors[SAMPLE_LINES], cursor = trp_cursor_new(source);
-    int count = 0, rc = 0;
-    while (count < SAMPLE_LINES && (rc = trp_cursor_next_nonblank(&cursor, err)) > 0)
-        cursors[count++] = cursor;
-    for (int i = 0; i < count; i++) /* now that the window has stopped moving */
-        lines[i] = current_line(&cursors[i]);
-    return rc < 0 ? -1 : count;
 }
 
 static void warn(const text_input *input, const char *warning)
@@ -195,45 +43,48 @@ static bool expects_sequences(const text_input *input)
 }
 
 /* Whether each line may be a sequence. The first of several may be a title. */
-static bool is_sequence_list(const text_input *input, const line *lines, int count)
+static bool is_sequence_list(const text_input *input, const trp_sample *lines, int count)
 {
-    if (count == 1 && !count_of(lines[0], '\r'))
+    if (count == 1 && !trp_sample_count(lines[0], '\r'))
         return false;
     if (expects_sequences(input))
         return true;
     for (int i = count > 2; i < count; i++)
-        if (!has_no_words(lines[i]))
+        if (!trp_sample_has_no_words(lines[i]))
             return false;
     return true;
 }
 
 /* Appends why the file may not be plain text, and what to do; or nothing, if there is no sign. */
-static void describe_other_format(const text_input *input, const line *lines, int count,
+static void describe_other_format(const text_input *input, const trp_sample *lines, int count,
                                   trp_buf *warning)
 {
-    for (const line *l = lines + 1; l < lines + count; l++) {
-        if (record_format(*l)) {
+    for (const trp_sample *l = lines + 1; l < lines + count; l++) {
+        if (trp_sample_record_format(*l)) {
             trp_buf_printf(warning, "line %" PRId64 " looks like %s; remove the lines before that",
-                           l->number, record_format(*l));
+                           l->number, trp_sample_record_format(*l));
             return;
         }
     }
     int comments = 0;
     while (comments < count - 2 && *lines[comments].p == '#')
         comments++;
-    const char *table = table_format(lines + comments, count - comments, input->options->field);
-    const char *other = other_sequence_format(lines[0]);
-    if (opens_markup(lines[0]) && input->extension != TRP_NAMED_MARKUP)
+    const char *table =
+        trp_sample_table_format(lines + comments, count - comments, input->options->field);
+    const char *other = trp_sample_other_sequence_format(lines[0]);
+    if (trp_sample_opens_markup(lines[0]) && input->extension != TRP_NAMED_MARKUP)
         trp_buf_puts(warning,
                      "it looks like HTML or XML, which a failed download leaves; fetch it again");
     else if (other)
         trp_buf_printf(warning, "it looks like %s; convert it to FASTA", other);
-    else if (is_only(lines[0], '[') ||
-             (is_between(lines[0], '[', ']') && (count == 1 || is_between(lines[1], '[', ']'))))
+    else if (trp_sample_is_only(lines[0], '[') ||
+             (trp_sample_is_between(lines[0], '[', ']') &&
+              (count == 1 || trp_sample_is_between(lines[1], '[', ']'))))
         trp_buf_puts(warning, "it looks like a JSON array; say --format jsonl if that holds texts");
     else if (table)
         trp_buf_printf(warning, "it looks like a table; say --format %s", table);
-    else if (count > 1 && is_between(lines[0], '"', '"') && is_between(lines[1], '"', '"'))
+    else if (count > 1 && trp_sample_is_between(lines[0], '"', '"') &&
+             trp_sample_is_between(lines[1], '"', '"'))
         trp_buf_puts(warning, "its lines look like JSON strings; jq -s makes an array of them");
     else if (is_sequence_list(input, lines + comments, count - comments))
         trp_buf_puts(warning, "each line may be a sequence of its own; say --lines");
@@ -245,9 +96,9 @@ static void describe_other_format(const text_input *input, const line *lines, in
 
 static int take_as_plain(const text_input *input, trp_error *err)
 {
-    line lines[SAMPLE_LINES];
+    trp_sample lines[TRP_SAMPLE_LINES];
     trp_buf warning = {0};
-    int count = read_sample(input->source, lines, err);
+    int count = trp_sample_read(input->source, lines, err);
     trp_buf_puts(&warning, "it is read as one document of plain text, though ");
     size_t opening = warning.size;
     if (count > 0)
@@ -273,14 +124,14 @@ static int opens_fasta(const text_input *input, trp_text_cursor cursor, trp_erro
         return TRP_MIN(rc, 0);
     if (sure || input->extension == TRP_NAMED_SEQUENCES)
         return 1;
-    line header = current_line(&cursor);
+    trp_sample header = trp_sample_at(&cursor);
     bool quotation = header.end - header.p > 1 && header.p[1] == ' ';
     int count = 0;
-    for (; count < SAMPLE_LINES && (rc = trp_cursor_next_nonblank(&cursor, err)) > 0; count++) {
-        line l = current_line(&cursor);
+    for (; count < TRP_SAMPLE_LINES && (rc = trp_cursor_next_nonblank(&cursor, err)) > 0; count++) {
+        trp_sample l = trp_sample_at(&cursor);
         if (count && *l.p == '>')
             break;
-        if (!is_sequence(l, expects_sequences(input) && !quotation) &&
+        if (!trp_sample_is_sequence(l, expects_sequences(input) && !quotation) &&
             !(count && trp_opens_fasta_comment(*l.p)))
             return 0;
     }
@@ -291,14 +142,14 @@ static int opens_fasta(const text_input *input, trp_text_cursor cursor, trp_erro
  * first record, but refuses another format, of which --on-error skip would skip every line. */
 static int expect_json(const text_input *input, trp_error *err)
 {
-    line lines[SAMPLE_LINES];
-    int count = read_sample(input->source, lines, err);
+    trp_sample lines[TRP_SAMPLE_LINES];
+    int count = trp_sample_read(input->source, lines, err);
     if (count < 0)
         return -1;
     for (int i = 0; i < count; i++)
-        if (opens_object(lines[i]))
+        if (trp_sample_opens_object(lines[i]))
             return TRP_JSONL;
-    const char *table = table_format(lines, count, input->options->field);
+    const char *table = trp_sample_table_format(lines, count, input->options->field);
     if (table)
         return trp_fail(err, "this is not JSON, and looks like a table; say --format %s", table);
     if (input->extension == TRP_NAMED_JSON)
@@ -320,19 +171,19 @@ static int take_as_lines(const text_input *input, trp_error *err)
     int rc = trp_cursor_next_nonblank(&cursor, err);
     if (rc <= 0)
         return rc < 0 ? trp_fail_at(err, "line %" PRId64, cursor.line) : TRP_LINES;
-    line first = current_line(&cursor);
-    bool markup = opens_markup(first) && input->extension != TRP_NAMED_MARKUP;
+    trp_sample first = trp_sample_at(&cursor);
+    bool markup = trp_sample_opens_markup(first) && input->extension != TRP_NAMED_MARKUP;
     if (markup && !may_be_plain(input))
         return refuse_markup(err);
     bool table = input->extension == TRP_NAMED_CSV || input->extension == TRP_NAMED_TSV ||
-                 has_cell(first, ',', input->options->field) ||
-                 has_cell(first, '\t', input->options->field);
+                 trp_sample_has_cell(first, ',', input->options->field) ||
+                 trp_sample_has_cell(first, '\t', input->options->field);
     const char *format = markup                               ? "HTML or XML"
                          : input->extension == TRP_NAMED_JSON ? "JSON"
                          : table                              ? "a table"
                          : input->extension == TRP_NAMED_SEQUENCES && *first.p == '@'
                              ? "FASTQ"
-                             : record_format(first);
+                             : trp_sample_record_format(first);
     if (format) {
         trp_buf warning = {0};
         trp_buf_printf(&warning,
@@ -358,7 +209,7 @@ static bool is_collection(trp_json json)
  * which --on-error skip must not pass over. cursor is at the first line. */
 static int check_single_object(const text_input *input, trp_text_cursor cursor, trp_error *err)
 {
-    line first = current_line(&cursor);
+    trp_sample first = trp_sample_at(&cursor);
     trp_json json = {first.p, first.end, NULL};
     trp_buf key = {0};
     const char *collection = NULL;
@@ -396,14 +247,15 @@ static int sniff_lines(const text_input *input, trp_error *err)
     bool wants_json = input->options->format == TRP_JSONL;
     if (rc <= 0)
         return rc < 0 ? -1 : TRP_JSONL;
-    line first = current_line(&cursor);
-    if (is_only(first, '{'))
+    trp_sample first = trp_sample_at(&cursor);
+    if (trp_sample_is_only(first, '{'))
         return trp_fail(err, "a JSON object spans several lines; jq -c . puts each on one, "
                              "jq -c '.KEY[]' takes a list out of it, and --format text reads "
                              "plain text");
-    if (table ? opens_object(first) : *first.p == '{')
+    if (table ? trp_sample_opens_object(first) : *first.p == '{')
         return check_single_object(input, cursor, err) < 0 ? -1 : TRP_JSONL;
-    if (opens_markup(first) && (wants_json || input->options->needs_fields || !may_be_plain(input)))
+    if (trp_sample_opens_markup(first) &&
+        (wants_json || input->options->needs_fields || !may_be_plain(input)))
         return refuse_markup(err);
     if (wants_json)
         return TRP_JSONL;

@@ -58,6 +58,12 @@ static inline int trp_cursor_next_nonblank(trp_text_cursor *cursor, trp_error *e
     return rc;
 }
 
+/* As !isspace in the C locale, but without a table, so that loops over it vectorise. */
+static inline bool trp_is_nonspace(char c)
+{
+    return c != ' ' && (uint8_t)(c - '\t') > '\r' - '\t';
+}
+
 static inline bool trp_opens_fasta_comment(int lead)
 {
     return lead == ';' || lead == '#';
