@@ -26,7 +26,7 @@ int main(int argc, char **argv)
         HEADING("Long documents"),
         INT("max-length", &o.max_length, 1, TRP_MAX_BATCH, "longest sequence (the token budget)"),
         CHOICE("overlong", &o.overlong, ONE_OF("split", "truncate", "drop", "error", "crop"),
-               "for a longer document (split, but error if it has labels or a loss mask)"),
+               "for a longer document (split; error if it has labels, a loss mask or a group)"),
         INT("stride", &o.stride, 1, TRP_MAX_BATCH, "start the pieces of a split N tokens apart"),
         HEADING("Labels and masks"),
         CHOICE("objective", &o.objective, trp_objective_names, "next token, or masked tokens"),

@@ -19,7 +19,7 @@ double trp_batch_cost(const trp_pack_options *o, const trp_piece *pieces, size_t
     return (double)tokens + (double)squares / (double)o->balance_length;
 }
 
-static int dearest_first(const void *a, const void *b, void *context)
+static int costliest_first(const void *a, const void *b, void *context)
 {
     const double *costs = context;
     size_t x = *(const size_t *)a, y = *(const size_t *)b;
@@ -31,7 +31,7 @@ static size_t *sorted_by_cost(const double *costs, size_t count, trp_arena *aren
     size_t *order = trp_arena_alloc(arena, count, sizeof *order);
     for (size_t i = 0; i < count; i++)
         order[i] = i;
-    qsort_r(order, count, sizeof *order, dearest_first, (void *)costs);
+    qsort_r(order, count, sizeof *order, costliest_first, (void *)costs);
     return order;
 }
 

@@ -7,8 +7,8 @@
 /* L + L^2 / --balance-length for each sequence of L tokens. */
 double trp_batch_cost(const trp_pack_options *options, const trp_piece *pieces, size_t count);
 
-/* Deals the count batches of a step to the ranks, as many to each: the dearest first, and each to
- * the rank that has the least so far. Sets rank_of[i] for the batch of costs[i]. */
+/* Assigns the count batches of a step to the ranks, as many to each: the costliest first, and each
+ * to the rank with the least cost so far. Sets rank_of[i] for the batch of costs[i]. */
 void trp_balance_ranks(const double *costs, size_t count, size_t ranks, size_t *rank_of,
                        trp_arena *arena);
 

@@ -4,9 +4,8 @@
 
 enum { DIGIT_BITS = 16, DIGIT_MASK = (1 << DIGIT_BITS) - 1 };
 
-/* A stable counting sort by one digit of the sizes, of the items in order, or of all if that is
- * NULL.
- */
+/* A stable counting sort of item indexes, by one digit of their sizes. order lists the items to
+ * sort; NULL stands for all. Items of size 0 are left out, and *count is lowered to match. */
 static uint32_t *sort_by_digit(const uint32_t *sizes, const uint32_t *order, size_t *count,
                                int shift, uint32_t largest, trp_arena *arena)
 {

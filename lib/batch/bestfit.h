@@ -17,7 +17,7 @@ typedef struct {
 } trp_fit_limits;
 
 /* The bins in the order in which they open, each a linked list of its items in the order in which
- * they were placed. The caller frees first. */
+ * they were placed. The caller must free the member first. */
 typedef struct {
     trp_buf first;  /* uint32_t, by bin */
     uint32_t *next; /* by item */
@@ -41,9 +41,9 @@ static inline int64_t trp_fit_rows(trp_fit_limits limits, int64_t size)
     return TRP_MIN(limits.capacity / width, limits.max_items);
 }
 
-/* The indexes of the *sorted items, by falling size. Equal sizes keep their order. */
+/* The items' indexes by falling size; equal sizes keep their order. *sorted gets their count. */
 uint32_t *trp_fit_sort(const uint32_t *sizes, size_t count, size_t *sorted, trp_arena *arena);
 
-/* Best fit decreasing, in O(n log n), of sizes up to the capacity. The sizes become the bins' next.
- */
+/* Best fit decreasing, in O(n log n), of sizes up to the capacity. Overwrites sizes, whose memory
+ * becomes the result's next. */
 trp_fit_bins trp_best_fit(uint32_t *sizes, size_t count, trp_fit_limits limits, trp_arena *arena);

@@ -62,7 +62,7 @@ static trp_piece next_span(const builder *b, size_t *next)
 
 enum { PREFETCH_AHEAD = 2, PREFETCH_BYTES = 1024 };
 
-/* The pieces of best fit lie anywhere in its buffer. */
+/* Best fit's pieces are scattered over its buffer, so the hardware cannot predict them. */
 static void prefetch(const trp_piece *piece, size_t field)
 {
     const struct trp_column *column = &piece->from->columns[field];

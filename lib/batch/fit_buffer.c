@@ -32,8 +32,8 @@ static item_list list_items(const trp_piece_table *table, const trp_pack_options
         trp_piece_table_get(table, i, &piece);
         if (i == end) {
             item = i;
-            end += trp_piece_span(&piece);
-            list.most_pieces = TRP_MAX(list.most_pieces, trp_piece_span(&piece));
+            end += trp_piece_group_size(&piece);
+            list.most_pieces = TRP_MAX(list.most_pieces, trp_piece_group_size(&piece));
             list.maybe_copies += may_be_copy(&piece);
         }
         uint32_t padded = (uint32_t)trp_round_up(piece.length, o->pad_sequences_to);
@@ -118,7 +118,7 @@ static void unpack_bin(const trp_piece_table *table, const trp_fit_bins *bins, s
         for (size_t i = 0, span = 1; i < span; i++) {
             trp_piece *piece = trp_buf_push(pieces, sizeof *piece);
             trp_piece_table_get(table, item + i, piece);
-            span = TRP_MAX(span, trp_piece_span(piece));
+            span = TRP_MAX(span, trp_piece_group_size(piece));
         }
 }
 
@@ -218,7 +218,7 @@ int trp_fit_buffer_add(trp_fit_buffer *buffer, trp_queue *queue, const trp_piece
                        trp_error *err)
 {
     int64_t tokens = 0;
-    for (size_t i = 0; i < trp_piece_span(piece); i++)
+    for (size_t i = 0; i < trp_piece_group_size(piece); i++)
         tokens += piece[i].length;
     if (buffer->tokens && buffer->tokens + tokens > queue->options->buffer_tokens &&
         pack_buffer(buffer, queue, queue->seekable ? EMIT : HOLD_BACK_IF_REPEATED, err) < 0)
@@ -226,7 +226,7 @@ int trp_fit_buffer_add(trp_fit_buffer *buffer, trp_queue *queue, const trp_piece
     if (!trp_queue_has_unbatched(queue))
         trp_queue_allow_restart(queue, 0, buffer->number);
     buffer->tokens += tokens;
-    for (size_t i = 0; i < trp_piece_span(piece); i++)
+    for (size_t i = 0; i < trp_piece_group_size(piece); i++)
         trp_queue_push(queue, &piece[i]);
     size_t ungrouped = trp_queue_ungrouped(queue);
     if (ungrouped >= TABLE_EVERY) {

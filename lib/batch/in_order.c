@@ -106,7 +106,7 @@ static void defer(trp_in_order *grouper, trp_queue *queue, trp_piece *piece)
         close_batch(grouper, queue);
         return;
     }
-    trp_buf_add(&queue->deferred, piece, trp_piece_span(piece) * sizeof *piece);
+    trp_buf_add(&queue->deferred, piece, trp_piece_group_size(piece) * sizeof *piece);
     piece->length = 0;
 }
 

@@ -55,8 +55,8 @@ static inline int64_t trp_piece_token(const trp_piece *piece, int64_t t)
     return t + 1 == piece->length ? piece->last : piece->at + t;
 }
 
-/* The pieces that must share a batch, from this one on, which is not a group's later piece. */
-static inline size_t trp_piece_span(const trp_piece *piece)
+/* How many pieces must share a batch: those of the group that this piece begins, or else 1. */
+static inline size_t trp_piece_group_size(const trp_piece *piece)
 {
     return TRP_MAX(piece->group_pieces, 1u);
 }
@@ -79,8 +79,8 @@ bool trp_columns_is_special(const trp_columns *from, int64_t token);
 /* Copies one field of the piece to `to`, as dtype; zeros if the piece lacks the field. */
 void trp_piece_read(const trp_piece *piece, size_t field, void *to, trp_dtype dtype);
 
-/* One piece with the tokens of those from *next on that lie end to end in their columns, so that
- * short ones are read at once. Moves *next past them. */
+/* Joins pieces[*next] with the following pieces that lie end to end with it in their columns, so
+ * that short pieces are read in one copy. Moves *next past the joined pieces. */
 trp_piece trp_pieces_join(const trp_piece *pieces, size_t count, size_t *next);
 
 /* Takes the first length tokens off rest, and returns them as a piece. */
@@ -95,7 +95,7 @@ typedef struct {
 typedef struct {
     const trp_piece *pieces;
     size_t count;
-    trp_spill_range spilled; /* if so, the receiver must load pieces and next */
+    trp_spill_range spilled; /* if its size is not 0, the receiver must load pieces and next */
     const trp_piece *next;   /* --label-next-row: the piece that follows the batch, or NULL */
     int64_t step;
     trp_position step_end;

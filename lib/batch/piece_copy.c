@@ -56,7 +56,8 @@ static void copy_tokens(trp_piece *pieces, size_t count, size_t columns, trp_are
 {
     trp_columns *copy = copy_columns(pieces->from, columns, arena);
     copy->borrowed = false;
-    /* That halves the buffer of best fit, whose fresh pages cost more than the copying does. */
+    /* 16-bit ids halve the buffer of best fit, whose fresh pages cost more than the copying does.
+     */
     if (copy->columns[TRP_INPUT_IDS].dtype == TRP_I32 && ids_fit_16_bits(pieces, count))
         copy->columns[TRP_INPUT_IDS].dtype = TRP_U16;
     size_t tokens = 0;

@@ -17,16 +17,17 @@ static uint64_t word_of(const trp_piece *piece, size_t w)
     return word;
 }
 
-/* Lays the line of word w below all the pieces, parallel to that through the first and last. */
+/* Fits word w: the slope from the first piece to the last, and a base that leaves no residual
+ * negative. */
 static void fit_line(block *b, size_t w, const trp_piece *pieces, size_t count)
 {
     uint64_t first = word_of(pieces, w), line = first;
     int64_t rise = (int64_t)(word_of(&pieces[count - 1], w) - first), least = 0, most = 0;
     uint64_t slope = (uint64_t)(rise / (int64_t)TRP_MAX(count - 1, 1));
     for (size_t i = 0; i < count; i++, line += slope) {
-        int64_t distance = (int64_t)(word_of(&pieces[i], w) - line);
-        least = TRP_MIN(least, distance);
-        most = TRP_MAX(most, distance);
+        int64_t residual = (int64_t)(word_of(&pieces[i], w) - line);
+        least = TRP_MIN(least, residual);
+        most = TRP_MAX(most, residual);
     }
     b->base[w] = first + (uint64_t)least;
     b->slope[w] = slope;
@@ -45,8 +46,8 @@ static void add_block(trp_piece_table *table, const trp_piece *pieces, size_t co
     b.rows = row;
     for (size_t i = 0; i < count; i++, row += b.row_size)
         for (size_t w = 0; w < WORDS; w++) {
-            uint64_t distance = word_of(&pieces[i], w) - b.base[w] - i * b.slope[w];
-            memcpy(row + b.offset[w], &distance, sizeof distance);
+            uint64_t residual = word_of(&pieces[i], w) - b.base[w] - i * b.slope[w];
+            memcpy(row + b.offset[w], &residual, sizeof residual);
         }
     trp_buf_add(&table->blocks, &b, sizeof b);
 }

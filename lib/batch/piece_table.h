@@ -1,8 +1,8 @@
 /* A long list of pieces in a few bytes each, for the buffer of best fit.
  *
  * A piece is a few 64-bit words. Over a block of neighbours, each word is mostly constant or rises
- * steadily, so a block keeps a line for each word, and only as many bytes of each piece's distance
- * from those lines as the block needs. */
+ * steadily. So a block has a linear model of each word, base + index * slope, and stores only each
+ * piece's residual, in as few bytes as the block's largest needs. No bit is lost. */
 #pragma once
 
 #include "batch/piece.h"

@@ -163,7 +163,7 @@ static void forget_pieces(trp_queue *queue, size_t batch)
 }
 
 /* About the memory that the pieces and their tokens take. */
-static int64_t weigh(const trp_queue *queue, const trp_piece *pieces, size_t count)
+static int64_t memory_of(const trp_queue *queue, const trp_piece *pieces, size_t count)
 {
     size_t bytes = count * sizeof *pieces, per_token = 0;
     for (size_t i = 0; i < count; i++) {
@@ -185,10 +185,10 @@ static bool holds_too_much(trp_queue *queue)
 {
     const trp_pack_options *o = queue->options;
     const trp_queued_batch *batches = TRP_ITEMS(queue->batches, trp_queued_batch);
-    for (; queue->weighed < TRP_LENGTH(queue->batches, trp_queued_batch); queue->weighed++) {
-        const trp_queued_batch *batch = &batches[queue->weighed];
+    for (; queue->measured < TRP_LENGTH(queue->batches, trp_queued_batch); queue->measured++) {
+        const trp_queued_batch *batch = &batches[queue->measured];
         queue->held_bytes +=
-            weigh(queue, TRP_ITEMS(queue->pieces, trp_piece) + batch->first, batch->count);
+            memory_of(queue, TRP_ITEMS(queue->pieces, trp_piece) + batch->first, batch->count);
     }
     /* The ids in the buffer of --balance steps are memory that the user has asked for. */
     int64_t buffered = o->balance == TRP_BALANCE_STEPS ? o->buffer_tokens : 0;
@@ -213,8 +213,7 @@ static bool spill(trp_queue *queue, trp_queued_batch *batch, trp_buf *bytes, trp
     return true;
 }
 
-/* Takes all waiting batches but the last out of memory. Those that the rank may need are spilled.
- */
+/* Frees all waiting batches but the last, after spilling those that this rank may need. */
 static void evict(trp_queue *queue)
 {
     trp_queued_batch *batches = TRP_ITEMS(queue->batches, trp_queued_batch);
@@ -229,7 +228,7 @@ static void evict(trp_queue *queue)
         }
     if (b > queue->evicted) {
         forget_pieces(queue, b);
-        queue->evicted = queue->weighed = b;
+        queue->evicted = queue->measured = b;
     }
     trp_buf_free(&bytes);
     trp_arena_free(&scratch);
@@ -243,7 +242,7 @@ int trp_queue_emit(trp_queue *queue, trp_error *err)
     if (taken) {
         forget_pieces(queue, (size_t)taken);
         trp_buf_shift(&queue->batches, (size_t)taken * sizeof(trp_queued_batch));
-        queue->evicted = queue->weighed = queue->evicted - TRP_MIN(queue->evicted, (size_t)taken);
+        queue->evicted = queue->measured = queue->evicted - TRP_MIN(queue->evicted, (size_t)taken);
         if (!queue->evicted)
             queue->spill_end = 0;
     }

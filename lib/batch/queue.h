@@ -31,11 +31,11 @@ typedef struct {
 
     /* Private. */
     trp_plan_receiver receiver;
-    bool lent;      /* the store holds the tokens of pieces that best fit has taken */
-    size_t evicted; /* how many of the first batches have left memory */
-    size_t weighed; /* how many of the first batches are those, or counted in held_bytes */
+    bool lent;       /* the store holds the tokens of pieces that best fit has taken */
+    size_t evicted;  /* how many of the first batches have left memory */
+    size_t measured; /* how many of the first batches are evicted or in held_bytes */
     int64_t held_bytes;
-    size_t spill_end;
+    size_t spill_end;      /* the bytes of the receiver's file that are in use */
     trp_buf batches;       /* trp_queued_batch */
     trp_position position; /* after the last batch */
     trp_steps steps;

@@ -72,7 +72,8 @@ static int check_resumed(trp_steps *steps, trp_position position, trp_error *err
 }
 
 /* Gives each slot of a step its rank, and counts the ranks' costs. */
-static const size_t *deal(trp_steps *steps, const trp_queued_batch *const *batches, size_t count)
+static const size_t *assign_ranks(trp_steps *steps, const trp_queued_batch *const *batches,
+                                  size_t count)
 {
     const trp_pack_options *o = steps->options;
     size_t size = (size_t)trp_pack_step_size(o), ranks = (size_t)o->dp_size;
@@ -109,7 +110,7 @@ static void make_step(trp_steps *steps, const trp_waiting *waiting,
     int64_t *draws = trp_arena_alloc(&steps->scratch, count, sizeof *draws);
     for (size_t i = 0; i < count; steps->draws += batches[i++]->draws)
         draws[i] = steps->draws;
-    const size_t *rank_of = deal(steps, batches, count);
+    const size_t *rank_of = assign_ranks(steps, batches, count);
     for (size_t slot = 0; slot < (size_t)trp_pack_step_size(o); slot++) {
         bool repeated = slot >= count;
         size_t i = repeated ? slot % count : slot;

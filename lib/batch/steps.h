@@ -7,7 +7,7 @@
 
 /* A batch that waits for its step. */
 typedef struct {
-    size_t first, count; /* among the queue's pieces, unless it has been spilled or let go */
+    size_t first, count; /* among the queue's pieces, unless it has been evicted */
     trp_spill_range spilled;
     int64_t tokens;
     int64_t draws; /* how many numbers --rng torch draws for it */
@@ -52,7 +52,7 @@ typedef struct {
 TRP_CHECKED int trp_steps_make(trp_steps *steps, trp_waiting batches, size_t *taken,
                                trp_error *err);
 
-/* Whether this rank may yet get the batch at this index of the count that wait for a step. */
+/* Whether this rank may yet get batch number index, of the count batches that wait for a step. */
 bool trp_steps_may_need(const trp_steps *steps, size_t index, size_t count);
 
 /* Leaves out the batches up to a position, whose step has this number. Its restart point must be

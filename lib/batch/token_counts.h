@@ -6,7 +6,7 @@
 typedef struct {
     int64_t tokens_in, tokens_repeated, tokens_out, tokens_dropped, tokens_skipped;
     int64_t padding, loss_tokens, batches; /* of what was written */
-    /* Summed over steps: the cost of the dearest rank, and the mean; 0 if nothing deals batches. */
+    /* Summed over steps: the highest cost of a rank, and the mean; 0 outside the packer. */
     double max_cost, mean_cost;
 } trp_token_counts;
 

@@ -5,7 +5,7 @@
 #include "base/heap.h"
 #include "base/notice.h"
 
-typedef struct trp_source_turn turn;
+typedef struct trp_source_cursor source_cursor;
 
 enum { VERY_LONG = 4000000 }; /* tokens: as many as a large step has */
 
@@ -26,7 +26,7 @@ static void begin_phase(trp_blend_order *order, size_t phase)
     }
     for (size_t i = 0; i < order->heap_size; i++) {
         size_t s = order->heap[i], slowest = i ? order->slowest : s;
-        turn *source = &order->sources[s];
+        source_cursor *source = &order->sources[s];
         if (!source->shuffle.corpus)
             source->shuffle = trp_source_shuffle_make(&blend->sources[s], blend->spec.seed,
                                                       order->heap_size, blend->files.caches);
@@ -57,10 +57,11 @@ static int64_t allowed_tokens(const trp_blend_order *order, size_t s)
                                                                          : epochs * tokens;
 }
 
-/* Going by the middle makes a long document as early as it is late. */
+/* Finds the source's next document. A document is due at its middle token, so that a long one comes
+ * as much too early as it ends too late. */
 static int look_ahead(trp_blend_order *order, size_t s, trp_error *err)
 {
-    turn *source = &order->sources[s];
+    source_cursor *source = &order->sources[s];
     int64_t epochs = order->blend->spec.epochs;
     source->next = NULL;
     source->middle = 2 * (source->shuffle.tokens - source->phase_start);
@@ -76,7 +77,7 @@ static inline bool due_before(const void *first, const void *second, const void 
 {
     const trp_blend_order *order = context;
     size_t a = *(const size_t *)first, b = *(const size_t *)second;
-    const turn *x = &order->sources[a], *y = &order->sources[b];
+    const source_cursor *x = &order->sources[a], *y = &order->sources[b];
     __int128_t left = (__int128_t)x->middle * order->shares[b],
                right = (__int128_t)y->middle * order->shares[a];
     return left != right ? left < right : !x->next != !y->next ? x->next != NULL : a < b;
@@ -142,7 +143,7 @@ int trp_blend_order_next(trp_blend_order *order, trp_blend_document *document, t
     if (order->ended || (order->heap_is_stale && build_heap(order, err) < 0))
         return order->ended ? 0 : -1;
     size_t s = order->heap[0];
-    turn *source = &order->sources[s];
+    source_cursor *source = &order->sources[s];
     if (!source->next) {
         end_by_epochs(order, s);
         return 0;
@@ -173,7 +174,7 @@ static int jump(trp_blend_order *order, int64_t tokens, trp_error *err)
 {
     for (size_t i = 0; i < order->heap_size; i++) {
         size_t s = order->heap[i];
-        turn *source = &order->sources[s];
+        source_cursor *source = &order->sources[s];
         trp_source_shuffle *shuffle = &source->shuffle;
         order->documents -= shuffle->documents;
         order->tokens -= shuffle->tokens;

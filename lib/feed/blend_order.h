@@ -12,7 +12,7 @@ typedef struct {
 
     /* Private. */
     const trp_blend *blend;
-    struct trp_source_turn {
+    struct trp_source_cursor {
         trp_source_shuffle shuffle; /* zeroed until a phase draws on the source */
         int64_t phase_start;        /* the tokens that it had given when the phase began */
         const trp_doc_ref *next;    /* NULL once it has had its epochs */

@@ -67,11 +67,11 @@ static const char *with_group_fields(const char *kept, int64_t group, int64_t ch
 /* Lists the documents that an entry has just given, with their fields. */
 static void list_documents(const encoder *e, worker *w, const trp_text_entry *entry)
 {
-    const trp_encoded *documents = TRP_ITEMS(w->encoder.documents, trp_encoded);
+    const trp_encoded_document *documents = TRP_ITEMS(w->encoder.documents, trp_encoded_document);
     int64_t place = e->records + entry->number;
     const char *kept =
         e->job->keep.count ? TRP_ITEMS(w->kept.texts, const char *)[w->good_records] : NULL;
-    for (size_t i = 0; i < TRP_LENGTH(w->encoder.documents, trp_encoded); i++) {
+    for (size_t i = 0; i < TRP_LENGTH(w->encoder.documents, trp_encoded_document); i++) {
         const char *fields = kept;
         if (e->job->choices.count)
             fields =

@@ -6,7 +6,8 @@
 
 void trp_encode_end_document(trp_entry_encoder *e, size_t bytes, int64_t choice_chars)
 {
-    trp_encoded document = {(int64_t)TRP_LENGTH(e->ids, int32_t), (int64_t)bytes, choice_chars};
+    trp_encoded_document document = {(int64_t)TRP_LENGTH(e->ids, int32_t), (int64_t)bytes,
+                                     choice_chars};
     trp_buf_add(&e->documents, &document, sizeof document);
 }
 

@@ -9,7 +9,7 @@ typedef struct {
     int64_t stop;         /* of its ids */
     int64_t bytes;        /* of its text */
     int64_t choice_chars; /* under --choices */
-} trp_encoded;
+} trp_encoded_document;
 
 /* One thread's means of encoding, and its results. */
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
     int thread_id;
 
     trp_buf ids, mask; /* int32_t, and bool if the job has a mask, for each token */
-    trp_buf documents; /* trp_encoded */
+    trp_buf documents; /* trp_encoded_document */
     trp_token_losses losses;
 
     trp_buf text, scratch, prompt_ids, values; /* reused memory */
