@@ -74,6 +74,35 @@ varied() {
     TMPDIR=missing ends 0 $'^[^\n]*--drop-last: [0-9]+$' "${pack[@]}" --dp-rank 900 --drop-last all
 }
 
+@test "spilled batches are the same under --balance, --rng torch, groups, a resume and a full disk" {
+    varied | jq -c '. + if .bytes % 2 == 0 then {group: "g", choice: (.bytes % 4)} else {} end' |
+        tensor-cat --keep n --keep w >docs
+    repeated 400 docs >all
+    local flags
+    for flags in '--balance ranks --objective mlm --rng torch' '--balance steps --buffer-tokens 9999' \
+        '--strategy best-fit --buffer-tokens 300000 --layout padded --objective mlm'; do
+        # shellcheck disable=SC2206
+        local pack=(pack-collate --max-tokens 8192 --keep n --keep w --doc-ids --dp-size 200
+            --dp-rank 150 --batches-per-step 3 $flags)
+        TMPDIR=missing "${pack[@]}" --json all >want 2>said
+        grep -q 'wait in memory' said
+        "${pack[@]}" --json all | cmp - want
+        (ulimit -f 100 && "${pack[@]}" --json all 2>said) | cmp - want
+        grep -q 'wait in memory.*too large' said
+        sed 1,3d want >rest
+        prints rest "${pack[@]}" --json --resume "$(head -1 want | jq -r .meta.resume)" all
+    done
+}
+
+@test "best fit keeps ids of more than 16 bits, also at the ends of a crop" {
+    jq -nc 'range(9000) | {input_ids: [(if . == 4100 then 65536 else 1 end), 5, 5, 5, 5, 5, 5, 5, 5,
+        (if . == 8500 then 70000 else 2 end)]}' >docs
+    gives '.input_ids[0] | group_by(.) | map([.[0], length])' \
+        '[[1,8999],[2,8999],[5,18000],[65536,1],[70000,1]]' \
+        pack-collate --json --max-tokens 36000 --max-length 4 --overlong crop --strategy best-fit \
+        --special-ids 1,2,65536,70000 docs
+}
+
 @test "best fit holds a few bytes for each tiny document, of a pipe or a blend" {
     seq -f '[%.0f]' 100000 | tensor-cat >docs
     repeated 20 docs | within 64 pack-collate --max-tokens 8192 --strategy best-fit --stats stats >/dev/null
