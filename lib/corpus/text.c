@@ -157,8 +157,9 @@ int trp_text_next(trp_text_file *file, const trp_text_entry **entries, size_t *c
                   trp_error *err)
 {
     static int (*const finders[])(trp_text_cursor *, trp_text_entry *, trp_error *) = {
-        [TRP_JSONL] = find_line,  [TRP_FASTA] = find_fasta, [TRP_FASTQ] = find_fastq,
-        [TRP_PLAIN] = find_plain, [TRP_LINES] = find_line,  [TRP_JSON_ARRAY] = trp_json_array_next,
+        [TRP_JSONL] = find_line,  [TRP_FASTA] = find_fasta,
+        [TRP_FASTQ] = find_fastq, [TRP_PLAIN] = find_plain,
+        [TRP_LINES] = find_line,  [TRP_JSON_ARRAY_FILE] = trp_json_array_next,
         [TRP_ROWS] = find_line};
     trp_source_skip(&file->source, file->consumed);
     trp_text_cursor cursor = {
@@ -191,7 +192,7 @@ int trp_text_add_location(const trp_text_file *file, const trp_text_entry *entry
 {
     if (file->format == TRP_ROWS)
         return trp_fail_at(err, "%s: row %" PRId64, file->source.name, entry->number);
-    if (file->format == TRP_JSON_ARRAY)
+    if (file->format == TRP_JSON_ARRAY_FILE)
         trp_error_prefix(err, "item %" PRId64, entry->number);
     return trp_fail_at(err, "%s: line %" PRId64, file->source.name, entry->line);
 }

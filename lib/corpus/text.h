@@ -20,7 +20,8 @@ typedef struct {
 
 static inline bool trp_text_is_json(const trp_text_file *file)
 {
-    return file->format == TRP_JSONL || file->format == TRP_JSON_ARRAY || file->format == TRP_ROWS;
+    return file->format == TRP_JSONL || file->format == TRP_JSON_ARRAY_FILE ||
+           file->format == TRP_ROWS;
 }
 
 /* Errors name the file, and the line if there is one. Close the file even if this fails. */

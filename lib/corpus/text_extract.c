@@ -5,7 +5,7 @@
 static int refuse_json(const trp_text_file *file, const trp_json *json, const char *start,
                        trp_error *err)
 {
-    if (file->format == TRP_JSON_ARRAY)
+    if (file->format == TRP_JSON_ARRAY_FILE)
         return trp_fail(err, "bad JSON at byte %td of the item: %s; --format text reads plain text",
                         json->p - start + 1, json->fault);
     return trp_fail(err,
@@ -51,7 +51,7 @@ static int64_t extract_json(const trp_text_file *file, trp_json json, trp_buf *t
                    ? trp_fail(err, "--prompt-field needs an object, not a string")
                    : 0;
     }
-    if (first != '{' && file->format == TRP_JSON_ARRAY)
+    if (first != '{' && file->format == TRP_JSON_ARRAY_FILE)
         return trp_fail(err, "this is neither an object nor a string");
     if (file->options.prompt_field && extract_member(file, json, true, text, key, err) < 0)
         return -1;
@@ -157,7 +157,7 @@ bool trp_text_is_damaged(const trp_text_file *file, const trp_text_entry *entry,
     if (memmem(json.p, entry->stop - entry->start, "\0\0\0", 4))
         return trp_fail(err, "there are zero bytes among the records; the file is damaged");
     /* A stray quote hides where the item ends, so it may have swallowed the next ones. */
-    if (file->format == TRP_JSON_ARRAY && !(trp_json_skip(&json, 0) && trp_json_finish(&json)))
+    if (file->format == TRP_JSON_ARRAY_FILE && !(trp_json_skip(&json, 0) && trp_json_finish(&json)))
         return refuse_json(file, &json, file->source.data + entry->start, err);
     if (file->format == TRP_JSONL && json.end[-1] != '\n' && !trp_json_skip(&json, 0) &&
         json.p == json.end)

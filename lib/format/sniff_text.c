@@ -294,5 +294,5 @@ int trp_sniff_text(trp_source *source, const trp_text_options *options, trp_erro
     bool is_json =
         input.extension == TRP_NAMED_JSON || options->format == TRP_JSONL || options->needs_fields;
     int rc = trp_json_array_begins(source, is_json, err);
-    return rc < 0 ? -1 : rc ? TRP_JSON_ARRAY : sniff_lines(&input, err);
+    return rc < 0 ? -1 : rc ? TRP_JSON_ARRAY_FILE : sniff_lines(&input, err);
 }

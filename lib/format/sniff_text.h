@@ -12,7 +12,7 @@ typedef enum {
     TRP_CSV,
     TRP_TSV,
     TRP_LINES,
-    TRP_JSON_ARRAY,
+    TRP_JSON_ARRAY_FILE,
     TRP_ROWS, /* what arrow-cat makes of a table, Parquet or Arrow */
 } trp_text_format;
 

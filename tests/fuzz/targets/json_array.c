@@ -48,7 +48,7 @@ static bool has_controls(const char *data, size_t size)
 
 int fuzz_json_array(char *data, size_t size, trp_error *err)
 {
-    const trp_text_options options = {.format = TRP_JSON_ARRAY, .field = "text"};
+    const trp_text_options options = {.format = TRP_JSON_ARRAY_FILE, .field = "text"};
     const char *path = fuzz_unpack(data, size, "in");
     cJSON *array = cJSON_ParseWithOpts(trp_arena_copy(&fuzz_arena, data, size), NULL, true);
     if (cJSON_IsArray(array) && !has_controls(data, size)) {

@@ -63,7 +63,7 @@ int fuzz_text(char *data, size_t size, trp_error *err)
 {
     const char *path = fuzz_unpack(data, size, "in");
     /* A wrong guess must not keep the input from a format's reader. Tables are arrow-cat's. */
-    int formats[] = {TRP_JSONL, TRP_FASTA, TRP_FASTQ, TRP_PLAIN, TRP_LINES, TRP_JSON_ARRAY};
+    int formats[] = {TRP_JSONL, TRP_FASTA, TRP_FASTQ, TRP_PLAIN, TRP_LINES, TRP_JSON_ARRAY_FILE};
     fuzz_both_ways(read_texts, path, &formats[size % TRP_COUNT(formats)], err);
     return merge_reports(path, err) == 0 ? 0
                                          : fuzz_both_ways(read_texts, path, &(int){TRP_UNSET}, err);
