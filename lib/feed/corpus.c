@@ -19,6 +19,14 @@ static size_t file_of(const trp_corpus *corpus, int64_t doc_id)
     return low;
 }
 
+int trp_corpus_damaged(const trp_corpus *corpus, trp_error *err)
+{
+    return corpus->file_count == 1
+               ? trp_fail(err, "%s: its index is damaged", corpus->files->path)
+               : trp_fail(err, "source \"%s\": the index of one of its files is damaged",
+                          corpus->name);
+}
+
 static int tokens_before_item(const trp_corpus *corpus, trp_indexed_cache *cache, int64_t item,
                               int64_t *tokens, trp_error *err)
 {
@@ -48,13 +56,15 @@ static int hold_out(trp_corpus *corpus, int64_t held, trp_indexed_cache *cache, 
         if (tokens_before_item(corpus, cache, place + before, &start, err) < 0 ||
             tokens_before_item(corpus, cache, place + before + count, &end, err) < 0)
             return -1;
+        if (end < start)
+            return trp_corpus_damaged(corpus, err);
         corpus->runs[r] = (trp_held_out_run){.item = place + before,
                                              .count = count,
                                              .place = place,
                                              .held_tokens = held_tokens += end - start};
     }
     corpus->tokens -= held_tokens;
-    return 0;
+    return corpus->tokens < 0 || (corpus->tokens && !kept) ? trp_corpus_damaged(corpus, err) : 0;
 }
 
 static int find_groups(trp_corpus *corpus, trp_indexed_cache *cache, trp_arena *arena,
@@ -126,6 +136,8 @@ static int list_group(const trp_corpus *corpus, trp_indexed_cache *cache, int64_
     if (tokens_before_item(corpus, cache, item, &start, err) < 0 ||
         tokens_before_item(corpus, cache, item + 1, &end, err) < 0)
         return -1;
+    if (end < start)
+        return trp_corpus_damaged(corpus, err);
     *ref = (trp_doc_ref){
         .doc_id = first, .length = (uint32_t)(end - start), .members = (uint16_t)count};
     if (count <= UINT16_MAX && end - start <= UINT32_MAX)

@@ -58,6 +58,9 @@ TRP_CHECKED int trp_corpus_read(const trp_corpus *corpus, trp_indexed_cache *cac
 /* Puts the document's file and its place there before err's message. Returns -1. */
 int trp_corpus_add_location(const trp_corpus *corpus, int64_t doc_id, trp_error *err);
 
+/* Fails, for totals of tokens that disagree with the documents. */
+int trp_corpus_damaged(const trp_corpus *corpus, trp_error *err);
+
 /* floor(a * b / c), for numbers that are not negative. */
 static inline int64_t trp_scale(int64_t a, int64_t b, int64_t c)
 {

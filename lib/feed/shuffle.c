@@ -127,6 +127,11 @@ const trp_doc_ref *trp_source_shuffle_peek(trp_source_shuffle *s, trp_error *err
         return NULL;
     if (s->documents - w->documents_before == (int64_t)TRP_LENGTH(s->refs, trp_doc_ref)) {
         bool last = w->number + 1 == s->windows;
+        /* Empty documents under an index that promises tokens would make a feed without end. */
+        if (last && s->tokens != (w->pass + 1) * s->corpus->tokens) {
+            trp_corpus_damaged(s->corpus, err);
+            return NULL;
+        }
         *w = (struct trp_shuffle_window){.pass = w->pass + last,
                                          .number = last ? 0 : w->number + 1,
                                          .documents_before = s->documents,
@@ -170,8 +175,7 @@ int trp_source_shuffle_seek(trp_source_shuffle *s, int64_t token, trp_error *err
     if (!loaded && (find_window(s, token, err) < 0 || load_window(s, err) < 0))
         return -1;
     if (token < w->tokens_before || token >= w->tokens_before + w->tokens)
-        return trp_fail(err, "source \"%s\": the index of one of its files is damaged",
-                        s->corpus->name);
+        return trp_corpus_damaged(s->corpus, err);
     s->documents = w->documents_before;
     s->tokens = w->tokens_before;
     for (const trp_doc_ref *ref = TRP_ITEMS(s->refs, trp_doc_ref); s->tokens + ref->length <= token;
