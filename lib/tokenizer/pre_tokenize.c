@@ -1,5 +1,6 @@
 /* Runs a pre-tokenizer. Each step hands its words to the next step a batch at a time, so memory
  * does not grow with the number of words. */
+#include "tokenizer/pre_tokenizer.h"
 #include "tokenizer/pre_tokenizer_step.h"
 #include "tokenizer/unicode.h"
 

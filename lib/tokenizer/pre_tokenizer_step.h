@@ -1,7 +1,8 @@
 /* One step of a pre-tokenizer. Private to pre_tokenizer.c and pre_tokenize.c. */
 #pragma once
 
-#include "tokenizer/pre_tokenizer.h"
+#include "tokenizer/pattern.h"
+#include "tokenizer/scanner.h"
 
 /* What becomes of a delimiter: the library's SplitDelimiterBehavior. */
 typedef enum {
