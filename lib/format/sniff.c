@@ -14,8 +14,8 @@ enum {
 #define TORCH_LEGACY_MAGIC "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"
 
 static const struct {
-    const char *magic;
-    const char *what; /* for the message of a tool that cannot read the format; or NULL */
+    const char *magic; /* a ? stands for any byte */
+    const char *what;  /* for the message of a tool that cannot read the format; or NULL */
     trp_binary_format format;
     size_t at;
 } formats[] = {
@@ -25,7 +25,7 @@ static const struct {
     {"\x1f\x8b", "gzip data whose start is cut short or damaged"},
     {"\x28\xb5\x2f\xfd", "compressed twice; unpack it once with zstdcat"},
     {"\3757zXZ", "compressed with xz; pipe it through xzcat"},
-    {"1AY&SY", "compressed with bzip2; pipe it through bzcat", .at = 4},
+    {"BZh?1AY&SY", "compressed with bzip2; pipe it through bzcat"},
     {"\x04\x22\x4d\x18", "compressed with lz4; pipe it through lz4cat"},
     {"PK\3\4", "a zip archive or a PyTorch file, which only tev-stat reads, as a named file",
      TRP_FORMAT_ZIP},
@@ -50,8 +50,10 @@ static const struct {
 
 static bool holds(const char *data, size_t size, size_t at, const char *magic)
 {
-    size_t n = strlen(magic);
-    return size >= at + n && !memcmp(data + at, magic, n);
+    for (; *magic; magic++, at++)
+        if (at >= size || (*magic != '?' && *magic != data[at]))
+            return false;
+    return true;
 }
 
 trp_binary_format trp_sniff_magic(const char *data, size_t size)
