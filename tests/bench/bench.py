@@ -171,7 +171,7 @@ def chosen_rows() -> list[Row]:
         "rows",
         nargs="*",
         metavar="ROW",
-        help=f"{known}; or feed, megatron, filters, model or ranks, for all of those",
+        help=f"{known}; or one of the first two parts of a name, such as feed or rank, for all that have it",
     )
     wanted = set(parser.parse_args().rows)
     names = {row: {row.name, *row.name.split("/")[:2]} for row in ROWS}
