@@ -224,7 +224,7 @@ with_logits() {
     needs_mpi
     texts 9 >docs
     local job=(val-eval --mpi --model "$MODELS/llama")
-    local others=(--stride 7 --precision bf16 --field ids --per-token --raw-dtype uint32 --eos-id 3 --device cuda --input b=docs)
+    local others=(--precision bf16 --stride 7 --per-token --field ids --raw-dtype uint32 --eos-id 3 --device cuda --input b=docs)
     ends 2 "same options.*rank 1 .*$(printf '%s.*' "${others[@]}")" \
         ranks 1 "${job[@]}" docs : -n 1 "${job[@]}" "${others[@]}"
     val-eval --model "$MODELS/llama" docs >want
