@@ -41,7 +41,7 @@ static int find_items(const char *path, const void *options, trp_buf *out, trp_e
 static bool has_controls(const char *data, size_t size)
 {
     for (size_t i = 0; i < size; i++)
-        if ((uint8_t)data[i] < ' ' && !memchr("\t\r\n", data[i], 3))
+        if ((uint8_t)data[i] < ' ' && data[i] != '\t' && data[i] != '\r' && data[i] != '\n')
             return true;
     return false;
 }
