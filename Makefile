@@ -6,7 +6,7 @@
 # These also install the Debian packages that they miss; see tests/need.
 # make deb         a Debian package, in build
 # make demo        the main jobs on small samples
-# make test        every tool, in about five minutes
+# make test        every tool, in about three minutes
 # make test-all    that, make test-instrumented (sanitizers, emulators) and make test-trainers (torch)
 # make test-large  inputs of gigabytes
 # make lint        formatting, layering and static checks; make format mends the first
