@@ -35,7 +35,8 @@ static inline bool trp_dtype_is_int(trp_dtype dtype)
 }
 
 /* Converts n elements as C casts do, but a float that no integer holds becomes INT64_MIN first, and
- * a U64 past 2^63 becomes INT64_MAX. The F8, F16 and BF16 types convert only to other types. */
+ * a U64 past 2^63 becomes INT64_MAX. to_type may be F8, F16 or BF16 only if from_type is the
+ * same. */
 void trp_convert(void *to, trp_dtype to_type, const void *from, trp_dtype from_type, size_t n);
 
 /* Writes first, first + step, ... to n elements. */

@@ -10,7 +10,7 @@
 
 enum { TRP_MAX_NESTING = 64 };
 
-/* A function that fails leaves p at the fault and says what it is. */
+/* A function that fails leaves p at the error, and sets fault to its description. */
 typedef struct {
     const char *p, *end;
     const char *fault;

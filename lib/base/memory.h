@@ -61,7 +61,7 @@ void trp_buf_printf(trp_buf *buf, const char *format, ...) TRP_PRINTF(2);
 void trp_buf_shift(trp_buf *buf, size_t bytes);
 void trp_buf_free(trp_buf *buf);
 
-/* Many allocations that never move and end together. */
+/* An arena: allocations that never move, and are freed together. */
 typedef struct {
     struct trp_block *block;
     size_t used;
@@ -79,6 +79,6 @@ char *trp_arena_printf(trp_arena *arena, const char *format, ...) TRP_PRINTF(2);
 void *trp_arena_extend(trp_arena *arena, void *items, size_t count, size_t size);
 /* Adds a borrowed string to a list that only this function has allocated. */
 void trp_strings_add(trp_strings *list, const char *text, trp_arena *arena);
-/* Ends all allocations and keeps their memory for the next ones. */
+/* Invalidates all allocations, and keeps their memory for reuse. */
 void trp_arena_reset(trp_arena *arena);
 void trp_arena_free(trp_arena *arena);

@@ -15,7 +15,8 @@ bool trp_path_is_file(const char *path);
 const char *trp_path_join(const char *folder, const char *name, trp_arena *arena);
 /* As dirname(3). */
 const char *trp_path_folder(const char *path, trp_arena *arena);
-/* The same for any spelling of its folder. The file need not exist. */
+/* The path with its folder resolved by realpath(3), or unchanged if that fails. The file need not
+ * exist. */
 const char *trp_path_full(const char *path, trp_arena *arena);
 /* What a symbolic link names, which may be a link too. NULL if path is no link, or leads nowhere.
  */

@@ -1,4 +1,5 @@
-/* Random numbers. Users' batches depend on every bit here; pack-collate(1) writes them down. */
+/* Random numbers. Users' batches depend on every bit here; pack-collate(1) specifies the
+ * algorithms. */
 #pragma once
 
 #include <stddef.h>

@@ -43,7 +43,7 @@ static inline void trp_span_add(trp_buf *buf, trp_span text)
     trp_buf_add(buf, text.at, text.size);
 }
 
-/* The first place of needle, which is not empty, or NULL. For the short and common ones here,
+/* The first occurrence of needle, or NULL. needle must not be empty. For short, frequent needles,
  * memmem spends most of its time setting up. */
 static inline const char *trp_span_find(const char *p, const char *end, trp_span needle)
 {

@@ -24,7 +24,7 @@ typedef struct {
     size_t count;
 } trp_ints;
 
-/* How many pieces of that size hold n. */
+/* ceil(n / size). */
 static inline int64_t trp_divide_up(int64_t n, int64_t size)
 {
     return (n + size - 1) / size;
@@ -35,7 +35,7 @@ static inline int64_t trp_round_up(int64_t n, int64_t multiple)
     return trp_divide_up(n, multiple) * multiple;
 }
 
-/* Of two positive numbers whose product fits. */
+/* The least common multiple of two positive numbers whose product fits. */
 static inline int64_t trp_lcm(int64_t a, int64_t b)
 {
     int64_t x = a, y = b;
@@ -59,7 +59,7 @@ static inline bool trp_ends_with(const char *text, const char *end)
     return n >= m && strcmp(text + n - m, end) == 0;
 }
 
-/* The place of name in a list that ends with NULL, or -1. */
+/* The index of name in a list that ends with NULL, or -1. */
 static inline int trp_choice(const char *const *names, const char *name)
 {
     for (int i = 0; names[i]; i++)

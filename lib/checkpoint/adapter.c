@@ -71,7 +71,8 @@ static bool is_set(const trp_json_value *value)
 
 static void check_settings(const trp_json_value *root, const char *path)
 {
-    /* The others, such as pissa and olora, subtract their first B A from the base's weights. */
+    /* Other initializations, such as pissa and olora, subtract their first B A from the base's
+     * weights. */
     static const char *const plain_inits[] = {"gaussian", "eva", "orthogonal", NULL};
     const char *type = trp_json_get_string(root, "peft_type", NULL).at;
     const trp_json_value *init = trp_json_get(root, "init_lora_weights");

@@ -87,7 +87,8 @@ static bool parse_name(const char *name, hub_name *parsed, trp_arena *arena)
            (!at || (at[1] && !strstr(at + 1, "..")));
 }
 
-/* NULL if the cache lacks it. refs/REVISION holds the commit of a branch or a tag. */
+/* The snapshot's folder, or NULL if the cache lacks it. refs/REVISION holds the commit of a branch
+ * or a tag. */
 static const char *find_snapshot(hub_name name, trp_arena *arena)
 {
     const char *repo =

@@ -74,7 +74,7 @@ const char *trp_find_other_rank(const char *path, const char *matrix, int64_t sh
 {
     char full[PATH_MAX];
     bool is_folder = trp_path_is_folder(path);
-    /* A file keeps its name, as a cache of downloads links it to one that says nothing. */
+    /* A file keeps its name, as the Hugging Face cache links it to a blob named by a hash. */
     path = is_folder && realpath(path, full) ? full : trp_path_full(path, arena);
     size_t name = is_folder ? strlen(path) : (size_t)(basename(path) - path);
     for (size_t at = 0, digits; path[at]; at += TRP_MAX(digits, 1)) {

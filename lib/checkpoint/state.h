@@ -15,7 +15,7 @@ struct trp_checkpoint {
     trp_record weights;   /* sorted by name; valid until the checkpoint is closed */
     int64_t step;         /* the training step that was saved, or TRP_UNSET */
     bool ranks_unknown;   /* no file has the global shapes, so a missing last rank would not show */
-    bool tensor_parallel; /* weights has the shapes of the first of several such ranks */
+    bool tensor_parallel; /* saved by several TP ranks; weights has rank 0's shapes */
     bool splits_known;    /* its files say how those ranks split each tensor */
 
     /* Private to the readers. */

@@ -33,15 +33,15 @@ static inline int64_t trp_tensor_cols(const trp_tensor *tensor)
 /* -1 if the tensor would have over 2^53 elements. */
 int64_t trp_tensor_rows(const trp_tensor *tensor);
 
-/* Appends to chunks the blocks of that matrix which a chunk at these offsets covers: one for a
- * vector or a matrix, and none for an empty chunk. False if a chunk of more dimensions lies outside
- * the whole tensor; trp_matrix_open checks the others. */
+/* Appends to chunks the blocks of whole, taken as a matrix, that a chunk at these offsets covers:
+ * one for a vector or a matrix, and none for an empty chunk. False if a chunk of more dimensions
+ * lies outside the whole tensor; trp_matrix_open checks the others. */
 TRP_CHECKED bool trp_stored_add_blocks(trp_stored chunk, const int64_t *offsets,
                                        const trp_tensor *whole, trp_buf *chunks);
 
 const char *trp_stored_type(const trp_stored *stored);
 
-/* The entry with this name in a list of trp_stored; all zeros if there is none. */
+/* The last entry with this name in a list of trp_stored; all zeros if there is none. */
 trp_stored trp_stored_find(const trp_buf *list, const char *name);
 
 /* Whether two readable matrices have the same type and shape, and the same bytes in up to 64 evenly

@@ -43,8 +43,7 @@ static const struct module {
 
 typedef struct {
     trp_torchtitan_model model;
-    /* RoPE turns dimensions 2i and 2i + 1 together, where transformers has i and i + head_dim / 2.
-     */
+    /* Interleaved RoPE: pairs 2i with 2i + 1, where transformers pairs i and i + head_dim / 2. */
     bool adjacent_pairs;
     trp_record converted;
     trp_arena *arena;
@@ -101,7 +100,7 @@ static int convert(converter *c, const trp_tensor *tensor, trp_error *err)
         size_t length = strlen(m->theirs);
         if (strncmp(module, m->theirs, length) != 0 || !trp_same(module + length, ".weight"))
             continue;
-        /* Only Qwen3 has q_norm and k_norm, and its RoPE does not turn adjacent pairs. */
+        /* Only Qwen3 has q_norm and k_norm, and its RoPE is not interleaved. */
         if (c->adjacent_pairs && strstr(m->ours, "self_attn.") && trp_ends_with(m->ours, "_norm"))
             break;
         trp_tensor part = *tensor;

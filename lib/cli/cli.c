@@ -215,7 +215,8 @@ static void read_environment(void)
     if (!limit || !*limit)
         return;
     size_t bytes = (size_t)whole_number("", "TRAINPIPE_MAX_RECORD", limit, 1, (int64_t)1 << 60);
-    /* Raising the lower of the two must not lower the other. */
+    /* A value below the default limit of lines lowers both limits. Any other value never lowers the
+     * limit of frames. */
     trp_max.frame = bytes < trp_max.line ? bytes : TRP_MAX(bytes, trp_max.frame);
     trp_max.line = bytes;
 }
@@ -254,7 +255,7 @@ trp_io trp_cli_start(const trp_command *command, int argc, char **argv)
     current_command = command;
     trp_console_start(command->name, &quiet);
     read_environment();
-    /* Before any option changes the defaults that the help shows. */
+    /* Look for --help first, before any option changes the defaults that the help shows. */
     for (int i = 1; i < argc && !trp_same(argv[i], "--"); i++) {
         if (trp_same(argv[i], "--help") || trp_same(argv[i], "-h")) {
             trp_help_print(command, tables);

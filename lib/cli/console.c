@@ -158,7 +158,7 @@ static void on_crash(int number, siginfo_t *info, void *context)
 {
     enum { LITTLE = 128 << 20 };
     (void)context;
-    bool fault = info->si_code > 0; /* which happens again on return; else a process sent it */
+    bool fault = info->si_code > 0; /* a fault recurs on return; else a process sent the signal */
     if (fault && mmap(NULL, LITTLE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
                      MAP_FAILED)
         die("crashed with less than 128 MiB left, so probably out of memory");

@@ -35,7 +35,8 @@ const trp_option *trp_mpi_options(const trp_command *command)
     return command->tp_size || command->cp_size ? options : &options[TRP_COUNT(options) - 1];
 }
 
-/* Leaves out what is unset. No tool of a job has options of the other kinds. */
+/* Appends a flag, integer, text or choice that is set. Other kinds, such as the list of --keep, are
+ * left out. */
 static void format_option(trp_buf *text, const trp_option *option)
 {
     const void *value = option->target;
@@ -49,8 +50,8 @@ static void format_option(trp_buf *text, const trp_option *option)
         trp_buf_printf(text, " --%s %s", option->name, option->choices[*(const int *)value]);
 }
 
-/* Sums that ranks made in different ways would merge without a sign. Threads, outputs and the
- * number of a GPU are a rank's own affair, and cp-shard's groups merge nothing. */
+/* Ranks with different options would silently merge sums that do not belong together. Threads,
+ * outputs and the GPU index may differ between ranks, and cp-shard's groups merge nothing. */
 static int check_options(const trp_command *command, const trp_io *io, trp_error *err)
 {
     trp_buf text = {0};
@@ -134,7 +135,7 @@ void trp_mpi_finish(const trp_cluster *cluster, const trp_error *err)
     if (err) {
         own = *err;
         if (cluster->world.rank) {
-            /* Most errors strike all ranks. Rank 0 then has the time to speak for them. */
+            /* Most errors strike all ranks. Wait, so that rank 0 reports the error once. */
             usleep(500000);
             trp_error_prefix(&own, "rank %d", cluster->world.rank);
         }

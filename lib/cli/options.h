@@ -21,7 +21,7 @@ typedef struct {
     trp_option_kind kind;
     void *target; /* holds the default */
     int64_t min, max;
-    const char *const *choices; /* of any other kind than a choice: the values to offer */
+    const char *const *choices; /* a choice's values; for other kinds, what completion offers */
 } trp_option;
 
 /* Rows of a table, which ends with {0}. _Generic checks the type of each target. */

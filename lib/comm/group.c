@@ -72,7 +72,7 @@ int trp_group_init_nccl(const trp_group *group, int gpu, trp_error *err)
     if (trp_module_load("nccl", TRP_NCCL_VERSION, "NCCL", &table, err) < 0)
         return -1;
     nccl = table;
-    trp_nccl_id *ids = trp_alloc((size_t)group->size, sizeof *ids); /* that of rank 0 counts */
+    trp_nccl_id *ids = trp_alloc((size_t)group->size, sizeof *ids); /* only rank 0's is used */
     int rc = group->rank ? 0 : nccl_result(nccl->get_unique_id(ids), err);
     if (rc == 0)
         rc = trp_all_gather(group, ids, sizeof *ids, TRP_HOST_MEMORY, err);

@@ -19,7 +19,7 @@ double trp_aux_loss(trp_router_sums sums)
     const double *chosen = sums.at, *probabilities = sums.at + sums.experts;
     double tokens = 0, products = 0;
     for (size_t e = 0; e < sums.experts; e++) {
-        tokens += probabilities[e]; /* those of a token add up to 1 */
+        tokens += probabilities[e]; /* a token's probabilities add up to 1 */
         products += chosen[e] * probabilities[e];
     }
     return (double)sums.experts * products / (tokens * tokens);

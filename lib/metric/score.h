@@ -23,6 +23,6 @@ TRP_CHECKED int trp_scores_add(trp_scores *scores, const trp_tensor *logits, int
 
 /* Checks, after the last slice, that each target was in the vocabulary. */
 TRP_CHECKED int trp_scores_check(const trp_scores *scores, trp_error *err);
-/* The same for one label other than -100. */
+/* Checks that one label, which is not -100, is in the vocabulary. */
 TRP_CHECKED int trp_check_label(int64_t label, int64_t position, int64_t vocab_size,
                                 trp_error *err);

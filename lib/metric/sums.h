@@ -33,7 +33,7 @@ typedef struct {
 
 /* A zeroed struct is the sums of nothing. */
 typedef struct {
-    int64_t tokens, correct, nonfinite; /* only tokens counts the nonfinite losses too */
+    int64_t tokens, correct, nonfinite; /* tokens includes the nonfinite ones */
     double loss_sum, loss_scatter;      /* the scatter is the sum of (loss - mean)^2 */
     int64_t batches, scored_batches;
     double batch_mean_sum;

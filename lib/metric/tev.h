@@ -1,5 +1,4 @@
-/* Token embedding variance: the standard summarize_sds of a matrix's columns and rows, in one pass.
- */
+/* Token embedding variance: the standard deviations of a matrix's columns and rows, in one pass. */
 #pragma once
 
 #include "backend/backend.h"

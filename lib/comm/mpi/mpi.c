@@ -58,8 +58,8 @@ static const char *split(trp_mpi_comm comm, int color, int key, trp_mpi_comm *pa
     return error_text(code);
 }
 
-/* Completes the request of a call that returned this code. Spins briefly, then sleeps for ever
- * longer, up to a millisecond. */
+/* Completes the request of a call that returned this code. Spins briefly, then sleeps between
+ * tests, for intervals that grow to a millisecond. */
 static const char *wait_asleep(int code, MPI_Request *request)
 {
     int done = 0;

@@ -118,7 +118,7 @@ class Table:
         return usual
 
     def has_no_quoting(self) -> bool:
-        """Many TSV files have none. Then quotes make no sense, but each line is a whole row."""
+        """Whether a TSV file fails to parse with quoting, while each line is a whole row."""
         try:
             for _ in csv.reader(self.body(), strict=True, **self.dialect):
                 pass

@@ -75,7 +75,7 @@ def nulls(column: pa.Array) -> Array:
 
 
 def to_numpy(values: pa.Array) -> Array:
-    """The numbers of an array without nulls. Its own to_numpy would first import pandas."""
+    """The numbers of an array without nulls. pyarrow's to_numpy would import pandas."""
     if not len(values):
         return np.empty(0, "int64" if values.type == pa.null() else values.type.to_pandas_dtype())
     if values.type == pa.bool_():

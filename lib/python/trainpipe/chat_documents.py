@@ -52,7 +52,7 @@ class Document(NamedTuple):
 
 
 def characters_of(messages: list[Message]) -> int:
-    """Of the assistant's text, less one leading space."""
+    """The length of the assistant's text in characters, less one leading space."""
     texts = []
     for content in (m.get("content", "") for m in messages if m["role"] == "assistant"):
         parts = content if isinstance(content, list) else [content]

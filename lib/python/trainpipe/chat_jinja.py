@@ -60,7 +60,7 @@ class Generation(Extension):
 
 
 class PublicNamespace(Namespace):
-    """Jinja's own lets a template set attributes that Python gives a meaning."""
+    """Refuses names that begin with "_". Jinja's Namespace lets a template set dunder names."""
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ NEXT_MARKER = re.compile(rf"\s*(?:{TAG})")
 def loss_spans(
     rendering: Rendering, messages: list[Message], probes: Probes, last_turns: int
 ) -> list[Span]:
-    """The spans of the last so many assistant messages, in order."""
+    """The spans of the final assistant messages, last_turns of them, in order."""
     if probes.template.has_marks:
         spans = marked_spans(rendering)
     else:

@@ -30,7 +30,7 @@ def is_missing(text: str, rendered: str) -> bool:
 
 
 def texts_of(message: Message) -> Iterator[tuple[str, str]]:
-    """Each text of a message, after the key that holds it."""
+    """(key, text) for each text of a message."""
     content = message.get("content")
     for part in content if isinstance(content, list) else [content]:
         texts = (

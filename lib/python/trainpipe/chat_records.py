@@ -66,7 +66,7 @@ def is_text(part: Any) -> bool:
 
 
 def joined_parts(message: Message) -> Any:
-    """Its content as one string, with a line for each part. A tool's list of data stays a list."""
+    """The message's text parts, joined by newlines. A tool's list of data stays a list."""
     parts = message["content"]
     if all(map(is_text, parts)):
         return "\n".join(part["text"] for part in parts)

@@ -44,7 +44,7 @@ def strings_of(value: Any, found: list[str]) -> list[str]:
 
 
 def without_marks(text: str, offsets: list[int]) -> tuple[str, list[int], list[int]]:
-    """The text, the same places in it, and where each marked token ends."""
+    """The text without marks, the offsets adjusted to it, and where each marked token ends."""
     marks = [mark.span() for mark in WRITTEN_MARK.finditer(text)]
     ends, removed = [], 0
     for start, stop in marks:

@@ -33,11 +33,11 @@ STATE_VERSION = 2
 class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
     """The batches that a pipeline writes, each put in a form. Every pass runs it anew.
 
-    The stages work ahead in their own processes, so this needs no DataLoader. It bears one that has
+    The stages work ahead in their own processes, so this needs no DataLoader. It works in one with
     batch_size=None. With mask_repeated, the copies that fill the last step have no loss.
     """
 
-    num_workers = 0  # as of a DataLoader; BioNeMo's recipes save it beside the state
+    num_workers = 0  # as on a DataLoader; BioNeMo's recipes save it beside the state
 
     def __init__(
         self,
@@ -173,7 +173,7 @@ class Batches(IterableDataset[Batch]):  # type: ignore[misc, unused-ignore]
         return self._place._asdict() | {"version": version} | self._step_options()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from there. Only "step" is required."""
+        """Makes the next pass resume from the state. Only "step" is required."""
         place = self._place_of(state)
         self._follow_version(state)
         self._place, self._at_end = place, False

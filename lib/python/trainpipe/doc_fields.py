@@ -29,7 +29,7 @@ def objects(items: list[Any]) -> Array:
 
 
 def to_dicts(values: Array, count: int) -> Array:
-    """The checked fields of so many documents, from dicts or from a frame's tensor."""
+    """The checked fields of count documents, from dicts or from a frame's tensor."""
     if values.dtype == object:
         if values.shape != (count,):
             raise StreamError(f"{NAME} must have a dict for each of the {count} documents")

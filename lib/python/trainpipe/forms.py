@@ -175,7 +175,7 @@ def whole_batch(record: Record, why_no_shard: str) -> Batch:
 
 
 def starts(batch: Batch) -> torch.Tensor:
-    """Where packed sequences start, then the width. Causal attention never sees their padding."""
+    """cu_seq_lens with each sequence's padding included, which causal attention never sees."""
     return batch.get("cu_seq_lens_q_padded", batch["cu_seq_lens_q"])
 
 
@@ -206,7 +206,10 @@ def weights_of(batch: Batch) -> torch.Tensor:
 
 
 def shifted(labels: torch.Tensor, by: int, fill: int = NO_LOSS) -> torch.Tensor:
-    """Moves labels a cell. None crosses to another sequence: those at the edges are NO_LOSS."""
+    """Shifts each row right (by=1) or left (by=-1), and puts fill in the vacated column.
+
+    No label crosses into another packed sequence, since those at the boundaries are NO_LOSS.
+    """
     moved = labels.roll(by, -1)
     moved[:, 0 if by > 0 else -1] = fill
     return moved

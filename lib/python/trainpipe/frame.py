@@ -71,7 +71,7 @@ def encode(number: int, kind: str, tensors: Tensors, meta: str | None) -> list[m
 
 
 def decode(file: IO[bytes]) -> tuple[str | None, Record] | None:
-    """The next frame, checked, after its number; a plain safetensors file has none."""
+    """The next frame as (number, record), or None at the end. Plain safetensors has no number."""
     start = b"".join(take(file, 9))
     if not start:
         return None

@@ -41,7 +41,7 @@ def stages_of(command: Command) -> list[list[str]]:
 
 
 def split_at_bars(command: str) -> list[list[str]]:
-    """Words come without their quotes, so a bar is told by the text that it was read from."""
+    """Splits at each unquoted "|". shlex strips quotes, so the source text is checked for them."""
     text = io.StringIO(command)
     words = shlex.shlex(text, posix=True)
     words.whitespace_split, words.commenters = True, ""

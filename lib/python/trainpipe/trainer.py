@@ -57,7 +57,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc, unused-ignore]
             return super().get_train_dataloader()
         self._refuse_data_parallel()
         self._compare_step_sizes(batches)
-        self.args.ignore_data_skip = True  # Resume has the pipeline skip them
+        self.args.ignore_data_skip = True  # Resume has the pipeline skip the batches already seen
         self.pop_callback(Resume)
         self.add_callback(Resume)
         return Passes(batches, self.one_pass)

@@ -19,7 +19,7 @@ SAME_ORDER = (
 
 
 class Epochs(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
-    """Has max_steps for that many epochs, and keeps state.epoch right.
+    """Computes max_steps for a number of epochs, and keeps state.epoch right.
 
     A checkpoint may come from steps of another size, so the steps that are left after it are
     counted from the place of its batches, not from its global_step.
@@ -34,7 +34,7 @@ class Epochs(transformers.TrainerCallback):  # type: ignore[misc, unused-ignore]
         self._steps_per_epoch = count_steps(batches, args)
         if not self._steps_per_epoch:
             raise ValueError("the pipeline of train_dataset writes no batch")
-        self._offset = 0  # steps of the present size that the data have had, less global_step
+        self._offset = 0  # steps done, counted at the present step size, minus global_step
         if resumed and resumed.global_step:
             left = count_steps(batches, args, saved_place(batches, args, resumed))
             done = math.ceil(resumed.epoch) * self._steps_per_epoch - left
