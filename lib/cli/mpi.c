@@ -62,6 +62,8 @@ static int check_options(const trp_command *command, const trp_io *io, trp_error
         trp_buf_printf(&text, " --raw-dtype uint%d", 16 << io->raw.dtype);
     if (io->raw.eos_id != TRP_UNSET)
         trp_buf_printf(&text, " --eos-id %" PRId64, io->raw.eos_id);
+    if (io->held_out)
+        trp_buf_puts(&text, " --held-out");
     if (io->device.kind == TRP_DEVICE_CUDA)
         trp_buf_puts(&text, " --device cuda");
     for (size_t i = 0; i < io->files.count; i++)

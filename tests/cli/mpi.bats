@@ -227,6 +227,9 @@ with_logits() {
     local others=(--precision bf16 --stride 7 --per-token --field ids --raw-dtype uint32 --eos-id 3 --device cuda --input b=docs)
     ends 2 "same options.*rank 1 .*$(printf '%s.*' "${others[@]}")" \
         ranks 1 "${job[@]}" docs : -n 1 "${job[@]}" "${others[@]}"
+    echo '{"sources": {"a": {"files": ["docs"], "held_out": 0.5}}}' >blend.json
+    ends 2 'same options.*--held-out' \
+        ranks 1 "${job[@]}" --blend blend.json : -n 1 "${job[@]}" --blend blend.json --held-out
     val-eval --model "$MODELS/llama" docs >want
     ranks 1 "${job[@]}" docs -o got : -n 1 "${job[@]}" --precision=f32 --threads 1 --quiet --device cpu docs
     alike want got
